@@ -1,0 +1,1 @@
+//! The processors that a thread may run on.

@@ -1,0 +1,1 @@
+//! Descriptors: inheriting, reading and writing them.

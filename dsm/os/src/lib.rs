@@ -1,0 +1,16 @@
+//! The platform layer: all of farside that differs between operating systems and processors.
+//!
+//! No other crate makes a system call that `std` does not offer. Nothing here knows of nodes,
+//! ranks or jobs.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("farside needs Linux on a 64-bit little-endian processor");
+
+pub mod affinity;
+pub mod cpu;
+pub mod fd;
+pub mod library;
+pub mod poll;
+pub mod process;
+pub mod signal;
+pub mod system;

@@ -1,0 +1,1 @@
+//! Libraries that are loaded at run time.

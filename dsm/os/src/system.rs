@@ -1,0 +1,1 @@
+//! The host, the user and their limits.
