@@ -1,11 +1,8 @@
 //! The loop of `farside kernel stencil` on threads that share both grids: `threads SIDE THREADS`.
 
-#[path = "../../src/bin/farside/kernel/stencil/sweep.rs"]
-mod sweep;
-
 use std::{env, process::ExitCode, slice, sync::Barrier, thread, time::Instant};
 
-use sweep::{FLOPS_PER_CELL, STEPS, Wave, sweep};
+use farside_kernels::stencil::{FLOPS_PER_CELL, STEPS, Wave, sweep};
 
 /// A grid with a border of zeros, whose rows the threads take turns to read and write.
 #[derive(Clone, Copy)]
@@ -43,7 +40,7 @@ fn main() -> ExitCode {
     let seconds = start.elapsed().as_secs_f64();
 
     let (last, height) = (&grids[STEPS % 2], wave.height(STEPS));
-    let verified = cells().all(|(i, j, at)| Wave::admits(height, rows[i] * columns[j], last[at]));
+    let verified = cells().all(|(i, j, at)| Wave::matches(height, rows[i] * columns[j], last[at]));
     let rate = (side * side * STEPS) as f64 * FLOPS_PER_CELL / seconds / 1e9;
     println!(
         r#"{{"verified": {verified}, "seconds": {seconds}, "rate": {rate}, "unit": "GFlop/s"}}"#

@@ -2,10 +2,7 @@
 
 #![no_main]
 
-#[path = "../../src/bin/farside/kernel/matrix_market/mod.rs"]
-mod matrix_market;
-
-use matrix_market::Matrix;
+use farside_kernels::matrix_market::{self, Matrix};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match matrix_market::read(input) {

@@ -8,8 +8,6 @@ mod cg;
 mod command;
 mod fabrics;
 mod files;
-#[path = "../../src/bin/farside/kernel/matrix_market/mod.rs"]
-mod matrix_market;
 mod reader;
 
 use std::process::{Command, Stdio};

@@ -2,12 +2,10 @@
 
 use std::io::{self, Read};
 
+use farside_kernels::matrix_market::{Matrix, read};
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
-use crate::{
-    files::{gzip, symmetric},
-    matrix_market::{Matrix, read},
-};
+use crate::files::{gzip, symmetric};
 
 const CLEAN: &str = "%%MatrixMarket matrix coordinate real symmetric
 % a comment

@@ -19,7 +19,7 @@ use farside::{
 type Finding = Result<String, String>;
 
 /// Ample for a transfer within one process, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,7 @@ pub fn main(args: Args) -> ExitCode {
     };
     let report = |transport: Transport, finding: Finding| {
         let (verdict, detail) = finding.map_or_else(|why| ("no", why), |found| ("yes", found));
-        // A reader that has gone wants no more.
+        // A closed pipe is not an error.
         let _ = writeln!(io::stdout(), "{transport:<8}  {verdict:<3}  {detail}");
     };
     report(Transport::Shm, shm(&config));
@@ -71,11 +71,11 @@ fn round_trip(config: &Config, transport: Transport) -> Result<(), String> {
     // A peer on this host is waited for as long as it lives, even if no packet gets through.
     let (sender, outcome) = mpsc::channel();
     thread::spawn(move || sender.send(transfer()));
-    match outcome.recv_timeout(PATIENCE) {
+    match outcome.recv_timeout(TIMEOUT) {
         Ok(Ok(true)) => Ok(()),
         Ok(Ok(false)) => Err("a get did not return what was put".into()),
         Ok(Err(error)) => Err(reason(error)),
-        Err(_) => Err(format!("a transfer did not finish in {PATIENCE:?}")),
+        Err(_) => Err(format!("a transfer did not finish in {TIMEOUT:?}")),
     }
 }
 

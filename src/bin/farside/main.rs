@@ -2,9 +2,11 @@
 
 mod bench;
 mod doctor;
+mod error;
 mod kernel;
 mod logs;
 mod probe;
+mod progress;
 mod ranks;
 mod run;
 mod units;

@@ -12,8 +12,8 @@ pub fn time(ns: f64) -> String {
     scaled(ns, &["ns", "µs", "ms", "s"])
 }
 
-pub fn rate(bytes_a_second: f64) -> String {
-    scaled(bytes_a_second, &["B/s", "kB/s", "MB/s", "GB/s"])
+pub fn rate(bytes_per_second: f64) -> String {
+    scaled(bytes_per_second, &["B/s", "kB/s", "MB/s", "GB/s"])
 }
 
 /// To three digits, in units that are a thousand times the one before.

@@ -7,10 +7,14 @@ mod timing;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
-use farside::{Error, Job, Result, Transport};
+use farside::{Job, Transport};
+use serde::Serialize;
 
 use self::rows::{Bench, Row};
-use crate::ranks::{in_a_job, say};
+use crate::{
+    error::{Error, Result},
+    ranks::{in_a_job, say},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,13 +34,19 @@ pub struct Args {
     sweep_options: sweep::Args,
 }
 
+#[derive(Serialize)]
+struct Timing {
+    name: String,
+    ns: f64,
+}
+
 pub fn main(args: Args) -> ExitCode {
     in_a_job("bench", args.transport, |job| measure(job, &args))
 }
 
 fn measure(job: &Job, args: &Args) -> Result<()> {
     if job.size() != 2 {
-        return Err(Error::other(format!(
+        return Err(Error::Usage(format!(
             "the rows are for 2 ranks, not {}; use -n 2",
             job.size()
         )));
@@ -45,7 +55,7 @@ fn measure(job: &Job, args: &Args) -> Result<()> {
     if let Some(wanted) = args.transport.filter(|&it| it != Transport::Auto && it != transport) {
         let problem =
             format!("this job uses {transport}; give --transport {wanted} to the launcher");
-        return Err(Error::other(problem));
+        return Err(Error::Usage(problem));
     }
     if args.sweep {
         return sweep::sweep(job, transport, &args.sweep_options, args.json);
@@ -54,7 +64,9 @@ fn measure(job: &Job, args: &Args) -> Result<()> {
     for &row in if args.rows.is_empty() { Row::value_variants() } else { &args.rows } {
         let ns = bench.time(row)?;
         let line = match args.json {
-            true => format!(r#"{{"name": "{row}", "ns": {ns:.2}}}"#),
+            true => {
+                serde_json::to_string(&Timing { name: row.to_string(), ns: timing::round(ns) })?
+            }
             false => format!("{row:<16} {ns:>12.1} ns  over {transport}"),
         };
         say(job, line)?;

@@ -3,9 +3,10 @@
 use std::{fmt, hint::black_box};
 
 use clap::ValueEnum;
-use farside::{Epoch, Error, Job, Layout, Messages, Op, Result, Transport, Window};
+use farside::{Epoch, Job, Layout, Messages, Op, Result, Transport, Window};
 
 use super::timing::{REPEATS, median_ns};
+use crate::error::Error;
 
 const MIB_WORDS: usize = (1 << 20) / 8;
 const TABLE_WORDS: usize = 16 * MIB_WORDS;
@@ -70,7 +71,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Nanoseconds for one operation. Only rank 0's figure counts.
-    pub fn time(&mut self, row: Row) -> Result<f64> {
+    pub fn time(&mut self, row: Row) -> Result<f64, Error> {
         self.window.local_mut()?.fill(0);
         self.job.barrier()?;
         let (job, peer, count) = (self.job, black_box(self.peer), self.count);
@@ -149,11 +150,10 @@ impl<'a> Bench<'a> {
             }
         };
         if !arrived {
-            return Err(Error::other(format!(
-                "{row} moved the wrong data; please report this bug"
-            )));
+            return Err(Error::WrongData(row.to_string()));
         }
-        self.job.barrier().map(|()| ns)
+        self.job.barrier()?;
+        Ok(ns)
     }
 
     /// Each rank sends from the buffer that it receives into.

@@ -6,7 +6,7 @@ use farside::Result;
 
 const ROUNDS: usize = 7;
 
-/// How often [`median_ns`] runs an operation, for each one in a round.
+/// The rounds of [`median_ns`], with its warm-up.
 pub const REPEATS: usize = ROUNDS + 1;
 
 /// The median over the rounds of the mean time of `operation`, after one round to warm up.
@@ -23,4 +23,9 @@ pub fn median_ns(count: usize, mut operation: impl FnMut() -> Result<()>) -> Res
     let timed = &mut means[1..];
     timed.sort_by(f64::total_cmp);
     Ok(timed[ROUNDS / 2])
+}
+
+/// To two decimals, for JSON.
+pub fn round(ns: f64) -> f64 {
+    (ns * 100.0).round() / 100.0
 }

@@ -4,7 +4,7 @@ use super::links::Links;
 
 /// The distance of two ranks is the time for this many bytes, in the slower direction.
 const TYPICAL_BYTES: f64 = 65_536.0;
-/// Timings of like links differ by less.
+/// The ratio of distances that starts a new level. Timings of similar links differ by less.
 const JUMP: f64 = 3.0;
 
 /// The ranks, divided into groups.
@@ -14,7 +14,7 @@ pub(super) type Level = Vec<Vec<usize>>;
 pub(super) fn levels(links: &Links) -> Vec<Level> {
     let ns = |from: usize, to: usize| {
         let link = &links.links[from][to];
-        link.latency_ns + TYPICAL_BYTES / link.bytes_a_second * 1e9
+        link.latency_ns + TYPICAL_BYTES / link.bytes_per_second * 1e9
     };
     let pairs = links.pairs().filter(|(a, b, _)| a < b);
     let mut pairs: Vec<_> = pairs.map(|(a, b, _)| (ns(a, b).max(ns(b, a)), a, b)).collect();
@@ -44,7 +44,7 @@ fn groups(labels: &[usize]) -> Level {
 
 #[test]
 fn hosts_and_racks_are_found_and_noise_is_not() {
-    let racks = Links::invented("abcdabcd", |from, to| match (from, to) {
+    let racks = Links::synthetic("abcdabcd", |from, to| match (from, to) {
         _ if from == to => 1e10 + 1e9 * f64::from(from as u8 - b'a'),
         ('a' | 'b', 'a' | 'b') | ('c' | 'd', 'c' | 'd') => 1e9,
         _ => 1e8,
@@ -52,6 +52,6 @@ fn hosts_and_racks_are_found_and_noise_is_not() {
     let hosts = vec![vec![0, 4], vec![1, 5], vec![2, 6], vec![3, 7]];
     assert_eq!(levels(&racks), [hosts, vec![vec![0, 1, 4, 5], vec![2, 3, 6, 7]]]);
     assert!(
-        levels(&Links::invented("aab", |from, to| if from == to { 2e9 } else { 1e9 })).is_empty()
+        levels(&Links::synthetic("aab", |from, to| if from == to { 2e9 } else { 1e9 })).is_empty()
     );
 }

@@ -7,16 +7,15 @@ use plotters::{
 };
 
 use super::links::{Link, Links};
-use crate::units;
+use crate::{error::Result, units};
 
-type Outcome<T> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 /// The side of a map, and its corner within its panel.
 const SIDE: i32 = 480;
 const CORNER: (i32, i32) = (110, 70);
 /// With more ranks, a cell has no room for its figure.
-const MOST_WITH_FIGURES: i32 = 8;
+const MAX_LABELLED_RANKS: i32 = 8;
 
 struct Map {
     title: &'static str,
@@ -25,7 +24,7 @@ struct Map {
     more_is_better: bool,
 }
 
-pub(super) fn draw(links: &Links) -> Outcome<String> {
+pub(super) fn draw(links: &Links) -> Result<String> {
     let maps = [
         Map {
             title: "Latency",
@@ -35,7 +34,7 @@ pub(super) fn draw(links: &Links) -> Outcome<String> {
         },
         Map {
             title: "Bandwidth",
-            figure: |it| it.bytes_a_second,
+            figure: |it| it.bytes_per_second,
             label: units::rate,
             more_is_better: true,
         },
@@ -52,7 +51,7 @@ pub(super) fn draw(links: &Links) -> Outcome<String> {
 }
 
 impl Map {
-    fn draw(&self, area: &Area<'_>, links: &Links) -> Outcome<()> {
+    fn draw(&self, area: &Area<'_>, links: &Links) -> Result<()> {
         let figures = || links.pairs().map(|(.., link)| (self.figure)(link));
         let (low, high) = (figures().fold(f64::MAX, f64::min), figures().fold(0.0, f64::max));
         // At least a decade, so that noise does not look like structure.
@@ -73,7 +72,7 @@ impl Map {
                 [(x, y), place(column + 1, row + 1)],
                 colour(share).filled(),
             ))?;
-            if ranks <= MOST_WITH_FIGURES {
+            if ranks <= MAX_LABELLED_RANKS {
                 let ink = if goodness(share) > 0.55 { BLACK } else { WHITE };
                 write(area, &(self.label)(figure), (x + half, y + half), (HPos::Center, 14, ink))?;
             }
@@ -110,7 +109,7 @@ fn write(
     text: &str,
     place: (i32, i32),
     (anchor, size, ink): (HPos, u32, RGBColor),
-) -> Outcome<()> {
+) -> Result<()> {
     let style = ("sans-serif", size).into_font().color(&ink).pos(Pos::new(anchor, VPos::Center));
-    area.draw_text(text, &style, place)
+    Ok(area.draw_text(text, &style, place)?)
 }

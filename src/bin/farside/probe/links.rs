@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use farside::{Epoch, Job, Messages, Op, Result};
 use farside_dsm::settings;
-use indicatif::ProgressBar;
+
+use crate::progress::ProgressBar;
 
 const BULK: usize = 1 << 20;
-/// How long each figure is sampled for, past the least number of samples.
-const SPELL: Duration = Duration::from_millis(2);
+/// How long each figure is sampled for, at least.
+const MIN_DURATION: Duration = Duration::from_millis(2);
 const STOP: u64 = u64::MAX;
 
 #[derive(Clone, Debug, Default)]
@@ -17,7 +18,7 @@ pub(super) struct Link {
     /// Half the median time of a signal there and back.
     pub(super) latency_ns: f64,
     /// From the median time of a put of 1 MiB and its flush.
-    pub(super) bytes_a_second: f64,
+    pub(super) bytes_per_second: f64,
 }
 
 #[derive(Debug)]
@@ -32,7 +33,7 @@ impl Links {
     /// Collective. Only rank 0 gets the figures.
     pub(super) fn measure(job: &Job) -> Result<Option<Self>> {
         let (own, size, messages) = (job.rank(), job.size(), Messages::new(job)?);
-        let progress = if own == 0 { ProgressBar::new(size as u64) } else { ProgressBar::hidden() };
+        let progress = ProgressBar::new(job);
         let (mut figures, data) = (vec![[0.0; 2]; size], vec![1; BULK]);
         job.window::<u8>(BULK)?.lock_all(|epoch| {
             for origin in 0..size {
@@ -44,11 +45,10 @@ impl Links {
                     answer(epoch, (own, size), origin)?;
                 }
                 job.barrier()?;
-                progress.inc(1);
+                progress.set("probe", (origin + 1) as f64 / size as f64);
             }
             Ok(())
         })?;
-        progress.finish_and_clear();
 
         let transport = |other| job.transport_to(other).map(|it| it.to_string());
         let transports = (0..size).map(transport).collect::<Result<Vec<_>>>()?;
@@ -64,10 +64,10 @@ impl Links {
             let figures = messages.receive::<[f64; 2]>(rank, 0)?.0;
             let names = String::from_utf8_lossy(&messages.receive::<u8>(rank, 0)?.0).into_owned();
             let mut names = names.splitn(size + 1, ' ').map(String::from);
-            let link = |([latency_ns, bytes_a_second], transport): ([f64; 2], _)| Link {
+            let link = |([latency_ns, bytes_per_second], transport): ([f64; 2], _)| Link {
                 transport,
                 latency_ns,
-                bytes_a_second,
+                bytes_per_second,
             };
             links.push(figures.into_iter().zip(&mut names).map(link).collect());
             hosts.push(names.next().unwrap_or_default());
@@ -88,7 +88,7 @@ fn host_name() -> String {
     settings::HOST.get().ok().flatten().unwrap_or_else(own)
 }
 
-// A rank asks on the signal with its own number, and answers on that number past the job's size.
+// Rank r sends pings on signal r, and replies on signal size + r.
 
 fn time(
     epoch: &Epoch<u8>,
@@ -122,7 +122,7 @@ fn answer(epoch: &Epoch<u8>, (own, size): (usize, usize), origin: usize) -> Resu
 fn median_ns(least: usize, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
     operation()?;
     let mut readings = vec![Instant::now()];
-    while readings.len() <= least || readings[readings.len() - 1] - readings[0] < SPELL {
+    while readings.len() <= least || readings[readings.len() - 1] - readings[0] < MIN_DURATION {
         operation()?;
         readings.push(Instant::now());
     }
@@ -134,8 +134,9 @@ fn median_ns(least: usize, mut operation: impl FnMut() -> Result<()>) -> Result<
 #[cfg(test)]
 impl Links {
     /// Ranks on the named hosts, with a bandwidth for each pair of names.
-    pub(super) fn invented(hosts: &str, bytes_a_second: impl Fn(char, char) -> f64) -> Self {
-        let link = |from, to| Link { bytes_a_second: bytes_a_second(from, to), ..Link::default() };
+    pub(super) fn synthetic(hosts: &str, bytes_per_second: impl Fn(char, char) -> f64) -> Self {
+        let link =
+            |from, to| Link { bytes_per_second: bytes_per_second(from, to), ..Link::default() };
         let links = hosts.chars().map(|from| hosts.chars().map(|to| link(from, to)).collect());
         Self { hosts: hosts.chars().map(String::from).collect(), links: links.collect() }
     }

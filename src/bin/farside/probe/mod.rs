@@ -1,4 +1,4 @@
-//! `farside probe`: what each pair of ranks can do, and where a program's ranks should go.
+//! `farside probe`: the latency and bandwidth of each pair of ranks, and a placement for a program.
 
 mod groups;
 mod heat_map;
@@ -8,17 +8,18 @@ mod traffic;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use farside::{Error, Job, Result};
+use farside::Job;
 use serde_json::json;
 
 use self::{links::Links, placement::Proposal, traffic::Traffic};
 use crate::{
+    error::{Error, Result},
     ranks::{Output, in_a_job, say},
     units,
 };
 
 /// Pairs are timed one at a time, so that they do not disturb each other.
-const MOST_RANKS: usize = 256;
+const MAX_RANKS: usize = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,9 +42,9 @@ pub fn main(args: Args) -> ExitCode {
 }
 
 fn probe(job: &Job, args: &Args) -> Result<()> {
-    if job.rank() == 0 && !(2..=MOST_RANKS).contains(&job.size()) {
+    if job.rank() == 0 && !(2..=MAX_RANKS).contains(&job.size()) {
         let size = job.size();
-        return Err(Error::other(format!("it takes 2 to {MOST_RANKS} ranks, not {size}")));
+        return Err(Error::Usage(format!("it takes 2 to {MAX_RANKS} ranks, not {size}")));
     }
     let traffic = args.traffic.as_deref().filter(|_| job.rank() == 0);
     let traffic = traffic.map(|path| Traffic::read(path, job.size())).transpose()?;
@@ -56,7 +57,7 @@ fn probe(job: &Job, args: &Args) -> Result<()> {
     let report = if args.json { as_json } else { as_text };
     say(job, report(&links, &levels, proposal.as_ref()))?;
     if let Some(plot) = plot {
-        plot.write(&heat_map::draw(&links).map_err(Error::other)?)?;
+        plot.write(&heat_map::draw(&links)?)?;
     }
     hostfile.zip(proposal).map_or(Ok(()), |(file, it)| file.write(&(it.hosts.join("\n") + "\n")))
 }
@@ -65,7 +66,7 @@ fn as_json(links: &Links, levels: &[groups::Level], proposal: Option<&Proposal>)
     let pairs = links.pairs().map(|(from, to, link)| {
         json!({
             "from": from, "to": to, "transport": link.transport,
-            "latency_ns": link.latency_ns.round(), "bytes_per_second": link.bytes_a_second.round(),
+            "latency_ns": link.latency_ns.round(), "bytes_per_second": link.bytes_per_second.round(),
         })
     });
     let placement = proposal
@@ -83,7 +84,8 @@ fn as_text(links: &Links, levels: &[groups::Level], proposal: Option<&Proposal>)
     let mut lines = vec![row(["from", "to", "transport", "latency", "bandwidth"])];
     lines.extend(links.pairs().map(|(from, to, link)| {
         let [from, to] = [from, to].map(|rank| format!("{rank:<3} {}", links.hosts[rank]));
-        let (latency, bandwidth) = (units::time(link.latency_ns), units::rate(link.bytes_a_second));
+        let (latency, bandwidth) =
+            (units::time(link.latency_ns), units::rate(link.bytes_per_second));
         row([&from, &to, &link.transport, &latency, &bandwidth])
     }));
     lines.push(String::new());

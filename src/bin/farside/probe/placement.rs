@@ -1,4 +1,4 @@
-//! Dealing ranks out to the places that the job has now, so that their traffic takes least time.
+//! Assigns ranks to the job's current slots, so that their traffic takes least time.
 //!
 //! That is a quadratic assignment problem. It is searched by threshold accepting: swaps are tried
 //! in a fixed order, and one that makes things worse by less than a falling threshold is kept too.
@@ -22,9 +22,9 @@ pub(super) struct Proposal {
 struct Search<'a> {
     traffic: &'a Traffic,
     /// By the numbers of two hosts.
-    seconds_a_byte: Vec<Vec<f64>>,
+    seconds_per_byte: Vec<Vec<f64>>,
     /// The number of each rank's host.
-    seats: Vec<usize>,
+    host_of: Vec<usize>,
 }
 
 impl Proposal {
@@ -32,15 +32,15 @@ impl Proposal {
         let mut names = links.hosts.clone();
         names.sort_unstable();
         names.dedup();
-        let seats: Vec<_> =
+        let host_of: Vec<_> =
             links.hosts.iter().map(|it| names.partition_point(|name| name < it)).collect();
-        let seconds_a_byte = costs(links, &seats, names.len());
-        let mut search = Search { traffic, seconds_a_byte, seats };
+        let seconds_per_byte = costs(links, &host_of, names.len());
+        let mut search = Search { traffic, seconds_per_byte, host_of };
         let seconds_now = search.seconds();
-        let (seconds, seats) = search.best();
+        let (seconds, host_of) = search.best();
         match seconds < WORTH_MOVING * seconds_now {
             true => {
-                let hosts = seats.iter().map(|&seat| names[seat].clone()).collect();
+                let hosts = host_of.iter().map(|&host| names[host].clone()).collect();
                 Self { hosts, seconds_now, seconds }
             }
             false => Self { hosts: links.hosts.clone(), seconds_now, seconds: seconds_now },
@@ -49,10 +49,10 @@ impl Proposal {
 }
 
 /// The median over the pairs of ranks on each pair of hosts.
-fn costs(links: &Links, seats: &[usize], hosts: usize) -> Vec<Vec<f64>> {
+fn costs(links: &Links, host_of: &[usize], hosts: usize) -> Vec<Vec<f64>> {
     let mut samples = vec![vec![Vec::new(); hosts]; hosts];
     for (from, to, link) in links.pairs() {
-        samples[seats[from]][seats[to]].push(link.bytes_a_second.recip());
+        samples[host_of[from]][host_of[to]].push(link.bytes_per_second.recip());
     }
     let median = |mut samples: Vec<f64>| {
         samples.sort_by(f64::total_cmp);
@@ -63,46 +63,46 @@ fn costs(links: &Links, seats: &[usize], hosts: usize) -> Vec<Vec<f64>> {
 
 impl Search<'_> {
     fn cost(&self, from: usize, to: usize) -> f64 {
-        self.traffic.bytes(from, to) * self.seconds_a_byte[self.seats[from]][self.seats[to]]
+        self.traffic.bytes(from, to) * self.seconds_per_byte[self.host_of[from]][self.host_of[to]]
     }
 
     fn seconds(&self) -> f64 {
-        let ranks = 0..self.seats.len();
+        let ranks = 0..self.host_of.len();
         ranks.clone().map(|from| ranks.clone().map(|to| self.cost(from, to)).sum::<f64>()).sum()
     }
 
-    /// Of the traffic that either of two ranks has a part in.
+    /// The time of the traffic to and from ranks `a` and `b`.
     fn seconds_of(&self, a: usize, b: usize) -> f64 {
         let with = |it| self.cost(a, it) + self.cost(it, a) + self.cost(b, it) + self.cost(it, b);
-        (0..self.seats.len()).map(with).sum::<f64>() - self.cost(a, b) - self.cost(b, a)
+        (0..self.host_of.len()).map(with).sum::<f64>() - self.cost(a, b) - self.cost(b, a)
     }
 
     fn best(&mut self) -> (f64, Vec<usize>) {
-        let (ranks, mut seconds) = (self.seats.len(), self.seconds());
-        let mut best = (seconds, self.seats.clone());
+        let (ranks, mut seconds) = (self.host_of.len(), self.seconds());
+        let mut best = (seconds, self.host_of.clone());
         let sweeps = (WORK / (4 * ranks.pow(3))).clamp(8, 400);
-        let hottest = 4.0 * seconds / ranks as f64;
+        let initial_threshold = 4.0 * seconds / ranks as f64;
         for sweep in 0..sweeps {
-            let threshold = hottest * 1e-3_f64.powf(sweep as f64 / (sweeps - 2) as f64);
+            let threshold = initial_threshold * 1e-3_f64.powf(sweep as f64 / (sweeps - 2) as f64);
             let threshold = if sweep + 2 < sweeps { threshold } else { 0.0 };
             for (a, b) in (0..ranks).flat_map(|a| (0..a).map(move |b| (a, b))) {
                 let [a, b] = [a, b].map(|rank| (rank + sweep) % ranks);
-                if self.seats[a] == self.seats[b] {
+                if self.host_of[a] == self.host_of[b] {
                     continue;
                 }
                 let before = self.seconds_of(a, b);
-                self.seats.swap(a, b);
+                self.host_of.swap(a, b);
                 match self.seconds_of(a, b) - before {
                     loss if loss < threshold => seconds += loss,
-                    _ => self.seats.swap(a, b),
+                    _ => self.host_of.swap(a, b),
                 }
                 if seconds < best.0 {
-                    best = (seconds, self.seats.clone());
+                    best = (seconds, self.host_of.clone());
                 }
             }
         }
-        self.seats = best.1;
-        (self.seconds(), self.seats.clone())
+        self.host_of = best.1;
+        (self.seconds(), self.host_of.clone())
     }
 }
 
@@ -128,7 +128,7 @@ mod tests {
     fn a_chain_is_cut_twice_and_kept_off_the_slow_link() {
         for hosts in ["aabbcc", "abcabcabcabc", "aaaabbbbcccc"] {
             let proposal =
-                Proposal::new(&Links::invented(hosts, one_slow_link), &chain(hosts.len(), 1));
+                Proposal::new(&Links::synthetic(hosts, one_slow_link), &chain(hosts.len(), 1));
             let least = 2.0 + 0.1 * (hosts.len() - 3) as f64;
             assert!((proposal.seconds - least).abs() < 1e-9, "{proposal:?}");
             assert_eq!(proposal.hosts[hosts.len() / 2], "c");
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn a_good_placement_and_one_without_traffic_stay() {
-        let links = Links::invented("aaccbb", one_slow_link);
+        let links = Links::synthetic("aaccbb", one_slow_link);
         for traffic in [chain(6, 1), chain(6, 6)] {
             assert_eq!(Proposal::new(&links, &traffic).hosts, links.hosts);
         }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use farside::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Far above what the most ranks need.
 const LIMIT: u64 = 16 << 20;
@@ -19,7 +19,7 @@ impl Traffic {
             Ok(_) => Self::parse(&text, ranks),
             Err(cause) => Err(cause.to_string()),
         };
-        parsed.map_err(|problem| Error::other(format!("{}: {problem}", path.display())))
+        parsed.map_err(|problem| Error::Traffic { path: path.into(), problem })
     }
 
     fn parse(text: &str, ranks: usize) -> Result<Self, String> {

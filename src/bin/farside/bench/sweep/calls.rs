@@ -4,13 +4,16 @@ use std::fmt;
 
 use clap::ValueEnum;
 use farside::{
-    Error, Job, Messages, Result, Window,
-    pvm::{self, Buffer, Encoding, Filter, InPlace, Task, Tid},
+    Job, Messages, Window,
+    pvm::{Buffer, Encoding, Filter, InPlace, Task, Tid},
 };
+use serde::Serialize;
 
 use super::Stopwatch;
+use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum Call {
     /// Half of a put with signal there and back
     Put,
@@ -28,7 +31,7 @@ impl fmt::Display for Call {
     }
 }
 
-enum Means {
+enum Resources {
     Put { window: Window<u8>, signals: u64 },
     Get(Window<u8>),
     Message(Messages),
@@ -37,7 +40,7 @@ enum Means {
 
 /// One rank's side of a call.
 pub(super) struct Exchange {
-    means: Means,
+    resources: Resources,
     peer: usize,
     buffer: Vec<u8>,
 }
@@ -51,59 +54,59 @@ fn pattern(bytes: usize) -> impl Iterator<Item = u8> {
 impl Exchange {
     pub(super) fn new(job: &Job, call: Call, largest: usize) -> Result<Self> {
         let peer = 1 - job.rank();
-        let means = match call {
-            Call::Put => Means::Put { window: job.window(largest)?, signals: 0 },
-            Call::Get => Means::Get(job.window(largest * job.rank())?),
-            Call::Message => Means::Message(Messages::new(job)?),
+        let resources = match call {
+            Call::Put => Resources::Put { window: job.window(largest)?, signals: 0 },
+            Call::Get => Resources::Get(job.window(largest * job.rank())?),
+            Call::Message => Resources::Message(Messages::new(job)?),
             Call::Pvm => {
-                let (task, mut tids) = (Task::enrol().map_err(Error::other)?, [0; 2]);
+                let (task, mut tids) = (Task::enrol()?, [0; 2]);
                 job.allgather(&[task.tid().raw()], &mut tids)?;
                 let (peer, message) = (Tid::from_raw(tids[peer]), Buffer::new(Encoding::Raw));
                 if !job.split_by_host().map(|host| host.size() == 2)? {
-                    return Err(Error::other("the pvm sweep needs both ranks on one host"));
+                    return Err(Error::Usage("the pvm sweep needs both ranks on one host".into()));
                 }
-                Means::Pvm { task, peer, message }
+                Resources::Pvm { task, peer, message }
             }
         };
-        Ok(Self { means, peer, buffer: vec![0; largest] })
+        Ok(Self { resources, peer, buffer: vec![0; largest] })
     }
 
     /// How many times the data travels in one operation.
     pub(super) fn legs(&self) -> f64 {
-        if matches!(self.means, Means::Get(_)) { 1.0 } else { 2.0 }
+        if matches!(self.resources, Resources::Get(_)) { 1.0 } else { 2.0 }
     }
 
-    /// Puts the pattern where the data starts from.
+    /// Fills the source of the transfer with the pattern.
     pub(super) fn prepare(&mut self, job: &Job, bytes: usize) -> Result<()> {
         let fill = |to: &mut [u8]| to.iter_mut().zip(pattern(bytes)).for_each(|(to, it)| *to = it);
-        match &mut self.means {
-            Means::Get(window) => fill(&mut window.local_mut()?),
-            Means::Put { .. } => fill(&mut self.buffer),
+        match &mut self.resources {
+            Resources::Get(window) => fill(&mut window.local_mut()?),
+            Resources::Put { .. } => fill(&mut self.buffer),
             _ if job.rank() == 0 => fill(&mut self.buffer),
             _ => {}
         }
-        job.barrier()
+        Ok(job.barrier()?)
     }
 
     pub(super) fn has_arrived(&self, job: &Job, bytes: usize) -> Result<bool> {
         let is_pattern = |data: &[u8]| data[..bytes].iter().copied().eq(pattern(bytes));
-        Ok(match &self.means {
-            Means::Put { window, .. } => is_pattern(&window.local()?),
-            Means::Get(_) => job.rank() == 1 || is_pattern(&self.buffer),
+        Ok(match &self.resources {
+            Resources::Put { window, .. } => is_pattern(&window.local()?),
+            Resources::Get(_) => job.rank() == 1 || is_pattern(&self.buffer),
             _ => is_pattern(&self.buffer),
         })
     }
 
-    /// `count` times of one leg, each the mean of `at_once` operations.
+    /// `count` samples of the one-way time, each the mean of `at_once` operations.
     pub(super) fn time(&mut self, bytes: usize, at_once: usize, count: usize) -> Result<Vec<f64>> {
         let (mut watch, operations) = (Stopwatch::new(at_once, count), at_once * count + 1);
         let (peer, is_first, data) = (self.peer, self.peer == 1, &mut self.buffer[..bytes]);
-        let turns = Turns { watch: &mut watch, operations, is_first };
-        match &mut self.means {
-            Means::Put { window, signals } => window.lock_all(|epoch| {
+        let ping_pong = PingPong { watch: &mut watch, operations, is_first };
+        match &mut self.resources {
+            Resources::Put { window, signals } => window.lock_all(|epoch| {
                 let (mut sent, mut received) = (*signals, *signals);
                 *signals += operations as u64;
-                turns.take(|sends| {
+                ping_pong.run(|sends| {
                     if sends {
                         sent += 1;
                         return epoch.put_signal(peer, 0, data, 0, sent);
@@ -112,42 +115,39 @@ impl Exchange {
                     epoch.wait_signal(0, Some(peer), |signal| signal == received).map(drop)
                 })
             })?,
-            Means::Get(window) => window.lock_all(|epoch| {
+            Resources::Get(window) => window.lock_all(|epoch| {
                 (0..operations).try_for_each(|_| {
                     watch.tick();
                     if is_first { epoch.get(peer, 0, std::hint::black_box(data)) } else { Ok(()) }
                 })
             })?,
-            Means::Message(messages) => turns.take(|sends| match sends {
+            Resources::Message(messages) => ping_pong.run(|sends| match sends {
                 true => messages.send(peer, 0, data),
                 false => messages.receive_into(peer, 0, data).map(drop),
             })?,
-            Means::Pvm { task, peer, message } => {
-                let mut step = |sends| -> pvm::Result<()> {
-                    if sends {
-                        return task.send_in_place(*peer, 0, InPlace::new().pack(data));
-                    }
-                    task.receive_into(Filter::ANY, message, None)?;
-                    message.unpack(data).map(drop)
-                };
-                turns.take(|sends| step(sends).map_err(Error::other))?;
-            }
+            Resources::Pvm { task, peer, message } => ping_pong.run(|sends| {
+                if sends {
+                    return task.send_in_place(*peer, 0, InPlace::new().pack(data));
+                }
+                task.receive_into(Filter::ANY, message, None)?;
+                message.unpack(data).map(drop)
+            })?,
         }
         Ok(watch.samples(self.legs()))
     }
 }
 
 /// One side of a ping-pong.
-struct Turns<'a> {
+struct PingPong<'a> {
     watch: &'a mut Stopwatch,
     operations: usize,
     is_first: bool,
 }
 
-impl Turns<'_> {
+impl PingPong<'_> {
     /// `step` sends if it is given true, and otherwise receives.
     #[inline(always)]
-    fn take(self, mut step: impl FnMut(bool) -> Result<()>) -> Result<()> {
+    fn run<E>(self, mut step: impl FnMut(bool) -> Result<(), E>) -> Result<(), E> {
         for _ in 0..self.operations {
             if !self.is_first {
                 step(false)?;

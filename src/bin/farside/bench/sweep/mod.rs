@@ -6,11 +6,13 @@ mod plot;
 use std::{path::PathBuf, time::Instant};
 
 use clap::ValueEnum;
-use farside::{Error, Job, Op, Result, Transport};
-use serde_json::json;
+use farside::{Job, Op, Transport};
+use serde::Serialize;
 
 use self::calls::{Call, Exchange};
+use super::timing::round;
 use crate::{
+    error::{Error, Result},
     ranks::{Output, say},
     units,
 };
@@ -20,7 +22,7 @@ const LARGEST: usize = 1 << 30;
 /// How long each size is timed for, within the limits on samples.
 const SECONDS: f64 = 0.03;
 const SAMPLES: (usize, usize) = (5, 20_000);
-/// Faster operations are timed several at once, or the figure would be the clock's own.
+/// Faster operations are timed several at once, so that the clock's cost does not dominate.
 const SHORTEST_SAMPLE_NS: f64 = 200.0;
 
 #[derive(clap::Args)]
@@ -42,44 +44,32 @@ fn parse_size(text: &str) -> Result<usize, &'static str> {
     size.ok_or("give a whole number of bytes from 8 to 1G, such as 512K")
 }
 
-/// The times for one size to go one way, in nanoseconds.
+/// The one-way times of one size.
+#[derive(Serialize)]
 struct Point {
     call: Call,
     bytes: usize,
-    least: f64,
-    median: f64,
-    p90: f64,
-    p99: f64,
+    min_ns: f64,
+    p50_ns: f64,
+    p90_ns: f64,
+    p99_ns: f64,
+    bytes_per_second: f64,
 }
 
 impl Point {
     fn new(call: Call, bytes: usize, mut samples: Vec<f64>) -> Self {
         samples.sort_by(f64::total_cmp);
-        let [least, median, p90, p99] =
-            [0, 50, 90, 99].map(|percent| samples[samples.len() * percent / 100]);
-        Self { call, bytes, least, median, p90, p99 }
-    }
-
-    fn bytes_a_second(&self) -> f64 {
-        self.bytes as f64 / self.median * 1e9
-    }
-
-    fn as_json(&self) -> String {
-        let [least, median, p90, p99] =
-            [self.least, self.median, self.p90, self.p99].map(|ns| (ns * 100.0).round() / 100.0);
-        let point = json!({
-            "call": self.call.to_string(), "bytes": self.bytes,
-            "min_ns": least, "p50_ns": median, "p90_ns": p90, "p99_ns": p99,
-            "bytes_per_second": self.bytes_a_second().round(),
-        });
-        point.to_string()
+        let [min_ns, p50_ns, p90_ns, p99_ns] =
+            [0, 50, 90, 99].map(|percent| round(samples[samples.len() * percent / 100]));
+        let bytes_per_second = (bytes as f64 / p50_ns * 1e9).round();
+        Self { call, bytes, min_ns, p50_ns, p90_ns, p99_ns, bytes_per_second }
     }
 
     fn as_row(&self) -> String {
-        let [least, median, p90, p99] =
-            [self.least, self.median, self.p90, self.p99].map(units::time);
-        let (size, rate) = (units::bytes(self.bytes), units::rate(self.bytes_a_second()));
-        row([&self.call.to_string(), &size, &least, &median, &p90, &p99, &rate])
+        let [min, p50, p90, p99] =
+            [self.min_ns, self.p50_ns, self.p90_ns, self.p99_ns].map(units::time);
+        let (size, rate) = (units::bytes(self.bytes), units::rate(self.bytes_per_second));
+        row([&self.call.to_string(), &size, &min, &p50, &p90, &p99, &rate])
     }
 }
 
@@ -100,17 +90,17 @@ pub fn sweep(job: &Job, transport: Transport, args: &Args, as_json: bool) -> Res
         let mut exchange = Exchange::new(job, call, largest)?;
         for bytes in sizes(largest) {
             let point = Point::new(call, bytes, sample(job, &mut exchange, bytes)?);
-            say(job, if as_json { point.as_json() } else { point.as_row() })?;
+            say(job, if as_json { serde_json::to_string(&point)? } else { point.as_row() })?;
             points.push(point);
         }
     }
     if let Some(output) = output {
-        output.write(&plot::draw(&points, transport).map_err(Error::other)?)?;
+        output.write(&plot::draw(&points, transport)?)?;
     }
-    job.barrier()
+    Ok(job.barrier()?)
 }
 
-/// Powers of two and the sizes halfway between, which show a cliff that the former would straddle.
+/// Powers of two and the sizes halfway between, which show protocol thresholds better.
 fn sizes(largest: usize) -> impl Iterator<Item = usize> {
     let steps = (0..).flat_map(|power| [SMALLEST << power, (SMALLEST * 3 / 2) << power]);
     steps.take_while(move |&size| size < largest).chain([largest])
@@ -132,7 +122,7 @@ fn sample(job: &Job, exchange: &mut Exchange, bytes: usize) -> Result<Vec<f64>> 
     let mut is_wrong = [u8::from(!exchange.has_arrived(job, bytes)?)];
     job.allreduce(&mut is_wrong, Op::Max)?;
     if is_wrong != [0] {
-        return Err(Error::other(format!("{bytes} bytes arrived wrong; please report this bug")));
+        return Err(Error::WrongData(format!("a transfer of {bytes} bytes")));
     }
     Ok(samples)
 }
@@ -149,7 +139,7 @@ impl Stopwatch {
         Self { at_once, operations: 0, readings: Vec::with_capacity(count + 1) }
     }
 
-    /// Best called while the data is on its way, where the clock costs nothing.
+    /// Call it while the data is in flight, so that reading the clock adds no time.
     #[inline(always)]
     fn tick(&mut self) {
         if self.operations == 0 {

@@ -4,11 +4,9 @@ use farside::Transport;
 use plotters::{coord::Shift, prelude::*};
 
 use super::Point;
-use crate::units;
+use crate::{error::Result, units};
 
-type Outcome<T> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
-
-/// Okabe and Ito's, which people who are colour-blind can tell apart.
+/// From Okabe and Ito's palette for colour-blind readers.
 const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 
@@ -19,16 +17,16 @@ struct Panel {
     label: fn(f64) -> String,
 }
 
-pub(super) fn draw(points: &[Point], transport: Transport) -> Outcome<String> {
+pub(super) fn draw(points: &[Point], transport: Transport) -> Result<String> {
     let panels = [
         Panel {
             title: format!("Time one way over {transport}: median, shaded to 99%"),
-            figures: |point| [point.median, point.p99],
+            figures: |point| [point.p50_ns, point.p99_ns],
             label: units::time,
         },
         Panel {
             title: "Bandwidth at those times".into(),
-            figures: |point| [point.median, point.p99].map(|ns| point.bytes as f64 / ns * 1e9),
+            figures: |point| [point.p50_ns, point.p99_ns].map(|ns| point.bytes as f64 / ns * 1e9),
             label: units::rate,
         },
     ];
@@ -44,7 +42,7 @@ pub(super) fn draw(points: &[Point], transport: Transport) -> Outcome<String> {
 }
 
 impl Panel {
-    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>, points: &[Point]) -> Outcome<()> {
+    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>, points: &[Point]) -> Result<()> {
         let powers = || points.iter().flat_map(self.figures).map(f64::log10);
         let low = powers().fold(f64::MAX, f64::min).floor();
         let high = powers().fold(low + 1.0, f64::max).ceil();
@@ -87,6 +85,7 @@ impl Panel {
         }
         let mut legend = chart.configure_series_labels();
         legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 15));
-        legend.background_style(WHITE.mix(0.8)).draw()
+        legend.background_style(WHITE.mix(0.8)).draw()?;
+        Ok(())
     }
 }
