@@ -1,1 +1,75 @@
-//! Libraries that are loaded at run time.
+//! C libraries that are loaded at run time.
+
+use std::{
+    error::Error,
+    ffi::{CStr, c_char, c_void},
+    mem::ManuallyDrop,
+    path::Path,
+};
+
+use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+
+/// A loaded library. It is never unloaded, so its functions stay valid.
+#[derive(Debug)]
+pub struct Library(ManuallyDrop<unix::Library>);
+
+/// Who else finds a library's symbols.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope {
+    /// Nobody.
+    Local,
+    /// Libraries that are loaded later, such as its plug-ins.
+    Global,
+}
+
+impl Library {
+    /// Loads a library, or gives the loader's message.
+    ///
+    /// # Safety
+    ///
+    /// Its constructors run, and must be sound.
+    pub unsafe fn load(path: &Path, scope: Scope) -> Result<Self, String> {
+        let flags = match scope {
+            Scope::Local => RTLD_NOW | RTLD_LOCAL,
+            Scope::Global => RTLD_NOW | RTLD_GLOBAL,
+        };
+        // SAFETY: the caller promises it.
+        let library = unsafe { unix::Library::open(Some(path), flags) }.map_err(message)?;
+        Ok(Self(ManuallyDrop::new(library)))
+    }
+
+    /// One of its functions, or the loader's message.
+    ///
+    /// # Safety
+    ///
+    /// `F` must be a pointer of that function's type.
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, String> {
+        // SAFETY: the caller promises it.
+        unsafe { self.0.get::<F>(name) }.map(|symbol| *symbol).map_err(message)
+    }
+}
+
+fn message(error: libloading::Error) -> String {
+    error.source().unwrap_or(&error).to_string()
+}
+
+/// Copies a string of a library's. Null is empty.
+///
+/// # Safety
+///
+/// `string` must be null or a C string.
+pub unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: the caller promises it.
+    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
+    string.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Frees what a library has handed over.
+///
+/// # Safety
+///
+/// `memory` must be null or from `malloc`, and not be used again.
+pub unsafe fn free(memory: *mut c_void) {
+    // SAFETY: the caller promises it.
+    unsafe { libc::free(memory) }
+}

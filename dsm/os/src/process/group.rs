@@ -1,0 +1,141 @@
+//! A child that does not outlive this process.
+//!
+//! It leads a process group, so that a signal also reaches what a wrapper script started. A group
+//! is signalled by number only while its leader is unreaped, when the number cannot be reused.
+
+use std::{
+    io,
+    os::{
+        fd::{AsRawFd, BorrowedFd},
+        unix::process::CommandExt,
+    },
+    process::{Child, Command, ExitStatus},
+};
+
+use rustix::{
+    fs::{Mode, OFlags},
+    io::{Errno, FdFlags, fcntl_setfd},
+    process::{Pid, getpgid, getpid, getppid},
+    thread::sched_setaffinity,
+};
+
+use super::{
+    ProcessHandle,
+    kill_switch::{self, Ends},
+};
+use crate::{
+    affinity,
+    signal::{self, Signal},
+};
+
+/// How a [`ProcessGroup`] starts.
+#[derive(Clone, Copy, Debug)]
+pub struct SpawnOptions<'a> {
+    /// What the child inherits besides its standard streams.
+    pub inherited: &'a [BorrowedFd<'a>],
+    /// The processors to bind it to, if any.
+    pub processors: &'a [usize],
+    /// What the group gets if this process dies.
+    pub when_orphaned: Signal,
+}
+
+impl Default for SpawnOptions<'_> {
+    fn default() -> Self {
+        Self { inherited: &[], processors: &[], when_orphaned: Signal::KILL }
+    }
+}
+
+/// A child and its descendants, with no controlling terminal. Dropping it kills them.
+#[derive(Debug)]
+pub struct ProcessGroup {
+    leader: Child,
+    is_reaped: bool,
+    _kill_switch: Ends,
+}
+
+impl ProcessGroup {
+    /// Starts `command`. The calling thread must outlive it.
+    pub fn spawn(mut command: Command, options: SpawnOptions<'_>) -> io::Result<Self> {
+        let SpawnOptions { inherited, processors, when_orphaned } = options;
+        let inherited: Vec<_> = inherited.iter().map(AsRawFd::as_raw_fd).collect();
+        let mask = (!processors.is_empty()).then(|| affinity::mask(processors));
+        let switch = Ends::new()?;
+        let ends = switch.numbers();
+        let prepare = move || {
+            // The child's own copies keep the switch open until it executes, so it cannot slip away.
+            kill_switch::arm(ends, -getpid().as_raw_pid(), when_orphaned)?;
+            for &fd in &inherited {
+                // SAFETY: they are borrowed until `spawn` returns, and the command is not used again.
+                fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;
+            }
+            // Binding is only for speed, and a processor may have gone offline.
+            let _ = mask.as_ref().map(|mask| sched_setaffinity(None, mask));
+            leave_terminal();
+            signal::unblock_all();
+            Ok(())
+        };
+        // SAFETY: `prepare` makes only system calls: it neither allocates nor locks.
+        unsafe { command.process_group(0).pre_exec(prepare) };
+        // This covers a leader that leaves its group.
+        signal_when_orphaned(&mut command, when_orphaned);
+        Ok(Self { leader: command.spawn()?, is_reaped: false, _kill_switch: switch })
+    }
+
+    /// A handle on the leader, which must not have been reaped.
+    pub fn handle(&self) -> io::Result<ProcessHandle> {
+        ProcessHandle::open(self.leader.id())
+    }
+
+    /// Waits for the leader to end.
+    pub fn reap(&mut self) -> io::Result<ExitStatus> {
+        self.is_reaped = true;
+        self.leader.wait()
+    }
+
+    /// Signals the group, unless the leader has been reaped.
+    pub fn signal(&self, signal: Signal) {
+        let leader = Pid::from_child(&self.leader);
+        // SAFETY: it touches no memory.
+        let kill = |target| _ = unsafe { libc::kill(target, signal.0) };
+        if !self.is_reaped {
+            kill(-leader.as_raw_pid());
+            if getpgid(Some(leader)).is_ok_and(|group| group != leader) {
+                kill(leader.as_raw_pid());
+            }
+        }
+    }
+}
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        if !self.is_reaped {
+            self.signal(Signal::KILL);
+            let _ = self.reap();
+        }
+    }
+}
+
+/// Has the kernel signal the command's process when the thread that starts it is gone.
+pub fn signal_when_orphaned(command: &mut Command, signal: Signal) {
+    let parent = getpid();
+    let arm = move || {
+        // SAFETY: this option takes an integer, and touches no memory.
+        if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, signal.0 as libc::c_ulong) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        if getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: it makes two system calls, and allocates nothing.
+    unsafe { command.pre_exec(arm) };
+}
+
+/// The group is never the terminal's foreground, so reading would stop it with SIGTTIN. A process
+/// with no controlling terminal may read freely. `setsid` would do too, but it makes each child a
+/// scheduling group of its own, and `sched_yield` does not reach across those.
+fn leave_terminal() {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    if let Ok(terminal) = rustix::fs::open(c"/dev/tty", flags, Mode::empty()) {
+        // SAFETY: TIOCNOTTY takes no argument, and the descriptor is open.
+        unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY) };
+    }
+}

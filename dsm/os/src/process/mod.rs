@@ -1,0 +1,73 @@
+//! Starting, watching and ending processes.
+
+mod exit;
+mod group;
+mod kill_switch;
+mod threads;
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    ptr,
+};
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+pub use self::{
+    exit::{at_exit, exit_now, flush_c_streams, kill_self},
+    group::{ProcessGroup, SpawnOptions, signal_when_orphaned},
+    kill_switch::KillSwitch,
+    threads::{Sleeper, ThreadId, sleepers},
+};
+use crate::signal::Signal;
+
+/// Refers to one process, even after its id is reused. Its descriptor has input once that has ended.
+#[derive(Debug)]
+pub struct ProcessHandle(OwnedFd);
+
+impl ProcessHandle {
+    /// For the process that has this id now.
+    pub fn open(id: u32) -> io::Result<Self> {
+        Ok(Self(pidfd_open(pid(id)?, PidfdFlags::empty())?))
+    }
+
+    /// Does nothing if the process has ended.
+    pub fn signal(&self, signal: Signal) {
+        let (process, no_info) = (self.0.as_raw_fd(), ptr::null::<libc::siginfo_t>());
+        // SAFETY: the descriptor is open, and a null `info` is not read. `rustix` has no name for
+        // the signals that the C library keeps for itself.
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process, signal.0, no_info, 0) };
+    }
+}
+
+impl AsFd for ProcessHandle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn pid(id: u32) -> io::Result<Pid> {
+    Ok(i32::try_from(id).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?)
+}
+
+/// What to do about a failure to start or to watch a process, as the end of a sentence.
+pub fn remedy(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE) => "; raise the limit on descriptors with `ulimit -n`",
+        Some(libc::EAGAIN) => "; start fewer ranks, or raise the limit with `ulimit -u`",
+        Some(libc::ENOENT) => "; check the name, and write ./NAME for a program in this directory",
+        Some(libc::EACCES) => "; check that it is a program with execute permission",
+        Some(libc::ENOSYS) => "; farside needs Linux 5.3 or later",
+        Some(libc::ECHILD) => "; do not ignore SIGCHLD or reap all children during a launch",
+        _ => "",
+    }
+}
+
+/// The status that a shell gives when a program does not start with this error.
+pub fn shell_status(error: &io::Error) -> u8 {
+    match error.raw_os_error() {
+        Some(libc::ENOENT) => 127,
+        Some(libc::EACCES | libc::ENOEXEC) => 126,
+        _ => 1,
+    }
+}
