@@ -3,6 +3,7 @@
 use std::{env, process::ExitCode, slice, sync::Barrier, thread, time::Instant};
 
 use farside_kernels::stencil::{FLOPS_PER_CELL, STEPS, Wave, sweep};
+use serde_json::json;
 
 /// A grid with a border of zeros, whose rows the threads take turns to read and write.
 #[derive(Clone, Copy)]
@@ -43,7 +44,8 @@ fn main() -> ExitCode {
     let verified = cells().all(|(i, j, at)| Wave::matches(height, rows[i] * columns[j], last[at]));
     let rate = (side * side * STEPS) as f64 * FLOPS_PER_CELL / seconds / 1e9;
     println!(
-        r#"{{"verified": {verified}, "seconds": {seconds}, "rate": {rate}, "unit": "GFlop/s"}}"#
+        "{}",
+        json!({"verified": verified, "seconds": seconds, "rate": rate, "unit": "GFlop/s"})
     );
     ExitCode::from(u8::from(!verified))
 }
