@@ -191,6 +191,7 @@ impl<'a> Bench<'a> {
 
     fn update_at_random(&mut self) -> Result<(f64, bool)> {
         let (job, updates) = (self.job, 4 * self.count);
+        // Marsaglia's xorshift64: the same indices as in the MPI version of this row.
         let mut state = 88_172_645_463_325_252 + job.rank() as u64;
         let ns = self.window.lock_all(|epoch| {
             median_ns(1, || {

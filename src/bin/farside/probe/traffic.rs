@@ -2,9 +2,11 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use csv::ReaderBuilder;
+
 use crate::error::{Error, Result};
 
-/// Far above what the most ranks need.
+/// Far above the size of a file for 256 ranks.
 const LIMIT: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq)]
@@ -45,16 +47,23 @@ impl Traffic {
     }
 }
 
+/// Each line has its own delimiter.
 fn parse_row(line: &str, ranks: usize) -> Result<Vec<f64>, String> {
-    let fields: Vec<_> = match [';', '\t', ','].into_iter().find(|&it| line.contains(it)) {
-        Some(separator) => line.split(separator).collect(),
+    let delimiter = [b';', b'\t', b','].into_iter().find(|it| line.as_bytes().contains(it));
+    let fields = match delimiter {
+        Some(delimiter) => {
+            let mut reader = ReaderBuilder::new().delimiter(delimiter).from_reader(line.as_bytes());
+            reader.headers().map_err(|error| format!("is not CSV: {error}"))?.clone()
+        }
         None => line.split_whitespace().collect(),
     };
-    let number = |field: &&str| {
+    let number = |field: &str| {
         let field = field.trim().trim_matches('"');
         field.parse().ok().filter(|bytes| (0.0..=1e30).contains(bytes)).ok_or_else(|| {
-            let field: String = field.chars().take(24).collect();
-            format!("has {field:?}; give only numbers of bytes, such as 0, 4096 or 1.5e9")
+            format!(
+                "has {:?}; give only numbers of bytes, such as 0, 4096 or 1.5e9",
+                format!("{field:.24}")
+            )
         })
     };
     let row = fields.iter().map(number).collect::<Result<Vec<_>, _>>()?;
