@@ -84,8 +84,7 @@ impl Links {
 }
 
 fn host_name() -> String {
-    let own = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-    settings::HOST.get().ok().flatten().unwrap_or_else(own)
+    settings::HOST.get().ok().flatten().unwrap_or_else(farside_os::system::host_name)
 }
 
 // Rank r sends pings on signal r, and replies on signal size + r.

@@ -30,7 +30,8 @@ impl Traffic {
         for (line, number) in text.split(['\n', '\r']).zip(1..) {
             let line =
                 line.split('#').next().unwrap_or(line).trim_end_matches([',', ';', ' ', '\t']);
-            if !line.trim().is_empty() {
+            // Excel names its delimiter on a first line such as `sep=;`.
+            if !(line.trim().is_empty() || number == 1 && line.starts_with("sep=")) {
                 let row = parse_row(line, ranks);
                 rows.push(row.map_err(|problem| format!("line {number} {problem}"))?);
             }
@@ -57,19 +58,27 @@ fn parse_row(line: &str, ranks: usize) -> Result<Vec<f64>, String> {
         }
         None => line.split_whitespace().collect(),
     };
-    let number = |field: &str| {
-        let field = field.trim().trim_matches('"');
-        field.parse().ok().filter(|bytes| (0.0..=1e30).contains(bytes)).ok_or_else(|| {
-            format!(
-                "has {:?}; give only numbers of bytes, such as 0, 4096 or 1.5e9",
-                format!("{field:.24}")
-            )
-        })
-    };
-    let row = fields.iter().map(number).collect::<Result<Vec<_>, _>>()?;
+    let row = fields.iter().map(parse_field).collect::<Result<Vec<_>, _>>()?;
     match row.len() {
         len if len == ranks => Ok(row),
         len => Err(format!("has {len} numbers; {}", remedy(ranks))),
+    }
+}
+
+fn parse_field(field: &str) -> Result<f64, String> {
+    let field = field.trim().trim_matches('"');
+    // Some locales write 2048 as 2.048.
+    let may_be_thousands =
+        field.split_once('.').is_some_and(|(_, it)| it.len() == 3 && it.parse::<u16>().is_ok());
+    match field.parse::<f64>() {
+        Ok(bytes @ 1.0..1e3) if may_be_thousands && bytes.fract() != 0.0 => {
+            Err(format!("has {field:?}; give whole bytes, with no thousands separator"))
+        }
+        Ok(bytes @ 0.0..=1e30) => Ok(bytes),
+        _ => {
+            let field: String = field.chars().take(24).collect();
+            Err(format!("has {field:?}; give only numbers of bytes, such as 0, 4096 or 1.5e9"))
+        }
     }
 }
 
@@ -89,6 +98,7 @@ mod tests {
             "# bytes\n\"0\", \"1.5E+03\"\n2,0",
             "  0   1500\n2\t0 # last\n",
             "0,1500\r2,0\r",
+            "sep=;\n0.000;1500.000\n2.000;0.000",
         ] {
             assert_eq!(
                 Traffic::parse(text, 2),
@@ -102,6 +112,7 @@ mod tests {
         for (text, problem) in [
             ("0,1\n-2,0", "line 2 has \"-2\""),
             ("0;1,5\n2;0", "line 1 has \"1,5\""),
+            ("0;1\n2.048;0", "line 2 has \"2.048\"; give whole bytes"),
             ("0,nan\n2,0", "line 1 has \"nan\""),
             ("0,1\n\n2,0,3", "line 3 has 3 numbers"),
             ("0,1", "it has 1 rows"),
