@@ -24,20 +24,11 @@ pub enum Error {
     #[error(transparent)]
     Pvm(#[from] farside::pvm::Error),
     #[error(transparent)]
-    Kernel(farside_kernels::Error),
+    Kernel(#[from] farside_kernels::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Plot(#[from] DrawingAreaErrorKind<io::Error>),
-}
-
-impl From<farside_kernels::Error> for Error {
-    fn from(error: farside_kernels::Error) -> Self {
-        match error {
-            farside_kernels::Error::Job(error) => Self::Job(error),
-            error => Self::Kernel(error),
-        }
-    }
 }

@@ -57,7 +57,9 @@ pub fn main(args: Args) -> ExitCode {
     };
     match run(&job, &args).and_then(|report| print(&job, &args, &report)) {
         Ok(()) => return ExitCode::SUCCESS,
-        Err(Error::Job(error)) if !matches!(error, farside::Error::Refused { .. }) => {
+        Err(Error::Job(error) | Error::Kernel(farside_kernels::Error::Job(error)))
+            if !matches!(error, farside::Error::Refused { .. }) =>
+        {
             complain(&format!("rank {}: {error}", job.rank()));
         }
         Err(error @ Error::Io(_)) => complain(&error.to_string()),

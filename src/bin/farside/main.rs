@@ -4,7 +4,6 @@ mod bench;
 mod doctor;
 mod error;
 mod kernel;
-mod logs;
 mod probe;
 mod progress;
 mod ranks;
@@ -54,7 +53,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    if let Err(problem) = logs::start() {
+    if let Err(problem) = start_logging() {
         let _ = writeln!(io::stderr(), "farside: {problem}");
         return ExitCode::from(2);
     }
@@ -67,6 +66,14 @@ fn main() -> ExitCode {
         Command::Completions { shell } => print_completions(shell),
         Command::Pvm { arguments } => farside_msg::pvm::console(&arguments),
     }
+}
+
+/// Prints the library's `tracing` events up to the level of `FARSIDE_LOG`.
+fn start_logging() -> farside_dsm::Result<()> {
+    let Some(level) = farside_dsm::settings::LOG.get()? else { return Ok(()) };
+    let format = tracing_subscriber::fmt().with_ansi(false).log_internal_errors(false);
+    format.with_max_level(level).with_writer(io::stderr).init();
+    Ok(())
 }
 
 fn print_completions(shell: Shell) -> ExitCode {

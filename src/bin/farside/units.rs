@@ -8,6 +8,11 @@ pub fn bytes(count: usize) -> String {
     format!("{} {}", count >> (10 * power), BINARY[power])
 }
 
+/// To two decimals, for JSON.
+pub fn round(ns: f64) -> f64 {
+    (ns * 100.0).round() / 100.0
+}
+
 pub fn time(ns: f64) -> String {
     scaled(ns, &["ns", "µs", "ms", "s"])
 }

@@ -2,18 +2,18 @@
 
 mod rows;
 mod sweep;
-mod timing;
 
 use std::process::ExitCode;
 
 use clap::ValueEnum;
 use farside::{Job, Transport};
-use serde::Serialize;
+use serde_json::json;
 
 use self::rows::{Bench, Row};
 use crate::{
     error::{Error, Result},
     ranks::{in_a_job, say},
+    units::round,
 };
 
 #[derive(clap::Args)]
@@ -34,22 +34,14 @@ pub struct Args {
     sweep_options: sweep::Args,
 }
 
-#[derive(Serialize)]
-struct Timing {
-    name: String,
-    ns: f64,
-}
-
 pub fn main(args: Args) -> ExitCode {
     in_a_job("bench", args.transport, |job| measure(job, &args))
 }
 
 fn measure(job: &Job, args: &Args) -> Result<()> {
-    if job.size() != 2 {
-        return Err(Error::Usage(format!(
-            "the rows are for 2 ranks, not {}; use -n 2",
-            job.size()
-        )));
+    let size = job.size();
+    if size != 2 {
+        return Err(Error::Usage(format!("the rows are for 2 ranks, not {size}; use -n 2")));
     }
     let transport = job.transport_to(1 - job.rank())?;
     if let Some(wanted) = args.transport.filter(|&it| it != Transport::Auto && it != transport) {
@@ -62,12 +54,10 @@ fn measure(job: &Job, args: &Args) -> Result<()> {
     }
     let mut bench = Bench::new(job, transport)?;
     for &row in if args.rows.is_empty() { Row::value_variants() } else { &args.rows } {
-        let ns = bench.time(row)?;
+        let (name, ns) = (format!("{row:?}"), bench.time(row)?);
         let line = match args.json {
-            true => {
-                serde_json::to_string(&Timing { name: row.to_string(), ns: timing::round(ns) })?
-            }
-            false => format!("{row:<16} {ns:>12.1} ns  over {transport}"),
+            true => json!({"name": name, "ns": round(ns)}).to_string(),
+            false => format!("{name:<16} {ns:>12.1} ns  over {transport}"),
         };
         say(job, line)?;
     }

@@ -1,59 +1,57 @@
 //! The rows. Each uses the public API as a program would, and checks that its data arrived.
 
-use std::{fmt, hint::black_box};
+use std::{hint::black_box, time::Instant};
 
 use clap::ValueEnum;
 use farside::{Epoch, Job, Layout, Messages, Op, Result, Transport, Window};
 
-use super::timing::{REPEATS, median_ns};
 use crate::error::Error;
 
+const ROUNDS: usize = 7;
+/// With the warm-up.
+const REPEATS: usize = ROUNDS + 1;
 const MIB_WORDS: usize = (1 << 20) / 8;
 const TABLE_WORDS: usize = 16 * MIB_WORDS;
 /// Operations a round, for the rows that move more than a word.
 const LARGE_COUNT: usize = 20;
 const WORD: u64 = 0x0123_4567_89ab_cdef;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
+#[value(rename_all = "verbatim")]
+#[allow(non_camel_case_types, reason = "the variants are the documented names")]
 pub enum Row {
-    #[value(name = "barrier")]
-    Barrier,
-    #[value(name = "allreduce_8")]
-    Allreduce,
-    #[value(name = "roundtrip_8")]
-    RoundTrip,
-    #[value(name = "roundtrip_1m")]
-    LargeRoundTrip,
-    #[value(name = "fence_put_8")]
-    FencePut,
-    #[value(name = "pscw_put_8")]
-    PostPut,
-    #[value(name = "lock_put_8")]
-    LockPut,
-    #[value(name = "put_8")]
-    Put,
-    #[value(name = "get_8")]
-    Get,
-    #[value(name = "fetch_add_8")]
-    FetchAdd,
-    #[value(name = "put_8_x1024")]
-    ManyPuts,
-    #[value(name = "put_column_1024")]
-    ColumnPut,
-    #[value(name = "put_1m")]
-    LargePut,
-    #[value(name = "get_1m")]
-    LargeGet,
-    #[value(name = "accumulate_1m")]
-    Accumulate,
-    #[value(name = "random_update")]
-    RandomUpdate,
+    barrier,
+    allreduce_8,
+    roundtrip_8,
+    roundtrip_1m,
+    fence_put_8,
+    pscw_put_8,
+    lock_put_8,
+    put_8,
+    get_8,
+    fetch_add_8,
+    put_8_x1024,
+    put_column_1024,
+    put_1m,
+    get_1m,
+    accumulate_1m,
+    random_update,
 }
 
-impl fmt::Display for Row {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+/// The median over the rounds of the mean time of `operation`, after one round to warm up.
+#[inline(always)]
+fn median_ns(count: usize, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
+    let mut means = [0.0; REPEATS];
+    for mean in &mut means {
+        let start = Instant::now();
+        for _ in 0..count {
+            operation()?;
+        }
+        *mean = start.elapsed().as_nanos() as f64 / count as f64;
     }
+    let timed = &mut means[1..];
+    timed.sort_by(f64::total_cmp);
+    Ok(timed[ROUNDS / 2])
 }
 
 pub struct Bench<'a> {
@@ -78,14 +76,14 @@ impl<'a> Bench<'a> {
         let word = black_box([WORD]);
         let mut buffer: Vec<u64> = (0..MIB_WORDS as u64).collect();
         let (ns, arrived) = match row {
-            Row::Barrier => (median_ns(count, || job.barrier())?, true),
-            Row::RoundTrip => self.round_trip(count, &word)?,
-            Row::LargeRoundTrip => self.round_trip(LARGE_COUNT, &buffer)?,
-            Row::FencePut => {
+            Row::barrier => (median_ns(count, || job.barrier())?, true),
+            Row::roundtrip_8 => self.round_trip(count, &word)?,
+            Row::roundtrip_1m => self.round_trip(LARGE_COUNT, &buffer)?,
+            Row::fence_put_8 => {
                 let ns = median_ns(count, || self.window.fence(|epoch| epoch.put(peer, 0, &word)))?;
                 (ns, self.window.local()?[0] == WORD)
             }
-            Row::Allreduce => {
+            Row::allreduce_8 => {
                 let mut sum = word;
                 let ns = median_ns(count, || {
                     sum = word;
@@ -93,43 +91,43 @@ impl<'a> Bench<'a> {
                 })?;
                 (ns, sum == [2 * WORD])
             }
-            Row::PostPut => {
+            Row::pscw_put_8 => {
                 let ns = median_ns(count, || {
                     self.window.post(&[peer], |it| it.start(&[peer], |it| it.put(peer, 0, &word)))
                 })?;
                 (ns, self.window.local()?[0] == WORD)
             }
-            Row::ColumnPut => {
+            Row::put_column_1024 => {
                 let (column, own) = (Layout::strided(0, 1024, 1, 128), Layout::from(0..1024));
                 let ns =
                     self.flushed(LARGE_COUNT, |it| it.put_layout(peer, 0, &column, &buffer, &own))?;
                 (ns, self.target_has(|part| (0..1024).all(|k| part[128 * k] == buffer[k]))?)
             }
-            Row::Accumulate => self.accumulate()?,
-            Row::RandomUpdate => self.update_at_random()?,
-            Row::LockPut => {
+            Row::accumulate_1m => self.accumulate()?,
+            Row::random_update => self.update_at_random()?,
+            Row::lock_put_8 => {
                 let ns = self.on_origin(|window| {
                     median_ns(count, || window.lock(peer, |epoch| epoch.put(peer, 0, &word)))
                 })?;
                 (ns, self.target_has(|part| part[0] == WORD)?)
             }
-            Row::Put => {
+            Row::put_8 => {
                 let ns = self.flushed(count, |epoch| epoch.put(peer, 0, &word))?;
                 (ns, self.target_has(|part| part[0] == WORD)?)
             }
-            Row::Get => {
+            Row::get_8 => {
                 let mut got = [0];
                 self.fill_target(&word)?;
                 let ns = self.flushed(count, |epoch| epoch.get(peer, 0, &mut got))?;
                 (ns, !self.is_origin() || got == word)
             }
-            Row::FetchAdd => {
+            Row::fetch_add_8 => {
                 let ns = self.flushed(count, |epoch| {
                     epoch.fetch_add(peer, 0, 1).map(|old| _ = black_box(old))
                 })?;
                 (ns, self.target_has(|part| part[0] == (REPEATS * count) as u64)?)
             }
-            Row::ManyPuts => {
+            Row::put_8_x1024 => {
                 let ns = self.flushed(LARGE_COUNT, |epoch| {
                     for k in 0..1024 {
                         epoch.put(peer, 8 * k, &word)?;
@@ -138,11 +136,11 @@ impl<'a> Bench<'a> {
                 })?;
                 (ns, self.target_has(|part| (0..1024).all(|k| part[8 * k] == WORD))?)
             }
-            Row::LargePut => {
+            Row::put_1m => {
                 let ns = self.flushed(LARGE_COUNT, |epoch| epoch.put(peer, 0, &buffer))?;
                 (ns, self.target_has(|part| part[..MIB_WORDS] == buffer)?)
             }
-            Row::LargeGet => {
+            Row::get_1m => {
                 self.fill_target(&buffer)?;
                 buffer.fill(WORD);
                 let ns = self.flushed(LARGE_COUNT, |epoch| epoch.get(peer, 0, &mut buffer))?;
@@ -150,7 +148,7 @@ impl<'a> Bench<'a> {
             }
         };
         if !arrived {
-            return Err(Error::WrongData(row.to_string()));
+            return Err(Error::WrongData(format!("{row:?}")));
         }
         self.job.barrier()?;
         Ok(ns)

@@ -8,10 +8,10 @@ const TYPICAL_BYTES: f64 = 65_536.0;
 const JUMP: f64 = 3.0;
 
 /// The ranks, divided into groups.
-pub(super) type Level = Vec<Vec<usize>>;
+pub type Level = Vec<Vec<usize>>;
 
 /// From the nearest groups to the widest.
-pub(super) fn levels(links: &Links) -> Vec<Level> {
+pub fn levels(links: &Links) -> Vec<Level> {
     let ns = |from: usize, to: usize| {
         let link = &links.links[from][to];
         link.latency_ns + TYPICAL_BYTES / link.bytes_per_second * 1e9

@@ -24,7 +24,7 @@ struct Map {
     more_is_better: bool,
 }
 
-pub(super) fn draw(links: &Links) -> Result<String> {
+pub fn draw(links: &Links) -> Result<String> {
     let maps = [
         Map {
             title: "Latency",
@@ -68,10 +68,8 @@ impl Map {
         for (from, to, link) in links.pairs() {
             let (row, column, figure) = (from as i32, to as i32, (self.figure)(link));
             let (share, (x, y)) = ((figure / low).ln() / (high / low).ln(), place(column, row));
-            area.draw(&Rectangle::new(
-                [(x, y), place(column + 1, row + 1)],
-                colour(share).filled(),
-            ))?;
+            let corners = [(x, y), place(column + 1, row + 1)];
+            area.draw(&Rectangle::new(corners, colour(share).filled()))?;
             if ranks <= MAX_LABELLED_RANKS {
                 let ink = if goodness(share) > 0.55 { BLACK } else { WHITE };
                 write(area, &(self.label)(figure), (x + half, y + half), (HPos::Center, 14, ink))?;
@@ -81,12 +79,8 @@ impl Map {
             let (x, y) = place(rank, rank);
             let host: String = links.hosts[rank as usize].chars().take(10).collect();
             write(area, &rank.to_string(), (x + half, CORNER.1 - 12), (HPos::Center, 15, BLACK))?;
-            write(
-                area,
-                &format!("{host}  {rank}"),
-                (CORNER.0 - 8, y + half),
-                (HPos::Right, 15, BLACK),
-            )?;
+            let label = format!("{host}  {rank}");
+            write(area, &label, (CORNER.0 - 8, y + half), (HPos::Right, 15, BLACK))?;
         }
         let title = format!("{} from the row's rank to the column's", self.title);
         write(area, &title, (CORNER.0 + SIDE / 2, 24), (HPos::Center, 20, BLACK))?;

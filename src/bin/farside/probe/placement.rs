@@ -11,12 +11,12 @@ const WORTH_MOVING: f64 = 0.95;
 const WORK: usize = 1 << 28;
 
 #[derive(Debug)]
-pub(super) struct Proposal {
+pub struct Proposal {
     /// By rank.
-    pub(super) hosts: Vec<String>,
+    pub hosts: Vec<String>,
     /// The sum over all pairs, as if one transfer went at a time.
-    pub(super) seconds_now: f64,
-    pub(super) seconds: f64,
+    pub seconds_now: f64,
+    pub seconds: f64,
 }
 
 struct Search<'a> {
@@ -28,7 +28,7 @@ struct Search<'a> {
 }
 
 impl Proposal {
-    pub(super) fn new(links: &Links, traffic: &Traffic) -> Self {
+    pub fn new(links: &Links, traffic: &Traffic) -> Self {
         let mut names = links.hosts.clone();
         names.sort_unstable();
         names.dedup();

@@ -10,10 +10,10 @@ use crate::error::{Error, Result};
 const LIMIT: u64 = 16 << 20;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Traffic(pub(super) Vec<Vec<f64>>);
+pub struct Traffic(pub Vec<Vec<f64>>);
 
 impl Traffic {
-    pub(super) fn read(path: &Path, ranks: usize) -> Result<Self> {
+    pub fn read(path: &Path, ranks: usize) -> Result<Self> {
         let mut text = String::new();
         let read = File::open(path).and_then(|file| file.take(LIMIT).read_to_string(&mut text));
         let parsed = match read {
@@ -43,7 +43,7 @@ impl Traffic {
     }
 
     /// What a rank sends to itself costs nothing.
-    pub(super) fn bytes(&self, from: usize, to: usize) -> f64 {
+    pub fn bytes(&self, from: usize, to: usize) -> f64 {
         if from == to { 0.0 } else { self.0[from][to] }
     }
 }

@@ -32,12 +32,12 @@ pub fn run(team: &Team, file: &Path, progress: Progress) -> Result<Report, Error
 
     // A right-hand side of ones can miss the directions in which A is not definite. A random one
     // cannot, so a first solve tests the matrix.
-    let scales = a.diagonal().iter().map(|diagonal| diagonal.sqrt());
-    let probe = a.own_rows().zip(scales).map(|(row, it)| it * random::element(1, [row, 0]));
+    let scales = a.diagonal.iter().map(|diagonal| diagonal.sqrt());
+    let probe = a.own_rows.clone().zip(scales).map(|(row, it)| it * random::element(1, [row, 0]));
     let probe = probe.collect();
     accept(file, solve(&mut a, probe, |done| progress("testing the matrix", done))?)?;
 
-    let ones = vec![1.0; a.own_rows().len()];
+    let ones = vec![1.0; a.own_rows.len()];
     let (solution, seconds) = timed(team, || solve(&mut a, ones, |done| progress("cg", done)))?;
     let Solution { x, iterations, status } = accept(file, solution)?;
 

@@ -12,8 +12,8 @@ use crate::matrix_market::Matrix;
 pub struct Operator {
     /// This rank's rows. Their columns are positions in `operand`.
     rows: Matrix,
-    diagonal: Vec<f64>,
-    own: Range<usize>,
+    pub diagonal: Vec<f64>,
+    pub own_rows: Range<usize>,
     /// The vector, where other ranks can get it.
     shared: Array<f64, 1>,
     /// The other ranks' elements that this rank's rows use, each once.
@@ -65,7 +65,7 @@ impl Operator {
             plan: shared.plan(remote.iter().map(|&column| [column]))?,
             operand: vec![0.0; own.len() + remote.len()],
             rows,
-            own,
+            own_rows: own,
             shared,
         })
     }
@@ -78,21 +78,13 @@ impl Operator {
         self.shared.len()
     }
 
-    pub fn own_rows(&self) -> Range<usize> {
-        self.own.clone()
-    }
-
     pub fn own_entries(&self) -> usize {
         self.rows.values.len()
     }
 
-    pub fn diagonal(&self) -> &[f64] {
-        &self.diagonal
-    }
-
     /// How many elements this rank fetches for a product.
     pub fn fetched(&self) -> usize {
-        self.operand.len() - self.own.len()
+        self.operand.len() - self.own_rows.len()
     }
 
     /// Both vectors are this rank's elements. Collective.

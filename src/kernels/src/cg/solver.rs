@@ -27,7 +27,7 @@ pub enum Status {
 /// Solves A x = b from x = 0, given this rank's elements of b. Collective.
 pub fn solve(a: &mut Operator, b: Vec<f64>, progress: impl Fn(f64)) -> Result<Solution> {
     let (team, len, limit) = (a.team().clone(), b.len(), 1000 + 10 * a.order());
-    let d = a.diagonal().to_vec();
+    let d = a.diagonal.clone();
     let (mut r, [mut x, mut z, mut p, mut ap]) = (b, [(); 4].map(|()| vec![0.0; len]));
     let (mut iterations, mut bb, mut last_rz, mut least_rr) = (0, None, f64::INFINITY, 1.0);
     let status = loop {

@@ -14,18 +14,14 @@ const SLOTS: usize = 2;
 /// Signal `slot` counts the panels that have arrived. Signal `SLOTS + rank` counts those that `rank`
 /// has copied out.
 pub struct Broadcast<'a, 'scope, 'env> {
-    grid: &'a Grid,
-    epoch: &'scope Epoch<'scope, 'env, f64>,
+    pub grid: &'a Grid,
+    /// A `lock_all` on a window of the grid's row.
+    pub epoch: &'scope Epoch<'scope, 'env, f64>,
 }
 
-impl<'a, 'scope, 'env> Broadcast<'a, 'scope, 'env> {
+impl Broadcast<'_, '_, '_> {
     pub fn window_len(grid: &Grid) -> usize {
         if grid.row.size() == 1 { 0 } else { SLOTS * Panel::capacity(grid) }
-    }
-
-    /// The epoch covers all of a window on the grid's row.
-    pub fn new(grid: &'a Grid, epoch: &'scope Epoch<'scope, 'env, f64>) -> Self {
-        Self { grid, epoch }
     }
 
     pub fn send(&self, step: usize, panel: &Panel) -> Result<()> {

@@ -10,29 +10,16 @@ pub fn subtract_product(mut c: ArrayViewMut2<f64>, a: ArrayView2<f64>, b: ArrayV
         [c.strides(), a.strides(), b.strides()].map(|strides| [strides[0], strides[1]]);
     // SAFETY: each pointer comes with its view's own shape and strides. `c` is borrowed mutably, so
     // it overlaps neither the others nor itself.
+    #[rustfmt::skip]
     unsafe {
         gemm::gemm(
-            rows,
-            columns,
-            depth,
-            c.as_mut_ptr(),
-            c_across,
-            c_down,
-            true,
-            a.as_ptr(),
-            a_across,
-            a_down,
-            b.as_ptr(),
-            b_across,
-            b_down,
-            1.0,
-            -1.0,
-            false,
-            false,
-            false,
-            gemm::Parallelism::None,
+            rows, columns, depth,
+            c.as_mut_ptr(), c_across, c_down, true,
+            a.as_ptr(), a_across, a_down,
+            b.as_ptr(), b_across, b_down,
+            1.0, -1.0, false, false, false, gemm::Parallelism::None,
         );
-    }
+    };
 }
 
 /// `b = L⁻¹ b`, where L is `lower` below its diagonal and has ones on it. Recursive, so that all

@@ -51,26 +51,20 @@ fn solve(team: &Team, order: usize, progress: Progress) -> Result<(Vec<f64>, f64
     let block = BLOCK.min(order.div_ceil(16));
     let mut matrix = Array::new(team, [order, order + 1], &Distribution::block_cyclic([block; 2]))?;
     matrix.fill_with(|index| random::element(SEED, index))?;
-    let grid = Grid::new(&matrix, block)?;
-    let mut slots = grid.row.window(Broadcast::window_len(&grid))?;
+    let grid = &Grid::new(&matrix, block)?;
+    let mut slots = grid.row.window(Broadcast::window_len(grid))?;
 
     let mut part = matrix.local_mut()?;
     timed(team, || {
-        slots
-            .lock_all(|it| factor(&grid, &Broadcast::new(&grid, it), part.view_mut(), progress))?;
-        substitute_back(team, &grid, part.view())
+        slots.lock_all(|epoch| factor(&Broadcast { grid, epoch }, part.view_mut(), progress))?;
+        substitute_back(team, grid, part.view())
     })
 }
 
 /// Look-ahead of depth 1: the ranks that have the next panel update, factor and send it before they
 /// update their other columns. So the other ranks need not wait for it.
-fn factor(
-    grid: &Grid,
-    broadcast: &Broadcast,
-    mut a: ArrayViewMut2<f64>,
-    progress: Progress,
-) -> Result<()> {
-    let (mut panel, mut next) = (Panel::default(), Panel::default());
+fn factor(broadcast: &Broadcast, mut a: ArrayViewMut2<f64>, progress: Progress) -> Result<()> {
+    let (grid, mut panel, mut next) = (broadcast.grid, Panel::default(), Panel::default());
     let (mut product, end) = (Product::default(), grid.order + 1);
     for step in 0..grid.steps() {
         next.prepare(grid, step);

@@ -11,7 +11,7 @@ const ROUNDING: f64 = 1e-12;
 
 /// An entry, with its place folded into the lower triangle.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub struct Entry {
     row: u32,
     column: u32,
     /// The file has it at (column, row).
@@ -36,7 +36,7 @@ impl Entry {
     }
 }
 
-pub(super) fn assemble(mut entries: Vec<Entry>, header: &Header) -> Result<Matrix, Error> {
+pub fn assemble(mut entries: Vec<Entry>, header: &Header) -> Result<Matrix, Error> {
     entries.sort_unstable_by_key(|it| (it.column, it.row, it.is_upper, it.line));
     sum_repeats(&mut entries)?;
     join_mirrors(&mut entries, header.symmetry)?;

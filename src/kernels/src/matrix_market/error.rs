@@ -1,6 +1,6 @@
 //! Why a file is refused. Rows, columns and lines count from 1 here, as in the file.
 
-use std::{collections::TryReserveError, fmt, io};
+use std::{collections::TryReserveError, io};
 
 use super::{
     header::{MAX_ENTRIES, MAX_ORDER},
@@ -39,7 +39,7 @@ pub(super) enum Problem {
     )]
     NoBanner,
     #[error("the header says {found} where it needs {wanted}")]
-    Keyword { found: Quoted, wanted: &'static str },
+    Keyword { found: String, wanted: &'static str },
     #[error("a `pattern` matrix has no values; give a real or an integer one")]
     Pattern,
     #[error("`complex` matrices are not supported; give a real or an integer one")]
@@ -56,22 +56,22 @@ pub(super) enum Problem {
         "the size in the header is too large: it claims {claim}, and the limits are {MAX_ORDER} \
          rows and {MAX_ENTRIES} entries"
     )]
-    TooLarge { claim: Quoted },
+    TooLarge { claim: String },
     #[error(
         "the size in the header is too large, or the matrix is not positive definite: {order} rows \
          need as many diagonal entries, and there are only {entries} entries in all"
     )]
     TooSparse { order: u32, entries: u64 },
     #[error("expected {what}, separated by spaces or tabs, but found {text}")]
-    Fields { what: &'static str, wanted: usize, found: usize, text: Quoted },
+    Fields { what: &'static str, wanted: usize, found: usize, text: String },
     #[error("{0} is not a whole number of 0 or more")]
-    NotWhole(Quoted),
+    NotWhole(String),
     #[error("{axis} index {index} is out of range: indices run from 1 to {order}")]
-    OutOfRange { axis: &'static str, index: Quoted, order: u32 },
+    OutOfRange { axis: &'static str, index: String, order: u32 },
     #[error("{0} is not a number; write values like -1.5e3, with a decimal point")]
-    NotReal(Quoted),
+    NotReal(String),
     #[error("{0} is not a finite number in double precision")]
-    NotFinite(Quoted),
+    NotFinite(String),
     #[error("the entries at ({row}, {column}) have a sum that is not finite")]
     Overflow { row: u32, column: u32 },
     #[error(
@@ -118,18 +118,7 @@ impl From<TryReserveError> for Error {
 }
 
 /// Some of the file's bytes, made short and safe to print.
-#[derive(Debug)]
-pub(super) struct Quoted(String);
-
-impl From<&[u8]> for Quoted {
-    fn from(bytes: &[u8]) -> Self {
-        let (shown, rest) = bytes.split_at(bytes.len().min(60));
-        Self(format!("`{}{}`", shown.escape_ascii(), if rest.is_empty() { "" } else { "..." }))
-    }
-}
-
-impl fmt::Display for Quoted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
+pub(super) fn quote(bytes: &[u8]) -> String {
+    let (shown, rest) = bytes.split_at(bytes.len().min(60));
+    format!("`{}{}`", shown.escape_ascii(), if rest.is_empty() { "" } else { "..." })
 }

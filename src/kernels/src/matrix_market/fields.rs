@@ -1,15 +1,15 @@
 //! The words and numbers on a line.
 
-use super::error::Problem;
+use super::error::{Problem, quote};
 
 /// The fields of a line, up to a comment.
-pub(super) fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn split(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let fields = text.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
     fields.take_while(|field| field[0] != b'%')
 }
 
 /// The fields of a line that must hold just `what`.
-pub(super) fn exactly<'a, const N: usize>(
+pub fn exactly<'a, const N: usize>(
     text: &'a [u8],
     what: &'static str,
 ) -> Result<[&'a [u8]; N], Problem> {
@@ -22,36 +22,36 @@ pub(super) fn exactly<'a, const N: usize>(
     }
     match found == N {
         true => Ok(fields),
-        false => Err(Problem::Fields { what, wanted: N, found, text: text.into() }),
+        false => Err(Problem::Fields { what, wanted: N, found, text: quote(text) }),
     }
 }
 
 /// A count, which may be written as a real such as `1.2e+01`. It saturates.
-pub(super) fn whole(field: &[u8]) -> Result<u64, Problem> {
+pub fn whole(field: &[u8]) -> Result<u64, Problem> {
     let digit = |sum: u64, &byte: &u8| {
         byte.is_ascii_digit().then(|| sum.saturating_mul(10).saturating_add((byte - b'0').into()))
     };
     let as_real = || real(field).ok().filter(|it| *it >= 0.0 && it.fract() == 0.0);
     (field.iter().try_fold(0, digit))
         .or_else(|| as_real().map(|it| it as u64))
-        .ok_or_else(|| Problem::NotWhole(field.into()))
+        .ok_or_else(|| Problem::NotWhole(quote(field)))
 }
 
 /// An index that counts from 1, as one that counts from 0.
-pub(super) fn index(field: &[u8], axis: &'static str, order: u32) -> Result<u32, Problem> {
+pub fn index(field: &[u8], axis: &'static str, order: u32) -> Result<u32, Problem> {
     match whole(field.strip_prefix(b"-").filter(|it| !it.is_empty()).unwrap_or(field))? {
         index if field[0] != b'-' && (1..=order.into()).contains(&index) => Ok(index as u32 - 1),
-        _ => Err(Problem::OutOfRange { axis, index: field.into(), order }),
+        _ => Err(Problem::OutOfRange { axis, index: quote(field), order }),
     }
 }
 
 /// A finite value, as C or Fortran writes it.
-pub(super) fn real(field: &[u8]) -> Result<f64, Problem> {
+pub fn real(field: &[u8]) -> Result<f64, Problem> {
     let text = str::from_utf8(field).ok();
     match text.and_then(|text| text.parse().ok().or_else(|| fortran(text))) {
         Some(value) if f64::is_finite(value) => Ok(value),
-        Some(_) => Err(Problem::NotFinite(field.into())),
-        None => Err(Problem::NotReal(field.into())),
+        Some(_) => Err(Problem::NotFinite(quote(field))),
+        None => Err(Problem::NotReal(quote(field))),
     }
 }
 

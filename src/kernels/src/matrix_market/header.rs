@@ -3,27 +3,27 @@
 use std::io::Read;
 
 use super::{
-    error::{Error, Problem},
+    error::{Error, Problem, quote},
     fields,
     lines::Lines,
 };
 
-pub(super) const MAX_ORDER: u64 = i32::MAX as u64;
-pub(super) const MAX_ENTRIES: u64 = u32::MAX as u64;
+pub const MAX_ORDER: u64 = i32::MAX as u64;
+pub const MAX_ENTRIES: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Format {
+pub enum Format {
     Coordinate,
     Array,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Symmetry {
+pub enum Symmetry {
     General,
     Symmetric,
 }
 
-pub(super) struct Header {
+pub struct Header {
     pub format: Format,
     pub symmetry: Symmetry,
     /// The number of rows, and of columns.
@@ -84,7 +84,7 @@ fn foreign(text: &[u8]) -> Option<Problem> {
 
 fn banner(words: &[&[u8]]) -> Result<(Format, Symmetry), Problem> {
     let word = |nth: usize| words.get(nth).copied().unwrap_or(b"nothing");
-    let unknown = |nth, wanted| Err(Problem::Keyword { found: word(nth).into(), wanted });
+    let unknown = |nth, wanted| Err(Problem::Keyword { found: quote(word(nth)), wanted });
     if word(0) != b"matrix" {
         return unknown(0, "`matrix`");
     }
@@ -126,7 +126,7 @@ fn sizes(text: &[u8], format: Format, symmetry: Symmetry) -> Result<(u32, u64), 
         }
     };
     if rows.max(columns) > MAX_ORDER || entries > MAX_ENTRIES {
-        Err(Problem::TooLarge { claim: text.into() })
+        Err(Problem::TooLarge { claim: quote(text) })
     } else if rows != columns {
         Err(Problem::NotSquare { rows, columns })
     } else if rows == 0 {

@@ -6,16 +6,16 @@ use flate2::read::MultiGzDecoder;
 
 use super::error::{Error, Problem};
 
-pub(super) const MAX_LINE: usize = 1 << 16;
+pub const MAX_LINE: usize = 1 << 16;
 /// Lists of entries expand 3 to 10 times, and gzip allows a thousand.
-pub(super) const MAX_EXPANSION: u64 = 100;
+pub const MAX_EXPANSION: u64 = 100;
 /// Gzip data of any size may expand to this much.
 const FREE_EXPANSION: u64 = 16 << 20;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-pub(super) struct Line<'a> {
+pub struct Line<'a> {
     pub number: u64,
     /// Without space at either end, and never empty.
     pub text: &'a [u8],
@@ -23,7 +23,7 @@ pub(super) struct Line<'a> {
     pub is_unfinished: bool,
 }
 
-pub(super) struct Lines<R> {
+pub struct Lines<R> {
     input: BufReader<Input<R>>,
     text: Vec<u8>,
     number: u64,

@@ -39,7 +39,7 @@ enum Resources {
 }
 
 /// One rank's side of a call.
-pub(super) struct Exchange {
+pub struct Exchange {
     resources: Resources,
     peer: usize,
     buffer: Vec<u8>,
@@ -52,7 +52,7 @@ fn pattern(bytes: usize) -> impl Iterator<Item = u8> {
 }
 
 impl Exchange {
-    pub(super) fn new(job: &Job, call: Call, largest: usize) -> Result<Self> {
+    pub fn new(job: &Job, call: Call, largest: usize) -> Result<Self> {
         let peer = 1 - job.rank();
         let resources = match call {
             Call::Put => Resources::Put { window: job.window(largest)?, signals: 0 },
@@ -72,12 +72,12 @@ impl Exchange {
     }
 
     /// How many times the data travels in one operation.
-    pub(super) fn legs(&self) -> f64 {
+    pub fn legs(&self) -> f64 {
         if matches!(self.resources, Resources::Get(_)) { 1.0 } else { 2.0 }
     }
 
     /// Fills the source of the transfer with the pattern.
-    pub(super) fn prepare(&mut self, job: &Job, bytes: usize) -> Result<()> {
+    pub fn prepare(&mut self, job: &Job, bytes: usize) -> Result<()> {
         let fill = |to: &mut [u8]| to.iter_mut().zip(pattern(bytes)).for_each(|(to, it)| *to = it);
         match &mut self.resources {
             Resources::Get(window) => fill(&mut window.local_mut()?),
@@ -88,7 +88,7 @@ impl Exchange {
         Ok(job.barrier()?)
     }
 
-    pub(super) fn has_arrived(&self, job: &Job, bytes: usize) -> Result<bool> {
+    pub fn has_arrived(&self, job: &Job, bytes: usize) -> Result<bool> {
         let is_pattern = |data: &[u8]| data[..bytes].iter().copied().eq(pattern(bytes));
         Ok(match &self.resources {
             Resources::Put { window, .. } => is_pattern(&window.local()?),
@@ -98,7 +98,7 @@ impl Exchange {
     }
 
     /// `count` samples of the one-way time, each the mean of `at_once` operations.
-    pub(super) fn time(&mut self, bytes: usize, at_once: usize, count: usize) -> Result<Vec<f64>> {
+    pub fn time(&mut self, bytes: usize, at_once: usize, count: usize) -> Result<Vec<f64>> {
         let (mut watch, operations) = (Stopwatch::new(at_once, count), at_once * count + 1);
         let (peer, is_first, data) = (self.peer, self.peer == 1, &mut self.buffer[..bytes]);
         let ping_pong = PingPong { watch: &mut watch, operations, is_first };

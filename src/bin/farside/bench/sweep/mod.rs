@@ -10,7 +10,6 @@ use farside::{Job, Op, Transport};
 use serde::Serialize;
 
 use self::calls::{Call, Exchange};
-use super::timing::round;
 use crate::{
     error::{Error, Result},
     ranks::{Output, say},
@@ -60,7 +59,7 @@ impl Point {
     fn new(call: Call, bytes: usize, mut samples: Vec<f64>) -> Self {
         samples.sort_by(f64::total_cmp);
         let [min_ns, p50_ns, p90_ns, p99_ns] =
-            [0, 50, 90, 99].map(|percent| round(samples[samples.len() * percent / 100]));
+            [0, 50, 90, 99].map(|percent| units::round(samples[samples.len() * percent / 100]));
         let bytes_per_second = (bytes as f64 / p50_ns * 1e9).round();
         Self { call, bytes, min_ns, p50_ns, p90_ns, p99_ns, bytes_per_second }
     }
@@ -90,7 +89,7 @@ pub fn sweep(job: &Job, transport: Transport, args: &Args, as_json: bool) -> Res
         let mut exchange = Exchange::new(job, call, largest)?;
         for bytes in sizes(largest) {
             let point = Point::new(call, bytes, sample(job, &mut exchange, bytes)?);
-            say(job, if as_json { serde_json::to_string(&point)? } else { point.as_row() })?;
+            say(job, if as_json { serde_json::json!(point).to_string() } else { point.as_row() })?;
             points.push(point);
         }
     }

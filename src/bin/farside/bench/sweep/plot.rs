@@ -73,15 +73,9 @@ impl Panel {
             };
             let band: Vec<_> = edge(0).chain(edge(1).rev()).collect();
             chart.draw_series([Polygon::new(band, colour.mix(0.15))])?;
-            chart
-                .draw_series([PathElement::new(
-                    edge(0).collect::<Vec<_>>(),
-                    colour.stroke_width(2),
-                )])?
-                .label(series[0].call.to_string())
-                .legend(move |(x, y)| {
-                    PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2))
-                });
+            let line = PathElement::new(Vec::from_iter(edge(0)), colour.stroke_width(2));
+            let key = move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2));
+            chart.draw_series([line])?.label(series[0].call.to_string()).legend(key);
         }
         let mut legend = chart.configure_series_labels();
         legend.position(SeriesLabelPosition::UpperLeft).label_font(("sans-serif", 15));
