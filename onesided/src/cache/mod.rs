@@ -35,7 +35,7 @@ use self::{
 };
 pub use self::{locks::Locks, protocol::Statistics, settings::Settings};
 use crate::{
-    Error, Result, Team,
+    Error, Result, Team, Window,
     array::{Array, Partition, call},
     check::Verb,
     team::{Call, Tag},
@@ -107,14 +107,16 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
             ),
             settings.build((0..team.size()).map(|rank| partition.storage_len(rank))),
         )?;
-        let mut directory = team.window::<u64>(geometry.words_at(team.rank()))?.unchecked();
+        // The directory orders ranks by accident, which would hide races from the checker.
+        let mut directory =
+            Window::<u64>::with_checks(team, geometry.words_at(team.rank()), false)?;
         let protocol = Protocol::new(team.rank(), geometry, lines);
 
         let (solo, mut is_alone) = (call::Solo::begin(team), false);
         let result = self.window.lock_all(|elements| {
             directory.lock_all(|directory| {
                 let (reach, is_plain) =
-                    (&mut Epochs { elements, directory }, !elements.is_checked());
+                    (&mut Epochs { elements, directory }, !elements.is_recording());
                 let mut cache =
                     Cache { protocol, partition, reach, team, is_plain, failure: None, is_alone };
                 let (result, released) = (body(&mut cache), cache.release());

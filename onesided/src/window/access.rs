@@ -1,18 +1,26 @@
-//! The general way from an access's arguments to the memory that it names.
+//! The kinds of epoch, and the elements that an access names.
 
-use std::{
-    ops::{Deref, Range},
-    sync::Arc,
-};
+use std::ops::Range;
 
-use farside_dsm::{Layout, Placement, Remote};
+use farside_dsm::{Layout, LockMode};
 
-use super::{
-    regions::{MAX_IMPORTS, RegionIndex},
-    state::State,
-    target::Target,
-};
-use crate::{Error, Result, check::Verb};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum EpochKind {
+    Fence,
+    Start,
+    Lock(usize, LockMode),
+    LockAll,
+}
+
+impl EpochKind {
+    /// Whether the targets take part, and so wait for this epoch to close.
+    #[inline(always)]
+    pub(super) fn is_active(self) -> bool {
+        matches!(self, Self::Fence | Self::Start)
+    }
+}
 
 /// The elements of `layout`, counted from `index`, in the part of `rank`.
 #[derive(Clone, Copy, Debug)]
@@ -22,33 +30,9 @@ pub(super) struct Access<'a> {
     pub(super) layout: &'a Layout,
 }
 
-/// An access that is within bounds and admitted.
-pub(super) struct Reached<'a> {
-    pub(super) remote: Import<'a>,
-    pub(super) place: Placement<'a>,
-}
-
-/// The segment that an access goes to.
-pub(super) enum Import<'a> {
-    Part(&'a Remote),
-    Region(Arc<Remote>),
-}
-
-impl Deref for Import<'_> {
-    type Target = Remote;
-
-    #[inline]
-    fn deref(&self) -> &Remote {
-        match self {
-            Self::Part(remote) => remote,
-            Self::Region(remote) => remote,
-        }
-    }
-}
-
 impl Access<'_> {
     /// Checks it against an array of `len` elements, in which its index is `start`.
-    fn check(&self, start: usize, len: usize) -> Result<()> {
+    pub(super) fn check_bounds(&self, start: usize, len: usize) -> Result<()> {
         let span = self.layout.span();
         if start.checked_add(span.end).is_some_and(|end| end <= len) {
             return Ok(());
@@ -57,8 +41,8 @@ impl Access<'_> {
         Err(Error::OutOfBounds { rank: self.rank, index, count: span.len(), len })
     }
 
-    fn check_outside_private(&self, target: &Target) -> Result<()> {
-        let (private, mut enters) = (target.private(), false);
+    pub(super) fn check_outside(&self, private: Range<usize>) -> Result<()> {
+        let mut enters = false;
         if !private.is_empty() {
             self.layout.for_each_run(|run| {
                 enters |=
@@ -69,50 +53,15 @@ impl Access<'_> {
     }
 }
 
-impl State {
-    /// Waits until the open epoch may make an access. A bad one takes no lock.
-    #[track_caller]
-    pub(super) fn reach<'a>(&'a self, access: Access<'a>) -> Result<Reached<'a>> {
-        let target = self.covered(access.rank)?;
-        let place = |base| Placement { layout: access.layout, base, unit: self.element_size };
-        if let Some(RegionIndex { serial, index }) = RegionIndex::of(access.index) {
-            let remote = self.import_region(access.rank, serial)?;
-            access.check(index, remote.len() / self.element_size)?;
-            self.admit(target)?;
-            if remote.is_withdrawn() {
-                return Err(Error::NoSuchRegion { rank: access.rank });
-            }
-            if self.defer().regions.len() >= MAX_IMPORTS {
-                self.flush_regions(|_| true)?;
-            }
-            return Ok(Reached {
-                remote: Import::Region(self.defer().regions.access(access.rank, serial, remote)),
-                place: place(index * self.element_size),
-            });
-        }
-        access.check(access.index, target.len)?;
-        self.admit(target)?;
-        access.check_outside_private(target)?;
-        let place = place(self.offset(access.index, self.element_size));
-        Ok(Reached { remote: Import::Part(&target.remote), place })
-    }
-
-    /// Makes an access that fetches: `operation` gets the segment, and the place in it.
-    #[inline]
-    #[track_caller]
-    pub(super) fn read<R>(
-        &self,
-        access: Access<'_>,
-        verb: Verb,
-        operation: impl FnOnce(&Remote, Placement<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let Reached { remote, place } = self.reach(access)?;
-        self.fetch(access, verb, || operation(&remote, place))
-    }
-}
-
-/// Whether `range` has an element in the same word as `index`. Atomics work on whole words.
-pub(super) fn touches_word(range: &Range<usize>, index: usize, element_size: usize) -> bool {
+/// Checks that no `private` element is in the same word as `index`. Atomics work on whole words.
+#[inline]
+pub(super) fn check_word_outside(
+    private: Range<usize>,
+    rank: usize,
+    index: usize,
+    element_size: usize,
+) -> Result<()> {
     let (first, last) = (index & !(8 / element_size - 1), index | (8 / element_size - 1));
-    !range.is_empty() && first < range.end && range.start <= last
+    let enters = !private.is_empty() && first < private.end && private.start <= last;
+    if enters { Err(Error::Private { rank, range: private }) } else { Ok(()) }
 }

@@ -3,17 +3,36 @@
 use std::{
     collections::BTreeMap,
     mem,
-    ops::{Deref, DerefMut},
-    sync::{MutexGuard, atomic::Ordering},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use farside_dsm::Pending;
+use farside_dsm::{Pending, Remote};
 
-use super::{failure::worse, packing::Unpacking, state::State, unflushed::Unflushed};
-use crate::{Error, Result, deadline::Deadline, meter::Activity, unpoisoned};
+use super::{
+    failure::worse, packing::Unpacking, part::Part, regions::MAX_IMPORTS, unflushed::Unflushed,
+};
+use crate::{Error, Result, deadline::Deadline, unpoisoned};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct RequestId(pub(super) u64);
+/// In its methods, a `rank` of `None` stands for all ranks.
+#[derive(Default)]
+pub(super) struct Deferred {
+    lists: Mutex<Lists>,
+    /// Saves taking that lock while the lists are empty.
+    has_any: AtomicBool,
+}
+
+#[derive(Default)]
+struct Lists {
+    /// By id. A request is removed, under the lock, only once its buffer is no longer written.
+    requests: BTreeMap<u64, Started>,
+    last_id: u64,
+    /// Failed requests that nobody has waited for.
+    failures: BTreeMap<u64, (usize, farside_dsm::Error)>,
+    regions: Unflushed,
+}
 
 struct Started {
     rank: usize,
@@ -22,34 +41,8 @@ struct Started {
     unpacking: Option<Unpacking>,
 }
 
-#[derive(Default)]
-pub(super) struct Deferred {
-    /// A request leaves this only once its buffer is no longer written, under the lock.
-    requests: BTreeMap<RequestId, Started>,
-    requests_issued: u64,
-    /// Failed requests that nobody has waited for.
-    failures: BTreeMap<RequestId, (usize, farside_dsm::Error)>,
-    pub(super) regions: Unflushed,
-}
-
-impl Deferred {
-    pub(super) fn start(
-        &mut self,
-        rank: usize,
-        pending: Pending<()>,
-        unpacking: Option<Unpacking>,
-    ) -> RequestId {
-        // Requests whose handles were dropped must not pile up.
-        while self.requests.first_key_value().map(|(&id, _)| id).is_some_and(|id| self.reap(id)) {}
-        self.requests_issued += 1;
-        let id = RequestId(self.requests_issued);
-        self.requests.insert(id, Started { rank, pending, unpacking });
-        self.reap(id);
-        id
-    }
-
-    /// Whether the request is over.
-    pub(super) fn reap(&mut self, id: RequestId) -> bool {
+impl Lists {
+    fn test(&mut self, id: u64) -> bool {
         if self.requests.get(&id).is_some_and(|request| !request.pending.is_done()) {
             return false;
         }
@@ -61,121 +54,121 @@ impl Deferred {
         }
         true
     }
-
-    fn is_empty(&self) -> bool {
-        let Self { requests, failures, regions, .. } = self;
-        requests.is_empty() && failures.is_empty() && regions.len() == 0
-    }
 }
 
-/// Keeps [`State::has_deferred`] true to the lists.
-pub(super) struct Deferring<'a>(MutexGuard<'a, Deferred>, &'a State);
-
-impl Deref for Deferring<'_> {
-    type Target = Deferred;
-
-    #[inline]
-    fn deref(&self) -> &Deferred {
-        &self.0
-    }
-}
-
-impl DerefMut for Deferring<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Deferred {
-        &mut self.0
-    }
-}
-
-impl Drop for Deferring<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        // `Release`: a thread that sees false also sees its requests over, whoever ended them.
-        self.1.any_deferred.store(!self.0.is_empty(), Ordering::Release);
-    }
-}
-
-impl State {
+impl Deferred {
     #[inline(always)]
-    pub(super) fn has_deferred(&self) -> bool {
-        self.any_deferred.load(Ordering::Acquire) || !self.updates.is_empty()
+    pub(super) fn is_empty(&self) -> bool {
+        !self.has_any.load(Ordering::Acquire)
     }
 
     #[inline]
-    pub(super) fn defer(&self) -> Deferring<'_> {
-        Deferring(unpoisoned(self.deferred.lock()), self)
+    fn with<R>(&self, change: impl FnOnce(&mut Lists) -> R) -> R {
+        let mut lists = unpoisoned(self.lists.lock());
+        let result = change(&mut lists);
+        let len = lists.requests.len() + lists.failures.len() + lists.regions.len();
+        // `Release`: a thread that sees false also sees its requests over, whoever ended them.
+        self.has_any.store(len > 0, Ordering::Release);
+        result
     }
 
-    /// Completes what was deferred for the ranks that `wanted` picks.
-    pub(super) fn settle(&self, wanted: impl Fn(usize) -> bool) -> Result<()> {
-        self.make_updates();
-        if !self.has_deferred() {
-            return Ok(());
+    /// Returns the request's id.
+    pub(super) fn add(
+        &self,
+        rank: usize,
+        pending: Pending<()>,
+        unpacking: Option<Unpacking>,
+    ) -> u64 {
+        self.with(|lists| {
+            // Requests whose handles were dropped must not pile up.
+            while lists.requests.keys().next().copied().is_some_and(|id| lists.test(id)) {}
+            lists.last_id += 1;
+            lists.requests.insert(lists.last_id, Started { rank, pending, unpacking });
+            lists.test(lists.last_id);
+            lists.last_id
+        })
+    }
+
+    /// Whether a request is over.
+    pub(super) fn test(&self, id: u64) -> bool {
+        self.with(|lists| lists.test(id))
+    }
+
+    /// Waits for a request, and gives its result.
+    pub(super) fn wait(&self, own: &Part, id: u64) -> Result<()> {
+        progress_until(own, || self.test(id).then_some(()))?;
+        let failure = self.with(|lists| lists.failures.remove(&id));
+        failure.map_or(Ok(()), |(rank, error)| Err(own.failed_at(rank)(error)))
+    }
+
+    /// Waits for requests, and keeps their failures for later.
+    pub(super) fn finish_requests(&self, own: &Part, rank: Option<usize>) -> Result<()> {
+        let ids: Vec<_> = self.with(|lists| {
+            let wanted = lists.requests.iter().filter(|(_, it)| rank.is_none_or(|r| r == it.rank));
+            wanted.map(|(&id, _)| id).collect()
+        });
+        ids.into_iter().try_for_each(|id| progress_until(own, || self.test(id).then_some(())))
+    }
+
+    /// Lists a region for the next flush. Returns the import through which to access it.
+    pub(super) fn add_region(
+        &self,
+        own: &Part,
+        rank: usize,
+        serial: usize,
+        remote: Remote,
+    ) -> Result<Arc<Remote>> {
+        if self.with(|lists| lists.regions.len()) >= MAX_IMPORTS {
+            self.flush_regions(own, None)?;
         }
-        // An unlock may follow, so the puts must land even if the requests time out.
-        worse(self.finish_requests(&wanted), self.flush_regions(wanted))
+        Ok(self.with(|lists| lists.regions.access(rank, serial, remote)))
     }
 
-    pub(super) fn finish_requests(&self, wanted: impl Fn(usize) -> bool) -> Result<()> {
-        let requests: Vec<_> = (self.defer().requests.iter())
-            .filter_map(|(&id, request)| wanted(request.rank).then_some(id))
-            .collect();
-        requests.into_iter().try_for_each(|id| self.drive(|| self.defer().reap(id).then_some(())))
-    }
-
-    pub(super) fn flush_regions(&self, wanted: impl Fn(usize) -> bool) -> Result<()> {
-        let due = self.defer().regions.due(wanted);
+    pub(super) fn flush_regions(&self, own: &Part, rank: Option<usize>) -> Result<()> {
+        let due = self.with(|lists| lists.regions.due(rank));
         let flushes: Vec<_> = due.iter().map(|region| region.remote.start_flush()).collect();
         let flushed = due.iter().zip(flushes).map(|(region, flush)| {
-            flush.wait().map_err(self.failed_at(region.rank))?;
-            self.defer().regions.flushed(region);
+            flush.wait().map_err(own.failed_at(region.rank))?;
+            self.with(|lists| lists.regions.flushed(region));
             Ok(())
         });
         flushed.fold(Ok(()), worse)
     }
 
-    /// Completes everything. Afterwards no request's buffer is touched, even after an error.
-    #[cold]
-    pub(super) fn settle_for_good(&mut self) -> Result<()> {
-        let settled = self.settle(|_| true);
-        if matches!(settled, Err(Error::TimedOut { .. })) {
-            self.poison_unflushed();
+    pub(super) fn flush(&self, own: &Part, rank: Option<usize>) -> Result<()> {
+        if self.is_empty() {
+            return Ok(());
         }
-        let failures = mem::take(&mut unpoisoned(self.deferred.get_mut()).failures);
-        self.forget_deferred();
-        let failures = failures.into_values().map(|(rank, error)| Err(self.failed_at(rank)(error)));
-        failures.chain([settled]).fold(Ok(()), worse)
+        // An unlock may follow, so the puts must land even if the requests time out.
+        worse(self.finish_requests(own, rank), self.flush_regions(own, rank))
     }
 
-    /// A put to a region that bypasses its owner could land after the unlock, and under a guard.
-    fn poison_unflushed(&self) {
-        let due = self.defer().regions.due(|_| true);
-        let bypassing = due.iter().filter(|region| !region.remote.is_distant());
-        bypassing.filter_map(|it| self.known(it.rank)).for_each(|it| self.abandon(&it.remote));
+    /// Completes everything. Afterwards no request's buffer is touched, even after an error.
+    ///
+    /// After a time-out, a put to a region that bypasses its owner could still land after the
+    /// unlock, and under a guard. `poison` is given each rank where that may happen.
+    #[cold]
+    pub(super) fn close(&mut self, own: &Part, poison: impl Fn(usize)) -> Result<()> {
+        let flushed = self.flush(own, None);
+        if matches!(flushed, Err(Error::TimedOut { .. })) {
+            let due = self.with(|lists| lists.regions.due(None));
+            due.iter().filter(|it| !it.remote.is_distant()).for_each(|it| poison(it.rank));
+        }
+        let failures = self.with(|lists| mem::take(&mut lists.failures));
+        self.cancel();
+        let failures = failures.into_values().map(|(rank, error)| Err(own.failed_at(rank)(error)));
+        failures.chain([flushed]).fold(Ok(()), worse)
     }
 
-    pub(super) fn forget_deferred(&mut self) {
-        self.updates.reset();
-        let Deferred { requests, failures, regions, .. } = &mut *self.defer();
-        requests.clear();
-        failures.clear();
-        *regions = Unflushed::default();
+    pub(super) fn cancel(&mut self) {
+        self.with(|lists| *lists = Lists { last_id: lists.last_id, ..Lists::default() });
     }
+}
 
-    /// Waits for a request, and gives its result.
-    pub(super) fn collect(&self, id: RequestId) -> Result<()> {
-        self.drive(|| self.defer().reap(id).then_some(()))?;
-        let failure = self.defer().failures.remove(&id);
-        failure.map_or(Ok(()), |(rank, error)| Err(self.failed_at(rank)(error)))
-    }
-
-    /// Carries the network until `ready` answers.
-    pub(super) fn drive<R>(&self, ready: impl FnMut() -> Option<R>) -> Result<R> {
-        let _span = self.members().meter_at(Activity::Wait("request"), None, None);
-        let deadline = Deadline::current();
-        let answer = self.team.processes().node.drive(deadline.map(|it| it.at), ready);
-        answer.ok_or_else(|| {
-            deadline.map_or(Error::Dsm(farside_dsm::Error::TimedOut), Deadline::error)
-        })
-    }
+/// Drives the network until `ready` answers.
+pub(super) fn progress_until<R>(own: &Part, ready: impl FnMut() -> Option<R>) -> Result<R> {
+    let _span = own.observer.time_wait_at("request", None);
+    let deadline = Deadline::current();
+    let answer = own.team.processes().node.drive(deadline.map(|it| it.at), ready);
+    answer.ok_or_else(|| deadline.map_or(Error::Dsm(farside_dsm::Error::TimedOut), Deadline::error))
 }

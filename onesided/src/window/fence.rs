@@ -1,185 +1,161 @@
-//! Entering and closing a fence.
+//! Closing a fence.
 //!
-//! Staged puts ride on the barrier's messages to its neighbours, and direct ones precede those
-//! messages. Only other targets need completing first. A flag on the barrier says that some rank
-//! has failed, and only then does a second round say which.
+//! Staged puts to the barrier's neighbours are piggybacked on its messages, and direct ones precede
+//! those messages. Only other targets need completing first. A flag on the barrier says that some
+//! rank has failed, and only then does a second round say which.
 
-use std::{ops::Range, panic::Location};
+use std::ops::Range;
 
-use farside_dsm::{Barrier, Batch, Hop, Op, Payload, RoundHeader};
+use farside_dsm::{Barrier, Batch, Hop, Payload, RoundHeader};
 
 use super::{
     failure::{Failure, is_refusal, worse},
-    piggyback::{InPrivateRange, Piggyback},
-    plan::{PHASE, PRIVATE, Phase},
-    state::State,
+    offsets::{PHASE, PRIVATE, Phase},
+    origin::Origin,
+    part::Part,
+    piggyback::{Outgoing, Piggyback, Violation},
 };
 use crate::{
     Error, Result,
-    check::Verb,
     team::{Members, Tag},
-    unpoisoned,
 };
 
-impl State {
-    /// Lets only this rank touch `private` in the coming fence: locks are kept out by a guard, and
-    /// the fence's own accesses by the words at [`PRIVATE`]. Both last until it closes.
-    #[track_caller]
-    pub(super) fn keep_private(&mut self, private: Result<Range<usize>>) -> Result<()> {
-        let private = private?;
-        if private.end > self.len {
-            let (index, count) = (private.start, private.len());
-            return Err(Error::OutOfBounds { rank: self.rank, index, count, len: self.len });
-        }
-        self.add_guard(Location::caller())?;
-        self.publish_private(private);
-        self.record_own(self.private.clone(), Verb::Private);
-        Ok(())
+#[derive(Default)]
+pub(super) struct Fence {
+    /// The elements that only this rank may touch in the open fence.
+    private: Range<usize>,
+}
+
+impl Fence {
+    #[inline]
+    pub(super) fn private(&self) -> Range<usize> {
+        self.private.clone()
     }
 
-    fn publish_private(&mut self, elements: Range<usize>) {
-        let bytes = self.bytes_of(&elements);
-        for (word, offset) in [(PRIVATE, bytes.start), (PRIVATE + 8, bytes.end)] {
-            // This rank's own words are mapped and in their places.
-            let _ = self.segment.signal(word, Op::Replace, offset as u64);
-        }
+    /// Keeps the accesses of the coming fence out of `elements`, until it closes.
+    pub(super) fn set_private(&mut self, own: &Part, elements: Range<usize>) {
+        let bytes = own.bytes_of(&elements);
+        own.publish(PRIVATE, bytes.start as u64);
+        own.publish(PRIVATE + 8, bytes.end as u64);
         self.private = elements;
     }
 
+    /// Grants the other ranks access for the fence that `origin` has opened.
     #[inline(always)]
-    pub(super) fn enter_fence(&mut self) {
-        self.fences += 1;
-        self.announce(Phase::Entered { fence: self.fences });
+    pub(super) fn enter(&self, origin: &Origin) {
+        origin.own.publish(PHASE, Phase::Entered { fence: origin.targets.fences() }.value());
     }
 
+    /// `error` is that of this rank's closure.
     #[inline(always)]
-    fn announce(&self, phase: Phase) {
-        // This rank's own word is mapped and in its place.
-        let _ = self.segment.signal(PHASE, Op::Replace, phase.value());
-    }
-
-    /// `mistake` is the error of this rank's closure.
-    #[inline(never)]
-    pub(super) fn close_fence<T>(&mut self, mistake: Option<&Error>) -> Result<()> {
+    pub(super) fn close(
+        &mut self,
+        origin: &mut Origin,
+        element_size: usize,
+        error: Option<&Error>,
+    ) -> Result<()> {
         let mut encoded = [0; 32];
-        let lone_put = self.first_put.peek().and_then(|put| {
-            let is_plain = mistake.is_none() && self.private.is_empty();
-            let batch = Batch::of_one(put.offset, put.bytes(size_of::<T>()), &mut encoded)?;
-            (is_plain && self.barrier.is_neighbour(put.rank)).then_some((put.rank, batch))
+        let only_put = origin.targets.first_put().and_then(|put| {
+            Some((put.rank, Batch::of_one(put.offset, put.bytes(element_size), &mut encoded)?))
         });
-        let closed = match lone_put {
-            Some(put) => {
-                self.release_forgotten_guards();
-                let mut piggyback = Piggyback::new(put, &self.segment, 0..0);
-                let met = meet(&mut self.barrier, self.team.members(), false, &mut piggyback);
-                let violation = piggyback.violation;
-                met.and_then(|has_failed| self.conclude(has_failed, None, violation))
+        self.close_with(origin, only_put, error)
+    }
+
+    #[inline(never)]
+    fn close_with(
+        &mut self,
+        origin: &mut Origin,
+        only_put: Option<(usize, &[u8])>,
+        error: Option<&Error>,
+    ) -> Result<()> {
+        let is_plain = error.is_none() && self.private.is_empty();
+        let closed = match only_put {
+            Some(put) if is_plain && origin.own.barrier.is_neighbour(put.0) => {
+                exchange(&mut origin.own, put, 0..0, None)
             }
-            None => self.complete_fence(mistake),
+            _ => {
+                let closed = self.complete(origin, error);
+                origin.targets.reset();
+                closed
+            }
         };
-        match closed {
-            Ok(None) => {
-                self.announce(Phase::Closed { fence: self.fences });
-                Ok(())
-            }
-            Ok(Some(error)) => {
-                self.announce(Phase::Closed { fence: self.fences });
-                Err(error)
-            }
-            Err(error) => {
-                self.break_window(Some(&error));
-                Err(error)
-            }
-        }
+        let missing = closed.inspect_err(|error| origin.own.break_window(Some(error)))?;
+        origin.own.publish(PHASE, Phase::Closed { fence: origin.targets.fences() }.value());
+        missing.map_or(Ok(()), Err)
     }
 
     /// `Err` if the fence did not close, and `Some` if it closed with data missing.
-    fn complete_fence(&mut self, mistake: Option<&Error>) -> Result<Option<Error>> {
-        // The guard of a private range. A rank may need this part before it can enter the fence.
-        self.release_forgotten_guards();
-        let closed = match worse(self.settle_deferred(), self.finish_far()) {
-            Err(error) if !is_refusal(&error) => Err(error),
-            completed => self.carry_staged(mistake, completed.err()),
+    fn complete(&mut self, origin: &mut Origin, error: Option<&Error>) -> Result<Option<Error>> {
+        let refusal = match worse(origin.close_deferred(), close_non_neighbours(origin)) {
+            Err(error) if !is_refusal(&error) => return Err(error),
+            completed => completed.err(),
         };
-        self.forget_touched();
-        closed
-    }
-
-    /// Completes the puts that cannot ride, and reports any that a target has refused.
-    fn finish_far(&mut self) -> Result<()> {
-        let is_far = |rank| !self.barrier.is_neighbour(rank);
-        let touched = unpoisoned(self.touched.get_mut());
-        let is_refused =
-            |rank: usize| self.targets[rank].get().is_some_and(|it| it.violation.get().is_some());
-        if !touched.iter().any(|&rank| is_far(rank) || is_refused(rank)) {
-            return Ok(());
-        }
-        let targets = self.touched_targets();
-        self.finish_all(targets.iter().copied().filter(|it| is_far(it.rank)).collect())?;
-        targets.iter().try_for_each(|target| target.check_no_violation())
-    }
-
-    fn carry_staged(
-        &mut self,
-        mistake: Option<&Error>,
-        refusal: Option<Error>,
-    ) -> Result<Option<Error>> {
-        let failure = mistake.or(refusal.as_ref()).map(|error| self.failure_of(Some(error)));
-        let private = self.bytes_of(&self.private);
-        let mut piggyback = Piggyback::new(&mut *self.targets, &self.segment, private);
-        let has_failed =
-            meet(&mut self.barrier, self.team.members(), failure.is_some(), &mut piggyback)?;
-        let violation = piggyback.violation;
-        let missing = self.conclude(has_failed, failure, violation)?;
+        let Origin { own, targets, .. } = origin;
+        let failure = error.or(refusal.as_ref()).map(|it| Failure::of(own.members(), Some(it)));
+        let missing = exchange(own, targets, own.bytes_of(&self.private), failure)?;
         if !self.private.is_empty() {
-            self.publish_private(0..0);
+            self.set_private(own, 0..0);
         }
         Ok(refusal.or(missing))
     }
+}
 
-    #[inline(always)]
-    fn conclude(
-        &mut self,
-        has_failed: bool,
-        own: Option<Failure>,
-        violation: Option<InPrivateRange>,
-    ) -> Result<Option<Error>> {
-        if !has_failed && violation.is_none() {
-            return Ok(None);
-        }
-        self.find_culprit(has_failed, own, violation)
+/// Completes the puts that cannot be piggybacked, and reports any that a target has refused.
+fn close_non_neighbours(Origin { own, targets, .. }: &mut Origin) -> Result<()> {
+    let is_neighbour = |rank| own.barrier.is_neighbour(rank);
+    if targets.iter_used().all(|it| is_neighbour(it.rank) && it.check_no_violation().is_ok()) {
+        return Ok(());
     }
+    let used = targets.used();
+    targets.close(own, used.iter().copied().filter(|it| !is_neighbour(it.rank)).collect())?;
+    used.iter().try_for_each(|target| target.check_no_violation())
+}
 
-    /// The error that this rank has not met by itself, if any.
-    #[cold]
-    fn find_culprit(
-        &mut self,
-        has_failed: bool,
-        own: Option<Failure>,
-        violation: Option<InPrivateRange>,
-    ) -> Result<Option<Error>> {
-        let mut worst = Greatest(Failure::encode(own).to_le_bytes());
-        if has_failed {
-            meet(&mut self.barrier, self.team.members(), false, &mut worst)?;
-        }
-        let failure = match (Failure::decode(u64::from_le_bytes(worst.0)), violation) {
-            _ if own.is_some() => None,
-            (Some(lost @ Failure::Lost(_)), _) => Some(lost),
-            (_, Some(InPrivateRange::Ours { target, bytes })) => {
-                return Ok(Some(Error::Private { rank: target, range: self.elements_in(bytes) }));
-            }
-            (None, Some(InPrivateRange::Theirs { origin })) => {
-                Some(Failure::Aborted(self.members().in_job(origin)))
-            }
-            (failure, _) => failure,
-        };
-        Ok(failure.map(|failure| self.error_of(failure)))
+/// Runs the barrier with `puts` on it. Returns the error that this rank has not met by itself.
+#[inline(always)]
+fn exchange(
+    own: &mut Part,
+    puts: impl Outgoing,
+    private: Range<usize>,
+    failure: Option<Failure>,
+) -> Result<Option<Error>> {
+    let mut piggyback = Piggyback::new(puts, &own.segment, private);
+    let any_failed =
+        round(&mut own.barrier, own.team.members(), failure.is_some(), &mut piggyback)?;
+    match piggyback.into_violation() {
+        None if !any_failed => Ok(None),
+        violation => find_culprit(own, any_failed, failure, violation),
     }
+}
+
+#[cold]
+fn find_culprit(
+    own: &mut Part,
+    any_failed: bool,
+    own_failure: Option<Failure>,
+    violation: Option<Violation>,
+) -> Result<Option<Error>> {
+    let mut worst = Greatest(Failure::encode(own_failure).to_le_bytes());
+    if any_failed {
+        round(&mut own.barrier, own.team.members(), false, &mut worst)?;
+    }
+    let failure = match (Failure::decode(u64::from_le_bytes(worst.0)), violation) {
+        _ if own_failure.is_some() => None,
+        (Some(lost @ Failure::Lost(_)), _) => Some(lost),
+        (_, Some(Violation::Ours { target, bytes })) => {
+            return Ok(Some(Error::Private { rank: target, range: own.elements_in(bytes) }));
+        }
+        (None, Some(Violation::Theirs { origin })) => {
+            Some(Failure::Aborted(own.members().in_job(origin)))
+        }
+        (failure, _) => failure,
+    };
+    Ok(failure.map(|failure| failure.error(own.members())))
 }
 
 /// One round of the window's barrier. Returns whether any rank has failed.
 #[inline(always)]
-fn meet(
+fn round(
     barrier: &mut Barrier,
     members: &Members,
     has_failed: bool,

@@ -1,27 +1,44 @@
 //! Windows: memory that every rank of a team contributes to, and any of them can reach.
+//!
+//! Each layer uses only those below it.
+//!
+//! | Layer | Its job |
+//! |---|---|
+//! | [`Window`], [`epoch`], [`exposure`], [`guard`] | The typed API, whose closures open and close epochs |
+//! | [`raw`] | The untyped window, with explicit open and close |
+//! | [`fence`], [`post`], [`start`], [`own_lock`], [`waiting`] | Each kind of synchronisation |
+//! | [`origin`] | Accesses and flushes |
+//! | [`targets`], [`deferred`], [`update_queue`], [`delayed`] | What the open epoch has yet to complete |
+//! | [`target`], [`remote_part`] | The epoch's state at one target, and the compounds sent there |
+//! | [`part`], [`regions`] | This rank's own memory |
+//! | [`observer`], [`failure`], [`offsets`] | The hook for tools; failure codes; the segment's layout |
 
 mod access;
-mod admission;
-mod checking;
-mod closing;
-mod deference;
+mod backoff;
 mod deferred;
+mod delayed;
 mod epoch;
+mod exposure;
 mod failure;
 mod fence;
 mod guard;
-mod nesting;
+mod observer;
+mod offsets;
+mod origin;
+mod own_lock;
 mod packing;
-mod pairwise;
+mod part;
 mod piggyback;
-mod plan;
+mod post;
 mod queued;
+mod raw;
 mod regions;
-mod retry;
-mod state;
+mod remote_part;
+mod start;
 mod target;
+mod targets;
 mod unflushed;
-mod updating;
+mod update_queue;
 mod waiting;
 
 use std::{
@@ -32,13 +49,13 @@ use std::{
 use bytemuck::Pod;
 use farside_dsm::{LockMode, Scalar, Segment};
 
-use self::state::{Kind, State};
+use self::{access::EpochKind, observer::Verb, post::Nesting, raw::RawWindow};
 pub use self::{
     epoch::{Direct, Epoch, Request},
+    exposure::Exposure,
     guard::{Local, LocalMut},
-    pairwise::Exposure,
 };
-use crate::{Result, Team, check::Verb, element::Element};
+use crate::{Result, element::Element, team::Team};
 
 /// An array of which each rank of a team holds a part. Make one with [`Team::window`].
 ///
@@ -67,23 +84,32 @@ use crate::{Result, Team, check::Verb, element::Element};
 /// ```
 #[derive(Debug)]
 pub struct Window<T> {
-    state: State,
+    raw: RawWindow,
     element: PhantomData<T>,
 }
 
 impl<T: Pod + Send + Sync> Window<T> {
     #[track_caller]
     pub(crate) fn new(team: &Team, len: usize) -> Result<Self> {
+        Self::with_checks(team, len, true)
+    }
+
+    /// Unless `is_checked`, `--check` ignores what is done to the window. All ranks must agree.
+    #[track_caller]
+    pub(crate) fn with_checks(team: &Team, len: usize, is_checked: bool) -> Result<Self> {
         const {
             assert!(size_of::<T>() > 0, "a window's elements need at least one byte");
             assert!(align_of::<T>() <= Segment::ALIGNMENT, "a window aligns to 4096 bytes at most");
         }
-        Ok(Self { state: State::new(team, len, Element::of::<T>())?, element: PhantomData })
+        Ok(Self {
+            raw: RawWindow::new(team, len, Element::of::<T>(), is_checked)?,
+            element: PhantomData,
+        })
     }
 
     /// How many elements this rank's part has.
     pub fn len(&self) -> usize {
-        self.state.len
+        self.raw.own().len
     }
 
     /// Whether this rank's part has no elements.
@@ -93,7 +119,7 @@ impl<T: Pod + Send + Sync> Window<T> {
 
     /// How many elements the part of `rank` has. The first use of a rank asks it.
     pub fn len_of(&self, rank: usize) -> Result<usize> {
-        Ok(self.state.target(rank)?.len)
+        Ok(self.raw.origin.target(rank)?.len)
     }
 
     /// An epoch that covers all ranks and that all of them open and close together. Collective.
@@ -107,8 +133,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         &mut self,
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.state.prepare()?;
-        self.state.run(Kind::Fence, body)
+        self.epoch(EpochKind::Fence, body)
     }
 
     /// A [`Window::fence`] that lends the closure some of this rank's elements, to compute on while
@@ -142,23 +167,22 @@ impl<T: Pod + Send + Sync> Window<T> {
         private: impl RangeBounds<usize>,
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>, &'scope mut [T]) -> Result<R>,
     ) -> Result<R> {
-        self.state.prepare()?;
-        let kept = self.state.keep_private(self.state.bounds(private));
-        self.state.run(Kind::Fence, |epoch| {
-            // A rank that cannot have its range still takes part, so that the others hear of it.
-            kept?;
-            let mut elements = epoch.state().own_elements(epoch.state().private.clone())?;
-            epoch.state().acquire(epoch.state().private.clone());
-            epoch.state().lend(epoch.state().private.clone());
+        let private = self.raw.own().bounds(private);
+        let private = self.raw.open_private_fence(private)?;
+        Epoch::run(&mut self.raw, EpochKind::Fence, |epoch| {
+            let (raw, private) = (epoch.raw(), private?);
+            let mut elements = raw.own().elements(private.clone())?;
+            raw.own_lock.invalidate(raw.own(), private.clone());
+            raw.own_lock.mark_dirty(raw.own(), private);
             // SAFETY: the elements are aligned, mapped and valid for any bits. Until the closure
-            // ends, `keep_private` keeps every access out, and no guard can be made.
+            // ends, the private fence keeps every access out, and no guard can be made.
             body(epoch, unsafe { elements.as_mut() })
         })
     }
 
     /// Opens this rank's part to one [`Window::start`] epoch of each of `origins`, runs the closure,
-    /// and returns when all those epochs are complete: MPI's post and wait. Not collective: only
-    /// those ranks take part.
+    /// and returns when all those epochs are complete: MPI's post and wait. Only those ranks take
+    /// part.
     ///
     /// ```
     /// # let job = farside_onesided::Job::join()?;
@@ -175,11 +199,12 @@ impl<T: Pod + Send + Sync> Window<T> {
         origins: &[usize],
         body: impl FnOnce(&mut Exposure<'_, T>) -> Result<R>,
     ) -> Result<R> {
-        self.state.post(origins, body)
+        self.raw.open_post(origins)?;
+        exposure::run(&mut self.raw, body)
     }
 
     /// An epoch on the parts of `targets`, each of which must name this rank in a
-    /// [`Window::post`]: MPI's start and complete. Not collective: only those ranks take part.
+    /// [`Window::post`]: MPI's start and complete. Only those ranks take part.
     ///
     /// Entering does not block. An access takes effect once its target has posted, and the epoch
     /// closes once all have. [Example](Self::post).
@@ -190,15 +215,15 @@ impl<T: Pod + Send + Sync> Window<T> {
         targets: &[usize],
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.state.prepare_start(targets, nesting::Nesting::Apart)?;
-        self.state.run(Kind::Start, body)
+        self.raw.open_start(targets, Nesting::Apart)?;
+        Epoch::run(&mut self.raw, EpochKind::Start, body)
     }
 
     /// An epoch on the part of `rank` that excludes all other locks and guards there. The target
     /// need not call the library.
     ///
     /// The lock is lazy: it is taken by the first get, atomic or flush, by a put too large to be
-    /// kept back, or else when the epoch closes.
+    /// buffered, or else when the epoch closes.
     ///
     /// ```
     /// # use farside_onesided::Job;
@@ -220,8 +245,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         rank: usize,
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.state.prepare()?;
-        self.state.run(Kind::Lock(rank, LockMode::Exclusive), body)
+        self.epoch(EpochKind::Lock(rank, LockMode::Exclusive), body)
     }
 
     /// Like [`Window::lock`], but other shared epochs may run beside it. It queues behind a rank
@@ -233,8 +257,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         rank: usize,
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.state.prepare()?;
-        self.state.run(Kind::Lock(rank, LockMode::Shared), body)
+        self.epoch(EpochKind::Lock(rank, LockMode::Shared), body)
     }
 
     /// A shared epoch that covers all ranks. It is not collective, locks only the ranks that it
@@ -246,8 +269,18 @@ impl<T: Pod + Send + Sync> Window<T> {
         &mut self,
         body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        self.state.prepare()?;
-        self.state.run(Kind::LockAll, body)
+        self.epoch(EpochKind::LockAll, body)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[track_caller]
+    fn epoch<'env, R>(
+        &mut self,
+        kind: EpochKind,
+        body: impl for<'scope> FnOnce(&'scope Epoch<'scope, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.raw.open(kind)?;
+        Epoch::run(&mut self.raw, kind, body)
     }
 
     /// This rank's part, to read.
@@ -280,14 +313,14 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// [Example](Self::local).
     #[track_caller]
     pub fn local_range(&self, range: impl RangeBounds<usize>) -> Result<Local<'_, T>> {
-        Local::new(&self.state, range, Verb::Guard)
+        Local::new(&self.raw, range, Verb::Guard)
     }
 
     /// Like [`Window::local_mut`], for some of the elements. It still locks the whole part.
     /// [Example](Self::local).
     #[track_caller]
     pub fn local_range_mut(&mut self, range: impl RangeBounds<usize>) -> Result<LocalMut<'_, T>> {
-        LocalMut::new(&mut self.state, range)
+        LocalMut::new(&mut self.raw, range)
     }
 
     /// Copies from this rank's part without a lock, so it works beside other ranks' epochs and on
@@ -306,14 +339,14 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// ```
     #[track_caller]
     pub fn read_local(&self, index: usize, out: &mut [T]) -> Result<()> {
-        self.state.read_local(index, bytemuck::cast_slice_mut(out))
+        self.raw.own().read(index, bytemuck::cast_slice_mut(out))
     }
 
     /// Copies into this rank's part without a lock. Other ranks see it after a barrier or a fence.
     /// [Example](Self::read_local).
     #[track_caller]
     pub fn write_local(&mut self, index: usize, data: &[T]) -> Result<()> {
-        self.state.write_local(index, bytemuck::cast_slice(data))
+        self.raw.write_local(index, bytemuck::cast_slice(data))
     }
 
     /// Adds a region of `len` zeroed elements to this rank's part, and returns their indices, which
@@ -336,7 +369,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
     pub fn attach(&self, len: usize) -> Result<Range<usize>> {
-        self.state.attach(len)
+        self.raw.attach(len)
     }
 
     /// Frees the region that begins at `index`. It waits for the epochs on this rank's part, as a
@@ -344,7 +377,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// [Example](Self::attach).
     #[track_caller]
     pub fn detach(&mut self, index: usize) -> Result<()> {
-        self.state.detach(index)
+        self.raw.detach(index)
     }
 
     /// [`Epoch::wait_signal`], outside an epoch. [Example](crate::Epoch::signal).
@@ -355,7 +388,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         from: Option<usize>,
         until: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
-        self.state.wait_signal(signal, from, until)
+        self.raw.wait_signal(signal, from, until)
     }
 }
 
@@ -364,7 +397,7 @@ impl<T: Pod + Send + Sync> Window<T> {
 impl<T: Pod + Send + Sync> Window<T> {
     /// Ends the others' waits in a fence that `error` keeps this rank from.
     pub(crate) fn abort(&mut self, error: &crate::Error) {
-        self.state.break_window(Some(error));
+        self.raw.origin.own.break_window(Some(error));
     }
 }
 
@@ -377,6 +410,6 @@ impl<T: Scalar> Window<T> {
         from: Option<usize>,
         until: impl FnMut(T) -> bool,
     ) -> Result<T> {
-        self.state.wait_until(index, from, until)
+        self.raw.wait_until(index, from, until)
     }
 }

@@ -1,15 +1,14 @@
-//! The staged puts that ride on a fence's barrier.
+//! The staged puts that are piggybacked on a fence's barrier.
 //!
 //! The target of such a put may have sent its own message already, so it cannot answer. Instead a
 //! rank with a private range names it in every message. Both ends of an edge then find any
 //! violation by themselves, in the one round.
 
-use std::{ops::Range, sync::OnceLock};
+use std::ops::Range;
 
 use farside_dsm::{Batch, Hop, Payload, Segment};
 
-use super::{plan::PRIVATE, target::Target};
-use crate::unpoisoned;
+use super::{offsets::PRIVATE, targets::Targets};
 
 /// The puts that this rank has for each neighbour.
 pub(super) trait Outgoing {
@@ -24,16 +23,15 @@ impl Outgoing for (usize, &[u8]) {
     }
 }
 
-impl Outgoing for &mut [OnceLock<Box<Target>>] {
+impl Outgoing for &mut Targets {
     #[inline]
     fn to(&mut self, rank: usize) -> &[u8] {
-        let staged = self[rank].get_mut().map(|it| &*unpoisoned(it.staged.get_mut()));
-        staged.map_or(&[], Batch::as_bytes)
+        self.get_mut(rank).map_or(&[], |target| target.staged_mut().as_bytes())
     }
 }
 
 /// A put that was dropped for touching a private range.
-pub(super) enum InPrivateRange {
+pub(super) enum Violation {
     Ours { target: usize, bytes: Range<usize> },
     Theirs { origin: usize },
 }
@@ -45,13 +43,18 @@ pub(super) struct Piggyback<'a, O> {
     private: Range<usize>,
     message: Vec<u8>,
     /// This rank's own comes first.
-    pub(super) violation: Option<InPrivateRange>,
+    violation: Option<Violation>,
 }
 
 impl<'a, O: Outgoing> Piggyback<'a, O> {
     #[inline(always)]
     pub(super) fn new(outgoing: O, own: &'a Segment, private: Range<usize>) -> Self {
         Self { outgoing, own, private, message: Vec::new(), violation: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn into_violation(self) -> Option<Violation> {
+        self.violation
     }
 
     /// The range leads the puts, as a put to [`PRIVATE`], which no real one can be.
@@ -67,13 +70,13 @@ impl<'a, O: Outgoing> Piggyback<'a, O> {
     fn check_ours(&mut self, target: usize, range: &[u8; 16]) {
         let [start, end] = bytemuck::pod_read_unaligned::<[u64; 2]>(range).map(|it| it as usize);
         if Batch::touches(self.outgoing.to(target), start..end) {
-            self.violation = Some(InPrivateRange::Ours { target, bytes: start..end });
+            self.violation = Some(Violation::Ours { target, bytes: start..end });
         }
     }
 
     #[cold]
-    fn apply_the_valid(&mut self, origin: usize, puts: &[u8]) -> bool {
-        self.violation.get_or_insert(InPrivateRange::Theirs { origin });
+    fn apply_valid(&mut self, origin: usize, puts: &[u8]) -> bool {
+        self.violation.get_or_insert(Violation::Theirs { origin });
         self.own.apply(Batch::avoiding(puts, self.private.clone()).as_bytes()).is_ok()
     }
 }
@@ -91,7 +94,7 @@ impl<O: Outgoing> Payload for Piggyback<'_, O> {
             puts = rest;
         }
         if Batch::touches(puts, self.private.clone()) {
-            return self.apply_the_valid(from, puts);
+            return self.apply_valid(from, puts);
         }
         self.own.apply(puts).is_ok()
     }

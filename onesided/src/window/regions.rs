@@ -4,12 +4,20 @@
 //! reused. That number is part of every index into it, so peers need nothing else to find it. The
 //! part's lock and fences cover its regions.
 
-use std::{collections::HashMap, mem, ops::Range, panic::Location, sync::Arc};
+use std::{
+    collections::HashMap,
+    mem,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
 
 use farside_dsm::{Remote, Segment};
 
-use super::state::State;
-use crate::{Error, Result, unpoisoned};
+use crate::{
+    Error, Result,
+    team::{Members, Name},
+    unpoisoned,
+};
 
 const MARK: usize = 1 << 63;
 const INDEX_BITS: u32 = 36;
@@ -34,8 +42,14 @@ impl RegionIndex {
     }
 }
 
-#[derive(Debug, Default)]
 pub(super) struct Regions {
+    window: Name,
+    element_size: usize,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
     own: HashMap<usize, Arc<Segment>>,
     issued: usize,
     /// By rank and serial number.
@@ -44,11 +58,7 @@ pub(super) struct Regions {
     work: usize,
 }
 
-impl Regions {
-    pub(super) fn take_own(&mut self) -> impl Iterator<Item = Arc<Segment>> + use<> {
-        mem::take(&mut self.own).into_values()
-    }
-
+impl Table {
     /// Drops the imports of detached regions, as often as the work in between pays for the look.
     fn sweep_after(&mut self, work: usize) {
         self.work += work;
@@ -59,9 +69,13 @@ impl Regions {
     }
 }
 
-impl State {
-    pub(super) fn attach(&self, len: usize) -> Result<Range<usize>> {
-        let mut regions = unpoisoned(self.regions.lock());
+impl Regions {
+    pub(super) fn new(window: Name, element_size: usize) -> Self {
+        Self { window, element_size, table: Mutex::default() }
+    }
+
+    pub(super) fn attach(&self, members: &Members, len: usize) -> Result<Range<usize>> {
+        let mut regions = unpoisoned(self.table.lock());
         let serial = regions.issued + 1;
         if len > MAX_LEN || serial > MAX_SERIAL {
             let problem = format!(
@@ -70,47 +84,47 @@ impl State {
             );
             return Err(Error::Argument { problem });
         }
-        let (name, bytes) = (self.name.child(serial as u64), len.saturating_mul(self.element_size));
-        regions.own.insert(serial, self.team.processes().node.export_as(name.0, bytes)?.into());
+        let (name, bytes) =
+            (self.window.child(serial as u64), len.saturating_mul(self.element_size));
+        regions.own.insert(serial, members.processes.node.export_as(name.0, bytes)?.into());
         regions.issued = serial;
         let start = MARK | serial << INDEX_BITS;
         Ok(start..start + len)
     }
 
-    /// Waits for the epochs on this rank's part, so that none loses a region under its hands.
-    #[track_caller]
-    pub(super) fn detach(&mut self, index: usize) -> Result<()> {
-        let unknown = Error::NoSuchRegion { rank: self.rank };
-        let serial = RegionIndex::of(index).ok_or(unknown)?.serial;
-        self.own_region(serial)?;
-        self.release_forgotten_guards();
-        self.add_guard(Location::caller())?;
-        let regions = unpoisoned(self.regions.get_mut());
-        regions.imported.remove(&(self.rank, serial));
+    /// The caller holds the lock on the part of `own_rank`.
+    pub(super) fn detach(&mut self, own_rank: usize, serial: usize) {
+        let regions = unpoisoned(self.table.get_mut());
+        regions.imported.remove(&(own_rank, serial));
         // Idle ranks keep their mappings, so dropping it would not free its pages.
         if let Some(segment) = regions.own.remove(&serial).and_then(Arc::into_inner) {
             segment.discard();
         }
-        self.release_forgotten_guards();
-        Ok(())
     }
 
-    /// It stays mapped until [`State::detach`], which needs the window to itself.
-    pub(super) fn own_region(&self, serial: usize) -> Result<Arc<Segment>> {
-        let region = unpoisoned(self.regions.lock()).own.get(&serial).cloned();
-        region.ok_or(Error::NoSuchRegion { rank: self.rank })
+    pub(super) fn own(&self, members: &Members, serial: usize) -> Result<Arc<Segment>> {
+        let region = unpoisoned(self.table.lock()).own.get(&serial).cloned();
+        region.ok_or(Error::NoSuchRegion { rank: members.rank })
     }
 
-    pub(super) fn import_region(&self, rank: usize, serial: usize) -> Result<Remote> {
-        let mut regions = unpoisoned(self.regions.lock());
+    pub(super) fn take_own(&mut self) -> impl Iterator<Item = Arc<Segment>> + use<> {
+        mem::take(&mut unpoisoned(self.table.get_mut()).own).into_values()
+    }
+
+    pub(super) fn import(
+        &self,
+        members: &Members,
+        rank: usize,
+        serial: usize,
+    ) -> farside_dsm::Result<Remote> {
+        let mut regions = unpoisoned(self.table.lock());
         regions.sweep_after(1);
         if let Some(known) = regions.imported.get(&(rank, serial)) {
             return Ok(known.clone());
         }
         drop(regions);
-        let remote = self.members().import(rank, self.name.child(serial as u64));
-        let remote = remote.map_err(self.failed_at(rank))?;
-        let mut regions = unpoisoned(self.regions.lock());
+        let remote = members.import(rank, self.window.child(serial as u64))?;
+        let mut regions = unpoisoned(self.table.lock());
         regions.sweep_after(remote.len() / Segment::ALIGNMENT);
         if regions.imported.len() >= MAX_IMPORTS {
             regions.imported.clear();

@@ -1,84 +1,95 @@
-//! One rank's part as this rank reaches it, imported on first need.
+//! The state of the open epoch at one target.
+//!
+//! A target *grants* an epoch access once it has entered the fence, posted, or given its lock. The
+//! origin asks for that only when an access needs it. Until then small puts are *staged*, and go
+//! with the compound that asks, or with the one that closes the epoch.
 
 use std::{
-    ops::Range,
+    ops::{Deref, Range},
     sync::{
-        Mutex, OnceLock,
+        Mutex, MutexGuard, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
-    time::Instant,
 };
 
-use farside_dsm::{Barrier, Batch, Remote};
+use farside_dsm::{Batch, Compound, CompoundStatus, Gate, LockMode, LockSite, Pending, Remote};
 
-use super::{
-    deference::Deference,
-    plan::Plan,
-    state::{Kind, State},
-};
-use crate::{Error, Result, unpoisoned};
+use super::{part::Part, remote_part::RemotePart};
+use crate::{Error, Result, timed_lock::lock_in_time, unpoisoned};
 
-/// One rank's part, as this rank reaches it.
-#[derive(Debug)]
 pub(super) struct Target {
-    pub(super) rank: usize,
-    pub(super) remote: Remote,
-    /// In elements.
-    pub(super) len: usize,
-    /// The open epoch may access this part. Set with `Release` once the staged puts are made, so
-    /// that other threads' accesses follow those and the taking of the lock.
-    admitted: AtomicBool,
-    /// It is admitted, and an access needs no check but that of its bounds.
+    part: RemotePart,
+    /// Set with `Release` once the staged puts are made, so that other threads' accesses follow
+    /// those and the taking of the lock.
+    granted: AtomicBool,
+    /// Access is granted, and needs no check but that of its bounds.
     open: AtomicBool,
-    /// The start and end of the elements that the rank keeps to itself. Published by `admitted`.
+    /// The start and end of the target's private elements. Published by `granted`.
     private: [AtomicUsize; 2],
-    /// The open start epoch covers this part.
+    /// The epoch has staged puts here or has access. It changes only under the lock of `staged`.
+    used: AtomicBool,
+    /// It stays locked while a thread waits for access, so that only one thread asks.
+    staged: Mutex<Batch>,
+    /// The private elements, if a staged put was dropped for touching them.
+    violation: OnceLock<Range<usize>>,
+    /// The open start epoch covers this target.
     pub(super) in_group: bool,
     /// Start epochs that have covered it.
     pub(super) starts: u64,
-    /// Posts that this rank has made to that one.
+    /// Posts that this rank has made to it.
     pub(super) posts: u64,
-    /// The open epoch has staged puts here or been admitted. It changes only under that lock.
-    touched: AtomicBool,
-    /// Puts kept back. It stays locked while waiting for admission, so that only one thread asks.
-    pub(super) staged: Mutex<Batch>,
-    /// The private elements, if a staged put of the open epoch was dropped for touching them.
-    pub(super) violation: OnceLock<Range<usize>>,
-    pub(super) deference: Deference,
-    /// When this rank first found that the other has dropped the window.
-    left_since: OnceLock<Instant>,
+}
+
+impl Deref for Target {
+    type Target = RemotePart;
+
+    #[inline(always)]
+    fn deref(&self) -> &RemotePart {
+        &self.part
+    }
+}
+
+/// What the open epoch asks of a target before its accesses take effect.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Conditions {
+    pub(super) gate: Option<Gate>,
+    pub(super) private: Option<usize>,
+    pub(super) lock: Option<(LockSite, LockMode)>,
+    /// What tells the target that the epoch is complete.
+    pub(super) signal: Option<Gate>,
+}
+
+impl Conditions {
+    /// A compound that leaves the lock held.
+    #[inline(always)]
+    fn opening(self, puts: &Batch) -> Compound<'_> {
+        Compound { gate: self.gate, private: self.private, lock: self.lock, ..Compound::new(puts) }
+    }
+
+    /// A compound that also ends the epoch there.
+    #[inline(always)]
+    fn closing(self, puts: &Batch) -> Compound<'_> {
+        Compound { unlock: true, signal: self.signal, ..self.opening(puts) }
+    }
+}
+
+/// An epoch's last step at one target, under way.
+pub(super) enum Closing {
+    Flush(Pending<()>),
+    Compound(Pending<CompoundStatus>),
 }
 
 impl Target {
-    pub(super) fn new(rank: usize, remote: Remote, plan: Plan, element_size: usize) -> Box<Self> {
-        let len = remote.len().saturating_sub(plan.data) / element_size;
-        let (admitted, open, private, touched, staged) = Default::default();
-        Box::new(Self {
-            rank,
-            remote,
-            len,
-            admitted,
-            open,
-            private,
-            in_group: false,
-            starts: 0,
-            posts: 0,
-            touched,
-            staged,
-            violation: OnceLock::new(),
-            deference: Deference::default(),
-            left_since: OnceLock::new(),
-        })
+    pub(super) fn new(own: &Part, rank: usize, remote: Remote) -> Box<Self> {
+        let (granted, open, private, used, staged, violation) = Default::default();
+        let (part, in_group, starts, posts) = (RemotePart::new(own, rank, remote), false, 0, 0);
+        Self { part, granted, open, private, used, staged, violation, in_group, starts, posts }
+            .into()
     }
 
     #[inline(always)]
-    pub(super) fn is_admitted(&self) -> bool {
-        self.admitted.load(Ordering::Acquire)
-    }
-
-    #[inline(always)]
-    pub(super) fn holds(&self, index: usize, count: usize) -> bool {
-        index <= self.len && count <= self.len - index
+    pub(super) fn is_granted(&self) -> bool {
+        self.granted.load(Ordering::Acquire)
     }
 
     #[inline(always)]
@@ -86,106 +97,126 @@ impl Target {
         self.open.load(Ordering::Acquire)
     }
 
-    /// Meaningful once the epoch is admitted.
+    /// Meaningful once access is granted.
     pub(super) fn private(&self) -> Range<usize> {
         self.private[0].load(Ordering::Relaxed)..self.private[1].load(Ordering::Relaxed)
     }
 
-    /// Whatever would tell that the earlier puts have landed gives this error instead.
+    /// Fails if a staged put was dropped. Every call that vouches for earlier puts asks this.
     #[inline]
     pub(super) fn check_no_violation(&self) -> Result<()> {
         let refusal = |range: &Range<_>| Error::Private { rank: self.rank, range: range.clone() };
         self.violation.get().map(refusal).map_or(Ok(()), Err)
     }
 
-    /// Whether the rank, which has dropped the window, has had its time to exit.
-    pub(super) fn has_outstayed(&self) -> bool {
-        self.left_since.get_or_init(Instant::now).elapsed() > Barrier::EXIT_GRACE
+    /// Returns whether this is the open epoch's first use of the target.
+    #[inline(always)]
+    pub(super) fn mark_used(&self) -> bool {
+        let was_used = self.used.load(Ordering::Relaxed);
+        self.used.store(true, Ordering::Relaxed);
+        !was_used
     }
 
-    /// Lets the open epoch in. The caller holds the lock on the staged puts, and has made them.
-    pub(super) fn admit(&self, private: Range<usize>, is_open: bool) {
+    #[inline(always)]
+    pub(super) fn lock_staged(&self) -> Result<MutexGuard<'_, Batch>> {
+        lock_in_time(&self.staged)
+    }
+
+    /// Stages the epoch's first put. No access precedes it, so nobody waits under the lock.
+    #[inline(always)]
+    pub(super) fn stage_first(&self, offset: usize, data: &[u8]) {
+        let is_staged = unpoisoned(self.staged.lock()).put(offset, data);
+        debug_assert!(is_staged && !self.is_granted());
+    }
+
+    #[inline]
+    pub(super) fn staged_mut(&mut self) -> &mut Batch {
+        unpoisoned(self.staged.get_mut())
+    }
+
+    /// Waits until a mapped target has posted for the open start.
+    #[inline]
+    pub(super) fn await_post(&self, own: &Part) -> Result<()> {
+        let (word, stop) =
+            (own.offsets.counters(own.rank).posted, || self.reason_to_stop(own, || None));
+        self.remote.watch(word, |posts| posts >= self.starts, stop)
+    }
+
+    /// Makes the staged puts at a mapped target that has posted.
+    #[inline]
+    pub(super) fn put_staged(&self, own: &Part) -> Result<()> {
+        if self.used.load(Ordering::Relaxed) {
+            let staged = unpoisoned(self.staged.lock());
+            self.execute(own, &Compound::new(&staged))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for access, and makes the `staged` puts. Returns the private elements.
+    pub(super) fn request_access(
+        &self,
+        own: &Part,
+        conditions: Conditions,
+        staged: &Batch,
+    ) -> Result<Range<usize>> {
+        let execute = |puts: &Batch| self.execute(own, &conditions.opening(puts));
+        execute(staged).or_else(|error| execute(&self.drop_private_puts(own, staged, error)?))
+    }
+
+    /// The caller holds the lock on the staged puts, and has made them.
+    pub(super) fn set_granted(&self, private: Range<usize>, is_open: bool) {
         self.private[0].store(private.start, Ordering::Relaxed);
         self.private[1].store(private.end, Ordering::Relaxed);
-        self.admitted.store(true, Ordering::Release);
+        self.granted.store(true, Ordering::Release);
         self.open.store(is_open, Ordering::Release);
     }
 
-    /// Returns whether this is the open epoch's first use of the part.
-    #[inline(always)]
-    pub(super) fn touch(&self) -> bool {
-        let was_untouched = self.is_untouched();
-        self.touched.store(true, Ordering::Relaxed);
-        was_untouched
+    /// If `error` says that some of `puts` touch private elements, gives the others.
+    #[cold]
+    fn drop_private_puts(&self, own: &Part, puts: &Batch, error: Error) -> Result<Batch> {
+        let Error::Private { range, .. } = error else { return Err(error) };
+        let valid = Batch::avoiding(puts.as_bytes(), own.bytes_of(&range));
+        self.violation.get_or_init(|| range);
+        Ok(valid)
     }
 
-    /// Ends the open epoch here.
+    pub(super) fn start_close(&self, own: &Part, conditions: Conditions) -> Closing {
+        if !self.is_granted() || conditions.signal.is_some() {
+            let staged = unpoisoned(self.staged.lock());
+            return Closing::Compound(self.start(own, &conditions.closing(&staged)));
+        }
+        if let Some((site, mode)) = conditions.lock {
+            // The lock's place is valid, or access would not have been granted.
+            let _ = self.remote.unlock(site, mode);
+        }
+        Closing::Flush(self.remote.start_flush())
+    }
+
+    pub(super) fn finish_close(
+        &self,
+        own: &Part,
+        conditions: Conditions,
+        it: Closing,
+    ) -> Result<()> {
+        match it {
+            Closing::Flush(flush) => flush.wait().map_err(own.failed_at(self.rank)),
+            Closing::Compound(compound) => {
+                let staged = unpoisoned(self.staged.lock());
+                if let Err(error) = self.retry(own, &conditions.closing(&staged), compound.wait()) {
+                    let valid = self.drop_private_puts(own, &staged, error)?;
+                    self.execute(own, &conditions.closing(&valid))?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Forgets the epoch that has closed.
     #[inline(always)]
     pub(super) fn reset(&mut self) {
-        unpoisoned(self.staged.get_mut()).clear();
-        *self.touched.get_mut() = false;
+        self.staged_mut().clear();
         self.violation.take();
-        (*self.admitted.get_mut(), *self.open.get_mut(), self.in_group) = (false, false, false);
-    }
-
-    #[inline(always)]
-    pub(super) fn is_untouched(&self) -> bool {
-        !self.touched.load(Ordering::Relaxed)
-    }
-
-    /// Whether the two ranks map each other's parts.
-    #[inline(always)]
-    pub(super) fn is_near(&self) -> bool {
-        self.remote.mapping().is_some()
-    }
-}
-
-impl State {
-    /// The part of `rank`, if it has been imported.
-    #[inline(always)]
-    pub(super) fn known(&self, rank: usize) -> Option<&Target> {
-        self.targets.get(rank)?.get().map(|target| &**target)
-    }
-
-    /// The part of `rank`, imported on first need.
-    #[inline]
-    pub(super) fn target(&self, rank: usize) -> Result<&Target> {
-        self.known(rank).map_or_else(|| self.import(rank), Ok)
-    }
-
-    #[cold]
-    fn import(&self, rank: usize) -> Result<&Target> {
-        self.members().check(rank)?;
-        let remote = self.members().import(rank, self.name).map_err(self.failed_at(rank))?;
-        Ok(self.targets[rank]
-            .get_or_init(|| Target::new(rank, remote, self.plan, self.element_size)))
-    }
-
-    #[inline(always)]
-    pub(super) fn failed_at(&self, rank: usize) -> impl FnOnce(farside_dsm::Error) -> Error {
-        move |error| match error {
-            // A window's own segment outlives every use of it.
-            farside_dsm::Error::Withdrawn { .. } => Error::NoSuchRegion { rank },
-            error => self.members().failure_at(rank, error),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn covers(&self, kind: Kind, rank: usize) -> bool {
-        match kind {
-            Kind::Lock(locked, _) => locked == rank,
-            Kind::Start => self.known(rank).is_some_and(|target| target.in_group),
-            Kind::Fence | Kind::LockAll => true,
-        }
-    }
-
-    /// The part of `rank`, if the open epoch covers it.
-    pub(super) fn covered(&self, rank: usize) -> Result<&Target> {
-        self.members().check(rank)?;
-        if self.covers(self.kind, rank) {
-            self.target(rank)
-        } else {
-            Err(Error::NotInEpoch { rank })
-        }
+        (*self.used.get_mut(), self.in_group) = (false, false);
+        (*self.granted.get_mut(), *self.open.get_mut()) = (false, false);
     }
 }

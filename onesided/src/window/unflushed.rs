@@ -47,9 +47,12 @@ impl Unflushed {
         entry.remote.clone()
     }
 
-    pub(super) fn due(&mut self, wanted: impl Fn(usize) -> bool) -> Vec<Due> {
+    /// The regions of one rank, or of all.
+    pub(super) fn due(&mut self, of: Option<usize>) -> Vec<Due> {
         let mut due = Vec::new();
-        for (&rank, regions) in self.ranks.iter_mut().filter(|(rank, _)| wanted(**rank)) {
+        for (&rank, regions) in
+            self.ranks.iter_mut().filter(|(rank, _)| of.is_none_or(|of| of == **rank))
+        {
             due.extend(regions.iter_mut().map(|(&serial, entry)| Due {
                 rank,
                 serial,
@@ -81,7 +84,7 @@ mod tests {
     use super::*;
 
     fn flush(unflushed: &mut Unflushed, rank: usize) -> usize {
-        let due = unflushed.due(|it| it == rank);
+        let due = unflushed.due(Some(rank));
         due.iter().for_each(|it| unflushed.flushed(it));
         due.len()
     }

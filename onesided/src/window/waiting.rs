@@ -1,179 +1,125 @@
-//! Waiting for a signal or an element of this rank's own part.
+//! Waiting for a word of this rank's own part.
 
 use std::{
-    panic::Location,
     slice,
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Peer, Scalar, Segment};
+use farside_dsm::{Peer, Segment};
 
-use super::{
-    access::touches_word,
-    failure::{Failure, announced_failure},
-    plan::signal_count,
-    state::State,
+use super::{failure::Failure, observer::Word, origin::Origin, part::Part};
+use crate::{
+    Error, Result,
+    deadline::{Deadline, within},
 };
-use crate::{Error, Result, check::Awaited, deadline::Deadline, within};
 
 /// How often a long wait asks whether anyone is left to end it.
-const ROLL_CALL: Duration = Duration::from_millis(200);
+const POLL_PERIOD: Duration = Duration::from_millis(200);
 
-impl State {
-    /// The offset of a signal's word.
-    #[inline]
-    pub(super) fn signal_offset(&self, signal: usize) -> Result<usize> {
-        let count = signal_count(self.targets.len());
-        if signal >= count {
-            let problem =
-                format!("there is no signal {signal}; this window has 0 to {}", count - 1);
-            return Err(Error::Argument { problem });
+/// Why a wait should end unmet.
+pub(super) enum Stop {
+    Error(Error),
+    /// Not yet an error, as making one blames a rank, and the wait may still succeed.
+    Failure(Failure),
+}
+
+/// Waits until `word`, which lies at `place`, satisfies `until`. `from` is the rank that writes it.
+#[inline(always)]
+#[track_caller]
+pub(super) fn wait(
+    origin: &Origin,
+    word: Word,
+    place: (&Segment, usize),
+    from: Option<usize>,
+    mut until: impl FnMut(u64) -> bool,
+) -> Result<u64> {
+    let observer = &origin.own.observer;
+    let _span = observer.time_wait("wait");
+    origin.apply_ordered()?;
+    let waiting = observer.awaiting(word, from);
+    let value = wait_for_sender(origin, place, from, |value| {
+        observer.polled();
+        until(value)
+    });
+    drop(waiting);
+    observer.awaited(word);
+    value
+}
+
+fn wait_for_sender(
+    origin: &Origin,
+    place: (&Segment, usize),
+    from: Option<usize>,
+    until: impl FnMut(u64) -> bool,
+) -> Result<u64> {
+    let own = &origin.own;
+    // The sender may have signalled and left, and then its part cannot be imported.
+    let unimported;
+    let sender = match from.map(|rank| (rank, origin.targets.get(rank))) {
+        None => None,
+        Some((rank, Some(target))) => Some((rank, target.remote.owner())),
+        Some((rank, None)) => {
+            unimported = peer(own, rank)?;
+            Some((rank, &unimported))
         }
-        Ok(self.plan.signal(signal))
-    }
-
-    #[track_caller]
-    pub(super) fn wait_signal(
-        &self,
-        signal: usize,
-        from: Option<usize>,
-        until: impl FnMut(u64) -> bool,
-    ) -> Result<u64> {
-        let awaited = Awaited::Signal { signal, sender: from };
-        self.wait(awaited, (&self.segment, self.signal_offset(signal)?), from, until)
-    }
-
-    #[track_caller]
-    pub(super) fn wait_until<T: Scalar>(
-        &self,
-        index: usize,
-        from: Option<usize>,
-        mut until: impl FnMut(T) -> bool,
-    ) -> Result<T> {
-        if touches_word(&self.private, index, self.element_size) {
-            return Err(Error::Private { rank: self.rank, range: self.private.clone() });
-        }
-        let (segment, offset) = self.own_place(index, 1)?;
-        let element = |word: u64| {
-            bytemuck::pod_read_unaligned(&word.to_le_bytes()[offset % 8..][..size_of::<T>()])
-        };
-        let awaited = Awaited::Element { index, sender: from };
-        self.wait(awaited, (&segment, offset / 8 * 8), from, |word| until(element(word)))
-            .map(element)
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    fn wait(
-        &self,
-        awaited: Awaited,
-        (segment, offset): (&Segment, usize),
-        from: Option<usize>,
-        mut until: impl FnMut(u64) -> bool,
-    ) -> Result<u64> {
-        let _span = self.meter_wait("wait");
-        match &self.checker {
-            None => self.wait_from(segment, offset, from, until),
-            Some(checker) => {
-                self.wait_checked(checker, (awaited, Location::caller()), &mut until, |until| {
-                    self.wait_from(segment, offset, from, until)
-                })
-            }
-        }
-    }
-
-    fn wait_from(
-        &self,
-        segment: &Segment,
-        offset: usize,
-        from: Option<usize>,
-        until: impl FnMut(u64) -> bool,
-    ) -> Result<u64> {
-        self.make_updates();
-        let Some(rank) = from else { return self.wait_for_anyone(segment, offset, until) };
-        // The sender may have signalled and left, and then its part cannot be imported.
-        match self.known(rank) {
-            Some(target) => self.wait_on(segment, offset, until, (rank, target.remote.owner())),
-            None => self.wait_on(segment, offset, until, (rank, &self.peer(rank)?)),
-        }
-    }
-
-    #[inline]
-    fn wait_on(
-        &self,
-        segment: &Segment,
-        offset: usize,
-        mut until: impl FnMut(u64) -> bool,
-        (from, peer): (usize, &Peer),
-    ) -> Result<u64> {
-        let mut failure = None;
-        loop {
-            // A sender signals before it drops the window, so the word gets a last look.
-            let slice = if failure.is_some() { Instant::now() } else { Deadline::slice(ROLL_CALL) };
-            match segment.wait(offset, &mut until, slice::from_ref(peer), Some(slice)) {
-                Err(farside_dsm::Error::TimedOut) => {}
-                answer => return answer.map_err(self.failed_at(from)),
-            }
-            let error = self.members().interruption();
-            if let Some(error) = error.or_else(|| failure.map(|it| self.error_of(it))) {
-                return Err(error);
-            }
-            failure = self.has_given_up(from);
-        }
-    }
-
-    /// Why `rank` has dropped the window or broken it, if it has. One that does not answer at once
-    /// is only slow. This makes no error, as that blames a rank, and the wait may yet succeed.
-    fn has_given_up(&self, rank: usize) -> Option<Failure> {
-        within(ROLL_CALL, || announced_failure(self.target(rank).ok()?).ok()?)
-    }
-
-    /// Gives up when a rank has failed, or all the others have exited or dropped the window.
-    fn wait_for_anyone(
-        &self,
-        segment: &Segment,
-        offset: usize,
-        until: impl FnMut(u64) -> bool,
-    ) -> Result<u64> {
-        self.wait_unless(segment, offset, until, || {
-            let members = self.members();
-            if let Some(rank) = members.lost().next() {
-                return Some(members.loss_of(rank));
-            }
-            let others = (1..members.size()).map(|nth| (self.rank + nth) % members.size());
-            let absence = |rank| match self.peer(rank).is_ok_and(|peer| peer.is_gone()) {
-                true => Some(None),
-                false => self.has_given_up(rank).map(Some),
-            };
-            let absences: Vec<_> = others.clone().map(absence).collect::<Option<_>>()?;
-            let all_gone = || others.clone().next().map(|rank| members.loss_of(rank));
-            absences.into_iter().flatten().next().map(|it| self.error_of(it)).or_else(all_gone)
+    };
+    wait_unless(own, place, sender, until, || {
+        own.members().interruption().map(Stop::Error).or_else(|| match from {
+            Some(rank) => failure_of(origin, rank).map(Stop::Failure),
+            None => nobody_left(origin).map(Stop::Error),
         })
-    }
+    })
+}
 
-    fn peer(&self, rank: usize) -> Result<Peer> {
-        self.members().check(rank)?;
-        Ok(self.team.processes().node.peer(self.members().address(rank))?)
-    }
+/// Why `rank` has dropped the window or broken it, if it has. One that does not answer at once is
+/// only slow.
+fn failure_of(origin: &Origin, rank: usize) -> Option<Failure> {
+    within(POLL_PERIOD, || origin.target(rank).ok()?.failure().ok()?)
+}
 
-    /// Waits for a word, and asks now and then for a reason to give up.
-    pub(super) fn wait_unless(
-        &self,
-        segment: &Segment,
-        offset: usize,
-        mut until: impl FnMut(u64) -> bool,
-        mut trouble: impl FnMut() -> Option<Error>,
-    ) -> Result<u64> {
-        let mut failure = None;
-        loop {
-            // A sender signals before it goes, so the word gets a last look after the trouble.
-            let slice = if failure.is_some() { Instant::now() } else { Deadline::slice(ROLL_CALL) };
-            match (segment.wait(offset, &mut until, &[], Some(slice)), failure) {
-                (Err(farside_dsm::Error::TimedOut), None) => {}
-                (Err(farside_dsm::Error::TimedOut), Some(failure)) => return Err(failure),
-                (answer, _) => return Ok(answer?),
-            }
-            failure = self.members().interruption().or_else(&mut trouble);
+/// An error if a rank is lost, or all the others have exited or dropped the window.
+fn nobody_left(origin: &Origin) -> Option<Error> {
+    let (own, members) = (&origin.own, origin.own.members());
+    if let Some(rank) = members.lost().next() {
+        return Some(members.loss_of(rank));
+    }
+    let others = (1..members.size()).map(|nth| (own.rank + nth) % members.size());
+    let absence = |rank| match peer(own, rank).is_ok_and(|peer| peer.is_gone()) {
+        true => Some(None),
+        false => failure_of(origin, rank).map(Some),
+    };
+    let absences: Vec<_> = others.clone().map(absence).collect::<Option<_>>()?;
+    let all_gone = || others.clone().next().map(|rank| members.loss_of(rank));
+    absences.into_iter().flatten().next().map(|it| it.error(members)).or_else(all_gone)
+}
+
+fn peer(own: &Part, rank: usize) -> Result<Peer> {
+    own.members().check(rank)?;
+    Ok(own.team.processes().node.peer(own.members().address(rank))?)
+}
+
+/// Waits for a word, watches its `sender`, and asks `stop` now and then for a reason to give up.
+#[inline]
+pub(super) fn wait_unless(
+    own: &Part,
+    (segment, offset): (&Segment, usize),
+    sender: Option<(usize, &Peer)>,
+    mut until: impl FnMut(u64) -> bool,
+    mut stop: impl FnMut() -> Option<Stop>,
+) -> Result<u64> {
+    let (watched, mut reason) = (sender.map_or(&[][..], |(_, peer)| slice::from_ref(peer)), None);
+    loop {
+        // A sender writes before it goes, so the word gets a last look once there is a reason.
+        let end = if reason.is_some() { Instant::now() } else { Deadline::slice(POLL_PERIOD) };
+        match (segment.wait(offset, &mut until, watched, Some(end)), sender) {
+            (Err(farside_dsm::Error::TimedOut), _) => {}
+            (answer, Some((rank, _))) => return answer.map_err(own.failed_at(rank)),
+            (answer, None) => return Ok(answer?),
+        }
+        match reason {
+            None => reason = stop(),
+            Some(Stop::Error(error)) => return Err(error),
+            Some(Stop::Failure(failure)) => return Err(failure.error(own.members())),
         }
     }
 }

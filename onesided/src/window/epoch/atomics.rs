@@ -4,10 +4,12 @@ use farside_dsm::{Layout, Op, Remote, Scalar};
 
 use super::Epoch;
 use crate::{
-    Error, Result,
-    check::Verb,
-    meter::Activity,
-    window::access::{Access, Reached, touches_word},
+    Result,
+    window::{
+        access::Access,
+        observer::{Verb, atomic_verb},
+        origin::Resolved,
+    },
 };
 
 /// Atomics and [accumulates](Epoch::accumulate) on one element are linearisable among all ranks.
@@ -49,7 +51,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         self.atomically(
             rank,
             index,
-            Verb::atomic(op),
+            atomic_verb(op),
             #[inline(always)]
             move |remote, offset| remote.fetch_op(offset, op, value),
         )
@@ -101,27 +103,27 @@ impl<T: Scalar> Epoch<'_, '_, T> {
             if !shortcut.prefetch_update::<T>(index) {
                 // The first atomic on an element may time out, which a queued one could not report.
                 if shortcut.reread_prefix() {
-                    return self.update_indirectly(rank, index, op, value);
+                    return self.update_slowly(rank, index, op, value);
                 }
-            } else if self.state.queue(rank, index, op, value) {
+            } else if self.origin().queue_update(rank, index, op, value) {
                 return Ok(());
             }
         }
-        match self.open(rank, index, 1) {
+        match self.resolve_open(rank, index, 1) {
             Some((remote, offset)) => {
-                remote.update(offset, op, value).map_err(self.state.failed_at(rank))
+                remote.update(offset, op, value).map_err(self.origin().own.failed_at(rank))
             }
-            None => self.update_indirectly(rank, index, op, value),
+            None => self.update_slowly(rank, index, op, value),
         }
     }
 
     #[inline(never)]
     #[track_caller]
-    fn update_indirectly(&self, rank: usize, index: usize, op: Op, value: T) -> Result<()> {
-        let _span = self.state.meter(Activity::Update, rank, 1);
+    fn update_slowly(&self, rank: usize, index: usize, op: Op, value: T) -> Result<()> {
+        let _span = self.origin().own.observer.time(Verb::Update, rank, 1);
         let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
-        let reached = self.reach_word(access)?;
-        self.state.write((access, reached), Verb::Update, &[value], move |to, place, value| {
+        let resolved = self.origin().resolve_word::<T>(access)?;
+        self.origin().write(access, resolved, Verb::Update, &[value], move |to, place, value| {
             to.update(place.base, op, value[0])
         })
     }
@@ -135,44 +137,29 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         verb: Verb,
         operation: impl FnOnce(&Remote, usize) -> farside_dsm::Result<R>,
     ) -> Result<R> {
-        match self.open(rank, index, 1) {
-            Some((remote, offset)) if !self.state.has_deferred() => {
-                operation(remote, offset).map_err(self.state.failed_at(rank))
+        match self.resolve_open(rank, index, 1) {
+            Some((remote, offset)) if !self.origin().has_deferred() => {
+                operation(remote, offset).map_err(self.origin().own.failed_at(rank))
             }
-            _ => self.atomically_indirectly(rank, index, verb, operation),
+            _ => self.atomically_slowly(rank, index, verb, operation),
         }
     }
 
     #[inline(never)]
     #[track_caller]
-    fn atomically_indirectly<R>(
+    fn atomically_slowly<R>(
         &self,
         rank: usize,
         index: usize,
         verb: Verb,
         operation: impl FnOnce(&Remote, usize) -> farside_dsm::Result<R>,
     ) -> Result<R> {
-        let (state, access) =
-            (self.state, Access { rank, index, layout: &Layout::contiguous(0, 1) });
-        let _span = state.meter(Activity::Atomic, rank, 1);
-        let Reached { remote, place } = self.reach_word(access)?;
-        state.fetch(access, verb, || operation(&remote, place.base).map_err(state.failed_at(rank)))
-    }
-
-    /// Waits until an atomic may be made, behind the updates before it.
-    #[inline]
-    #[track_caller]
-    fn reach_word<'a>(&'a self, access: Access<'a>) -> Result<Reached<'a>> {
-        let (state, Access { rank, index, .. }) = (self.state, access);
-        let reached = state.reach(access)?;
-        let range = state.target(rank)?.private();
-        if touches_word(&range, index, size_of::<T>()) {
-            return Err(Error::Private { rank, range });
-        }
-        // Only mapped parts have a queue, and traffic to others should not empty it.
-        if reached.remote.mapping().is_some() {
-            state.make_updates();
-        }
-        Ok(reached)
+        let origin = self.origin();
+        let _span = origin.own.observer.time(verb, rank, 1);
+        let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
+        let Resolved { remote, place } = origin.resolve_word::<T>(access)?;
+        origin.fetch(access, verb, || {
+            operation(&remote, place.base).map_err(origin.own.failed_at(rank))
+        })
     }
 }

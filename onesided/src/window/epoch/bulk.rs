@@ -6,9 +6,12 @@ use farside_dsm::{Layout, Op, Scalar};
 use super::Epoch;
 use crate::{
     Result,
-    check::Verb,
-    meter::Activity,
-    window::{access::Access, packing},
+    window::{
+        access::Access,
+        observer::{Verb, get_accumulate_verb},
+        origin::Resolved,
+        packing,
+    },
 };
 
 /// In these, `at` names elements of the target's part, counted from `index`, and `own` names as
@@ -36,14 +39,11 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
     ) -> Result<()> {
         packing::check(own, data.len(), at)?;
         let packed = packing::pack(data, own)?;
-        let access = Access { rank, index, layout: at };
-        let _span = self.state.meter(Activity::Put, rank, packed.len());
-        self.state.write(
-            (access, self.state.reach(access)?),
-            Verb::Put,
-            &packed,
-            |to, place, data| to.scatter(place, bytemuck::cast_slice(data)),
-        )
+        let (origin, access) = (self.origin(), Access { rank, index, layout: at });
+        let _span = origin.own.observer.time(Verb::Put, rank, packed.len());
+        origin.write(access, origin.resolve(access)?, Verb::Put, &packed, |to, place, data| {
+            to.scatter(place, bytemuck::cast_slice(data))
+        })
     }
 
     /// An [`Epoch::get`] along layouts.
@@ -73,13 +73,14 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
         own: &Layout,
     ) -> Result<()> {
         packing::check_to_fill(own, out.len(), at)?;
-        let access = Access { rank, index, layout: at };
-        let _span = self.state.meter(Activity::Get, rank, at.len());
-        self.state.read(access, Verb::Get, |remote, place| {
+        let (origin, access) = (self.origin(), Access { rank, index, layout: at });
+        let _span = origin.own.observer.time(Verb::Get, rank, at.len());
+        let Resolved { remote, place } = origin.resolve(access)?;
+        origin.fetch(access, Verb::Get, || {
             packing::fill(out, own, |packed| {
                 remote
                     .gather(place, bytemuck::cast_slice_mut(packed))
-                    .map_err(self.state.failed_at(rank))
+                    .map_err(origin.own.failed_at(rank))
             })
         })
     }
@@ -157,11 +158,11 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     ) -> Result<()> {
         packing::check(own, data.len(), at)?;
         let packed = packing::pack(data, own)?;
-        let access = Access { rank, index, layout: at };
-        let _span = self.state.meter(Activity::Accumulate, rank, packed.len());
-        let reached = self.state.reach(access)?;
-        self.state.make_updates();
-        self.state.write((access, reached), Verb::Accumulate, &packed, move |to, place, data| {
+        let (origin, access) = (self.origin(), Access { rank, index, layout: at });
+        let _span = origin.own.observer.time(Verb::Accumulate, rank, packed.len());
+        let resolved = origin.resolve(access)?;
+        origin.apply_updates();
+        origin.write(access, resolved, Verb::Accumulate, &packed, move |to, place, data| {
             to.accumulate(place, op, data)
         })
     }
@@ -182,12 +183,13 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     ) -> Result<()> {
         packing::check_to_fill(own, data.len().min(old.len()), at)?;
         let packed = packing::pack(data, own)?;
-        let access = Access { rank, index, layout: at };
-        let _span = self.state.meter(Activity::GetAccumulate, rank, packed.len());
-        self.state.make_updates();
-        self.state.read(access, Verb::get_accumulate(op), |remote, place| {
+        let (origin, access) = (self.origin(), Access { rank, index, layout: at });
+        let _span = origin.own.observer.time(Verb::GetAccumulate, rank, packed.len());
+        origin.apply_updates();
+        let Resolved { remote, place } = origin.resolve(access)?;
+        origin.fetch(access, get_accumulate_verb(op), || {
             packing::fill(old, own, |old| {
-                remote.get_accumulate(place, op, &packed, old).map_err(self.state.failed_at(rank))
+                remote.get_accumulate(place, op, &packed, old).map_err(origin.own.failed_at(rank))
             })
         })
     }

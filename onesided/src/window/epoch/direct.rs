@@ -42,11 +42,11 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     /// the rank to enter, as a get does. [Example](Direct).
     #[track_caller]
     pub fn direct(&'scope self, rank: usize) -> Result<Option<Direct<'scope, 'env, T>>> {
-        let target = self.state.covered(rank)?;
+        let target = self.origin().covered(rank)?;
         let Some(segment) = target.remote.mapping() else { return Ok(None) };
-        self.state.admit(target)?;
+        self.origin().acquire(target)?;
         // SAFETY: every window's segment reaches at least to where its elements begin.
-        let first = unsafe { segment.add(self.state.plan.data) };
+        let first = unsafe { segment.add(self.origin().own.offsets.data) };
         let elements = NonNull::slice_from_raw_parts(first.cast(), target.len);
         Ok(Some(Direct { epoch: self, shortcut: &self.shortcuts[rank], rank, elements }))
     }
@@ -69,7 +69,7 @@ impl<T: Pod + Send + Sync> Direct<'_, '_, T> {
     pub fn load(&self, index: usize) -> Result<T> {
         let mut value = T::zeroed();
         if !self.shortcut.get(index, slice::from_mut(&mut value)) {
-            self.epoch.get_indirectly(self.rank, index, slice::from_mut(&mut value))?;
+            self.epoch.origin().get(self.rank, index, 1, bytemuck::bytes_of_mut(&mut value))?;
         }
         Ok(value)
     }
@@ -81,7 +81,7 @@ impl<T: Pod + Send + Sync> Direct<'_, '_, T> {
         if self.shortcut.put(index, &[value]) {
             return Ok(());
         }
-        self.epoch.put_indirectly(self.rank, index, &[value])
+        self.epoch.origin().put(self.rank, index, 1, bytemuck::bytes_of(&value))
     }
 
     /// The elements, for code that keeps other accesses away by its own means. The pointer is valid

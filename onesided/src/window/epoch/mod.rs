@@ -2,26 +2,20 @@
 
 mod atomics;
 mod bulk;
+#[cfg(feature = "arrays")]
+mod caching;
 mod direct;
 mod request;
 mod signals;
 
-use std::{fmt, marker::PhantomData, ops::Range};
+use std::{fmt, marker::PhantomData, mem, ops::Range};
 
 use bytemuck::Pod;
-use farside_dsm::{Layout, Remote, Shortcut};
+use farside_dsm::{Remote, Shortcut};
 
 pub use self::{direct::Direct, request::Request};
-use super::{
-    access::{Access, Reached},
-    checking::Which,
-    state::{Kind, State},
-};
-use crate::{
-    Result,
-    check::{Step, Verb},
-    meter::Activity,
-};
+use super::{access::EpochKind, origin::Origin, raw::RawWindow};
+use crate::Result;
 
 /// Access to the parts of a [`Window`](crate::Window), for the length of a closure.
 ///
@@ -46,11 +40,11 @@ use crate::{
 /// # Ok::<(), farside_onesided::Error>(())
 /// ```
 pub struct Epoch<'scope, 'env: 'scope, T> {
-    state: &'scope State,
-    /// The state's own, one step nearer.
+    raw: &'scope RawWindow,
+    /// A copy of the window's, which saves a put one load.
     shortcuts: &'scope [Shortcut],
-    /// The state's own, where the compiler can see that it is a constant.
-    kind: Kind,
+    /// A copy of the window's, which the compiler can see to be a constant.
+    kind: EpochKind,
     // Invariant in both lifetimes, as `std::thread::Scope` is.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env T>,
@@ -58,19 +52,47 @@ pub struct Epoch<'scope, 'env: 'scope, T> {
 
 impl<T> fmt::Debug for Epoch<'_, '_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Epoch").field("state", self.state).finish_non_exhaustive()
+        f.debug_struct("Epoch").field("window", self.raw).finish_non_exhaustive()
     }
 }
 
-impl<'scope, T: Pod + Send + Sync> Epoch<'scope, '_, T> {
-    #[inline(always)]
-    pub(super) fn new(state: &'scope State, kind: Kind) -> Self {
-        Self { state, shortcuts: &state.shortcuts, kind, scope: PhantomData, env: PhantomData }
+/// An open epoch. Only a panic drops it.
+struct Open<'a>(&'a mut RawWindow);
+
+impl Drop for Open<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        self.0.origin.abort(None);
+    }
+}
+
+impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
+    /// Runs `body` in the epoch that is open, which is of `kind`, and closes that.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[track_caller]
+    pub(super) fn run<R>(
+        raw: &mut RawWindow,
+        kind: EpochKind,
+        body: impl for<'a> FnOnce(&'a Epoch<'a, 'env, T>) -> Result<R>,
+    ) -> Result<R> {
+        let open = Open(raw);
+        let (raw, shortcuts) = (&*open.0, open.0.origin.targets.shortcuts());
+        let result = body(&Epoch { raw, shortcuts, kind, scope: PhantomData, env: PhantomData });
+        let closed = open.0.close(kind, size_of::<T>(), result.as_ref().err());
+        mem::forget(open);
+        let value = result?;
+        closed?;
+        Ok(value)
     }
 
     #[inline(always)]
-    pub(super) fn state(&self) -> &'scope State {
-        self.state
+    pub(super) fn raw(&self) -> &'scope RawWindow {
+        self.raw
+    }
+
+    #[inline(always)]
+    fn origin(&self) -> &'scope Origin {
+        &self.raw.origin
     }
 
     /// Writes `data` into the part of `rank`, from `index` on.
@@ -80,60 +102,24 @@ impl<'scope, T: Pod + Send + Sync> Epoch<'scope, '_, T> {
     #[inline(always)]
     #[track_caller]
     pub fn put(&self, rank: usize, index: usize, data: &[T]) -> Result<()> {
-        if self.shortcuts.get(rank).is_some_and(|shortcut| shortcut.put(index, data)) {
-            return Ok(());
-        }
-        let state = self.state;
-        if let Some(target) = state.known(rank)
-            && !target.is_admitted()
-            && state.covers(self.kind, rank)
-            && target.holds(index, data.len())
-            && state.first_put.keep(rank, self.offset(index), data)
+        let Origin { own, targets, .. } = self.origin();
+        if self.shortcuts.get(rank).is_some_and(|shortcut| shortcut.put(index, data))
+            || targets.keep_first_put(own, self.kind, rank, index, data)
         {
             return Ok(());
         }
-        self.put_indirectly(rank, index, data)
-    }
-
-    #[inline(never)]
-    #[track_caller]
-    fn put_indirectly(&self, rank: usize, index: usize, data: &[T]) -> Result<()> {
-        let (state, bytes) = (self.state, bytemuck::cast_slice(data));
-        if let Some((remote, offset)) = self.open(rank, index, data.len()) {
-            return remote.put(offset, bytes).map_err(state.failed_at(rank));
-        }
-        let _span = state.meter(Activity::Put, rank, data.len());
-        if let Some(checker) = &state.checker {
-            return state.put_checked(checker, (rank, index), bytes);
-        }
-        let target = state.covered(rank)?;
-        if target.holds(index, data.len()) && state.stage(target, self.offset(index), bytes)? {
-            return Ok(());
-        }
-        let layout = &Layout::contiguous(0, data.len());
-        let Reached { remote, place } = state.reach(Access { rank, index, layout })?;
-        remote.put(place.base, bytes).map_err(state.failed_at(rank))
+        self.origin().put(rank, index, data.len(), bytemuck::cast_slice(data))
     }
 
     /// Fills `out` from the part of `rank`, from `index` on, and returns when it is filled.
     #[inline(always)]
     #[track_caller]
     pub fn get(&self, rank: usize, index: usize, out: &mut [T]) -> Result<()> {
-        let Some((remote, offset)) = self.open(rank, index, out.len()) else {
-            return self.get_indirectly(rank, index, out);
-        };
-        remote.get(offset, bytemuck::cast_slice_mut(out)).map_err(self.state.failed_at(rank))
-    }
-
-    #[inline(never)]
-    #[track_caller]
-    fn get_indirectly(&self, rank: usize, index: usize, out: &mut [T]) -> Result<()> {
-        let _span = self.state.meter(Activity::Get, rank, out.len());
-        let (layout, bytes) = (&Layout::contiguous(0, out.len()), bytemuck::cast_slice_mut(out));
-        let access = Access { rank, index, layout };
-        self.state.read(access, Verb::Get, |remote, place| {
-            remote.get(place.base, bytes).map_err(self.state.failed_at(rank))
-        })
+        let (origin, count, out) = (self.origin(), out.len(), bytemuck::cast_slice_mut(out));
+        match self.resolve_open(rank, index, count) {
+            Some((remote, offset)) => remote.get(offset, out).map_err(origin.own.failed_at(rank)),
+            None => origin.get(rank, index, count, out),
+        }
     }
 
     /// Returns once all earlier operations of this epoch on `rank` are complete. In a lock epoch it
@@ -141,44 +127,19 @@ impl<'scope, T: Pod + Send + Sync> Epoch<'scope, '_, T> {
     #[inline(always)]
     #[track_caller]
     pub fn flush(&self, rank: usize) -> Result<()> {
-        match self.state.known(rank) {
-            Some(target) if target.is_open() && !self.state.has_deferred() => {
-                target.remote.flush().map_err(self.state.failed_at(rank))
+        let origin = self.origin();
+        match origin.targets.get(rank) {
+            Some(target) if target.is_open() && !origin.has_deferred() => {
+                target.remote.flush().map_err(origin.own.failed_at(rank))
             }
-            _ => self.flush_indirectly(rank),
+            _ => origin.flush(rank),
         }
-    }
-
-    #[inline(never)]
-    #[track_caller]
-    fn flush_indirectly(&self, rank: usize) -> Result<()> {
-        let (state, target) = (self.state, self.state.covered(rank)?);
-        let _span = state.meter_wait("flush");
-        state.admit(target)?;
-        state.land(Some(rank), Which::All)?;
-        state.settle(|other| other == rank)?;
-        target.remote.flush().map_err(state.failed_at(rank))?;
-        state.note(|| Step::Flush { target: Some(rank) });
-        target.check_no_violation()
     }
 
     /// Like [`Epoch::flush`], for every rank that this epoch has used.
     #[track_caller]
     pub fn flush_all(&self) -> Result<()> {
-        let _span = self.state.meter_wait("flush_all");
-        self.state.pass_on_first_put();
-        let targets = self.state.touched_targets();
-        for target in &targets {
-            self.state.admit(target)?;
-        }
-        self.state.land(None, Which::All)?;
-        self.state.settle(|_| true)?;
-        let flushes: Vec<_> = targets.iter().map(|it| (it.rank, it.remote.start_flush())).collect();
-        for (rank, flush) in flushes {
-            flush.wait().map_err(self.state.failed_at(rank))?;
-        }
-        self.state.note(|| Step::Flush { target: None });
-        targets.iter().try_for_each(|target| target.check_no_violation())
+        self.origin().flush_all()
     }
 
     /// Returns once all earlier operations on `rank` are complete here, though perhaps not there.
@@ -203,35 +164,23 @@ impl<'scope, T: Pod + Send + Sync> Epoch<'scope, '_, T> {
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
     pub fn flush_local(&self, rank: usize) -> Result<()> {
-        self.state.covered(rank)?;
-        self.state.finish_requests(|other| other == rank)?;
-        self.state.note(|| Step::FlushLocal { target: Some(rank) });
-        Ok(())
+        self.origin().covered(rank)?;
+        self.origin().flush_local(Some(rank))
     }
 
     /// Like [`Epoch::flush_local`], for all ranks. [Example](Self::flush_local).
     pub fn flush_local_all(&self) -> Result<()> {
-        self.state.finish_requests(|_| true)?;
-        self.state.note(|| Step::FlushLocal { target: None });
-        Ok(())
+        self.origin().flush_local(None)
     }
 
     /// [`Window::attach`](crate::Window::attach), inside an epoch.
     /// [Example](crate::Window::attach).
     pub fn attach(&self, len: usize) -> Result<Range<usize>> {
-        self.state.attach(len)
+        self.raw.attach(len)
     }
 
-    /// For an index that is within a part.
     #[inline(always)]
-    fn offset(&self, index: usize) -> usize {
-        self.state.plan.data + index * size_of::<T>()
-    }
-
-    /// The segment and offset of elements that may be accessed without more ado.
-    #[inline(always)]
-    fn open(&self, rank: usize, index: usize, count: usize) -> Option<(&'scope Remote, usize)> {
-        let target = self.state.known(rank).filter(|it| it.is_open() && it.holds(index, count))?;
-        Some((&target.remote, self.offset(index)))
+    fn resolve_open(&self, rank: usize, index: usize, count: usize) -> Option<(&Remote, usize)> {
+        self.origin().resolve_open(rank, index, count, size_of::<T>())
     }
 }

@@ -7,19 +7,18 @@
 use std::{marker::PhantomData, panic::Location, ptr::NonNull, time::Instant};
 
 use bytemuck::Pod;
-use farside_dsm::{Layout, Op, Pending, Scalar};
+use farside_dsm::{Layout, Op, Scalar};
 
 use super::Epoch;
 use crate::{
     Result,
-    check::{Step, Verb},
-    meter::Activity,
     window::{
-        access::{Access, Reached},
-        checking::Which,
-        deferred::RequestId,
+        access::Access,
+        deferred::progress_until,
+        observer::{Verb, get_accumulate_verb},
+        origin::Resolved,
         packing::{self, Unpacking},
-        state::State,
+        raw::RawWindow,
     },
 };
 
@@ -47,15 +46,15 @@ use crate::{
 /// ```
 #[derive(Debug)]
 pub struct Request<'scope, 'env, T> {
-    state: &'scope State,
+    raw: &'scope RawWindow,
     rank: usize,
-    id: RequestId,
+    id: u64,
     /// No reference may exist while the network writes to it.
     buffer: NonNull<[T]>,
     borrow: PhantomData<&'env mut [T]>,
 }
 
-// SAFETY: it stands for a `&mut [T]` and a `&State`.
+// SAFETY: it stands for a `&mut [T]` and a `&RawWindow`.
 unsafe impl<T: Send> Send for Request<'_, '_, T> {}
 // SAFETY: a shared request gives no access to its buffer.
 unsafe impl<T> Sync for Request<'_, '_, T> {}
@@ -63,31 +62,22 @@ unsafe impl<T> Sync for Request<'_, '_, T> {}
 impl<'env, T> Request<'_, 'env, T> {
     /// Whether [`Request::wait`] would return at once.
     pub fn test(&self) -> bool {
-        let reap = || self.state.defer().reap(self.id).then_some(());
-        let done = self.state.team.processes().node.drive(Some(Instant::now()), reap);
+        let test = || self.raw.origin.deferred.test(self.id).then_some(());
+        let done = self.raw.own().team.processes().node.drive(Some(Instant::now()), test);
         done.inspect(|()| self.note_finished()).is_some()
     }
 
     /// Waits until the operation is complete, and returns its buffer. For a wait that can be tried
     /// again after a time-out, call [`Epoch::wait_any`] first.
     pub fn wait(mut self) -> Result<&'env mut [T]> {
-        self.state.collect(self.id)?;
+        self.raw.origin.deferred.wait(self.raw.own(), self.id)?;
         self.note_finished();
         // SAFETY: the buffer was borrowed for `'env`, and the operation has let go of it.
         Ok(unsafe { self.buffer.as_mut() })
     }
 
     fn note_finished(&self) {
-        self.state.note(|| Step::Finish { target: self.rank, request: self.id.0 });
-    }
-
-    /// Tells the checker, if there is one, of the access that lasts as long as this.
-    #[track_caller]
-    fn recorded(self, access: Access<'_>, verb: Verb) -> Self {
-        if let Some(checker) = &self.state.checker {
-            checker.record(access, verb, Some(self.id), Location::caller());
-        }
-        self
+        self.raw.own().observer.request_finished(self.rank, self.id);
     }
 }
 
@@ -130,9 +120,9 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         own: &Layout,
     ) -> Result<Request<'scope, 'env, T>> {
         packing::check_to_fill(own, out.len(), at)?;
-        let access = Access { rank, index, layout: at };
-        let _span = self.state.meter(Activity::StartGet, rank, at.len());
-        let Reached { remote, place } = self.state.reach(access)?;
+        let (origin, access) = (self.origin(), Access { rank, index, layout: at });
+        let _span = origin.own.observer.time_start_get(rank, at.len());
+        let Resolved { remote, place } = origin.resolve(access)?;
         let mut buffer = NonNull::from(out);
         // SAFETY: `out` is borrowed for `'env`, and is next used through `buffer` once the epoch
         // has let go of the operation, as the top of this file says. The packed copy is dropped
@@ -146,22 +136,17 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
                 (remote.start_gather(place, unpacking.packed()), Some(unpacking))
             }
         };
-        Ok(self.request(rank, buffer, pending, unpacking).recorded(access, Verb::Get))
+        let id = origin.deferred.add(rank, pending, unpacking);
+        origin.own.observer.access(access, Verb::Get, Some(id), Location::caller());
+        Ok(self.request(rank, id, buffer))
     }
 
     /// Starts an [`Epoch::flush`] of the puts, accumulates and updates so far. After one of those
     /// it makes MPI's request forms of them. Its buffer is empty. [Example](Request).
     #[track_caller]
     pub fn start_flush(&self, rank: usize) -> Result<Request<'scope, 'env, T>> {
-        let target = self.state.covered(rank)?;
-        self.state.admit_all_puts(target)?;
-        self.state.land(Some(rank), Which::All)?;
-        self.state.make_updates();
-        self.state.flush_regions(|other| other == rank)?;
         let nothing = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
-        let request = self.request(rank, nothing, target.remote.start_flush(), None);
-        self.state.note(|| Step::StartFlush { target: rank, request: request.id.0 });
-        Ok(request)
+        Ok(self.request(rank, self.origin().start_flush(rank)?, nothing))
     }
 
     /// Waits until one of `requests` is complete, and returns its position: `None` if there are
@@ -170,19 +155,14 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         if requests.is_empty() {
             return Ok(None);
         }
-        let first_done = || requests.iter().position(|it| it.state.defer().reap(it.id));
-        self.state.drive(first_done).inspect(|&done| requests[done].note_finished()).map(Some)
+        let first_done = || requests.iter().position(|it| it.raw.origin.deferred.test(it.id));
+        progress_until(self.raw.own(), first_done)
+            .inspect(|&done| requests[done].note_finished())
+            .map(Some)
     }
 
-    fn request(
-        &self,
-        rank: usize,
-        buffer: NonNull<[T]>,
-        pending: Pending<()>,
-        unpacking: Option<Unpacking>,
-    ) -> Request<'scope, 'env, T> {
-        let id = self.state.defer().start(rank, pending, unpacking);
-        Request { state: self.state, rank, id, buffer, borrow: PhantomData }
+    fn request(&self, rank: usize, id: u64, buffer: NonNull<[T]>) -> Request<'scope, 'env, T> {
+        Request { raw: self.raw, rank, id, buffer, borrow: PhantomData }
     }
 }
 
@@ -200,20 +180,23 @@ impl<'scope, 'env, T: Scalar> Epoch<'scope, 'env, T> {
     ) -> Result<Request<'scope, 'env, T>> {
         let layout = &Layout::contiguous(0, data.len());
         packing::check(&Layout::contiguous(0, old.len()), old.len(), layout)?;
-        let (access, verb) = (Access { rank, index, layout }, Verb::get_accumulate(op));
-        let _span = self.state.meter(Activity::GetAccumulate, rank, data.len());
-        let Reached { remote, place } = self.state.reach(access)?;
-        self.state.make_updates();
+        let (access, verb) = (Access { rank, index, layout }, get_accumulate_verb(op));
+        let origin = self.origin();
+        let _span = origin.own.observer.time(verb, rank, data.len());
+        let Resolved { remote, place } = origin.resolve(access)?;
+        origin.apply_updates();
         let mut buffer = NonNull::from(old);
-        let pending = self.state.fetch(access, verb, || {
+        let pending = origin.fetch(access, verb, || {
             // SAFETY: as in `start_get_layout`.
             let pending = unsafe { remote.start_get_accumulate(place, op, data, buffer.as_mut()) };
-            if self.state.checker.is_some() {
-                // The checker is about to be told that the elements have been read.
-                self.state.drive(|| pending.is_done().then_some(()))?;
+            if origin.delays_writes() {
+                // The observer is about to be told that the elements have been read.
+                progress_until(&origin.own, || pending.is_done().then_some(()))?;
             }
             Ok(pending)
         })?;
-        Ok(self.request(rank, buffer, pending, None).recorded(access, verb))
+        let id = origin.deferred.add(rank, pending, None);
+        origin.own.observer.access(access, verb, Some(id), Location::caller());
+        Ok(self.request(rank, id, buffer))
     }
 }

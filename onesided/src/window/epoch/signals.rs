@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use farside_dsm::{Op, Scalar};
 
 use super::Epoch;
-use crate::{Result, meter::Activity};
+use crate::Result;
 
 /// Besides its elements, each part has *signals*: 64-bit words that start at 0. There are 256 and
 /// one more for each rank, so a rank's number can serve as a signal's.
@@ -27,18 +27,7 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
     /// ```
     #[track_caller]
     pub fn signal(&self, rank: usize, signal: usize, op: Op, value: u64) -> Result<()> {
-        let (state, offset) = (self.state, self.state.signal_offset(signal)?);
-        let target = state.covered(rank)?;
-        let _span = state.meter(Activity::Signal, rank, 0);
-        state.admit_all_puts(target)?;
-        if state.has_deferred() {
-            state.make_updates();
-            state.flush_regions(|other| other == rank)?;
-        }
-        if state.checker.is_some() {
-            return state.signal_checked(target, signal, op, value);
-        }
-        target.remote.signal(offset, op, value).map_err(state.failed_at(rank))
+        self.origin().signal(rank, signal, op, value)
     }
 
     /// An [`Epoch::put`], and then an [`Epoch::signal`] that stores `value`.
@@ -64,7 +53,7 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
         signal: usize,
         value: u64,
     ) -> Result<()> {
-        self.state.signal_offset(signal)?;
+        self.origin().own.signal_offset(signal)?;
         self.put(rank, index, data)?;
         self.signal(rank, signal, Op::Replace, value)
     }
@@ -82,7 +71,7 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
         from: Option<usize>,
         until: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
-        self.state.wait_signal(signal, from, until)
+        self.raw.wait_signal(signal, from, until)
     }
 }
 
@@ -109,6 +98,6 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         from: Option<usize>,
         until: impl FnMut(T) -> bool,
     ) -> Result<T> {
-        self.state.wait_until(index, from, until)
+        self.raw.wait_until(index, from, until)
     }
 }

@@ -92,13 +92,8 @@ impl FirstPut {
     }
 
     #[inline(always)]
-    pub(crate) fn is_full(&self) -> bool {
-        self.status.load(Ordering::Acquire) == FULL
-    }
-
-    #[inline(always)]
     pub(crate) fn peek(&self) -> Option<SmallPut> {
-        self.is_full().then(|| SmallPut {
+        (self.status.load(Ordering::Acquire) == FULL).then(|| SmallPut {
             rank: self.rank.load(Ordering::Relaxed),
             offset: self.offset.load(Ordering::Relaxed),
             bits: [self.bits[0].load(Ordering::Relaxed), self.bits[1].load(Ordering::Relaxed)],

@@ -1,30 +1,29 @@
-//! Writes that a checked job holds back for as long as any fabric could.
+//! Writes that are delayed and shuffled as far as any fabric could, to expose a missing flush.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use farside_dsm::{Batch, Layout, Placement, Remote};
 
-/// The most memory that one window's held writes take. Beyond that, they all land.
+/// The most memory that one window's delayed writes take. Beyond that, they are all applied.
 pub(super) const LIMIT: usize = 16 << 20;
 
-type Make = Box<dyn FnOnce(&Remote, Placement<'_>) -> farside_dsm::Result<()> + Send>;
+type Apply = Box<dyn FnOnce(&Remote, Placement<'_>) -> farside_dsm::Result<()> + Send>;
 
 pub(super) struct Write {
     pub(super) index: usize,
     pub(super) layout: Layout,
     pub(super) bytes: usize,
-    pub(super) make: Make,
+    pub(super) apply: Apply,
 }
 
-#[derive(Debug)]
-pub(super) struct Held {
+pub(super) struct DelayedWrites {
     /// By rank.
     queues: BTreeMap<usize, Queue>,
     footprint: usize,
-    random: u64,
+    random: fastrand::Rng,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Queue {
     puts: Vec<Write>,
     /// Updates and accumulates, which keep their order.
@@ -33,9 +32,9 @@ struct Queue {
     staged: Batch,
 }
 
-/// Which of the writes to a rank are to land.
+/// Which of the writes to a rank are to be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::window) enum Which {
+pub(super) enum Which {
     All,
     Ordered,
 }
@@ -46,9 +45,9 @@ impl Write {
     }
 }
 
-impl Held {
+impl DelayedWrites {
     pub(super) fn new(seed: u64) -> Self {
-        Self { queues: BTreeMap::new(), footprint: 0, random: seed }
+        Self { queues: BTreeMap::new(), footprint: 0, random: fastrand::Rng::with_seed(seed) }
     }
 
     /// Whether a put would have been staged.
@@ -56,13 +55,15 @@ impl Held {
         self.queues.entry(rank).or_default().staged.put(offset, data)
     }
 
-    pub(super) fn push(&mut self, rank: usize, write: Write, is_ordered: bool) {
+    /// Returns whether the writes are now over the limit.
+    pub(super) fn push(&mut self, rank: usize, write: Write, is_ordered: bool) -> bool {
         self.footprint += write.footprint();
         let queue = self.queues.entry(rank).or_default();
-        if is_ordered { queue.ordered.push(write) } else { queue.puts.push(write) }
-    }
-
-    pub(super) fn is_full(&self) -> bool {
+        if is_ordered {
+            queue.ordered.push(write)
+        } else {
+            queue.puts.push(write)
+        }
         self.footprint > LIMIT
     }
 
@@ -83,9 +84,7 @@ impl Held {
                 Queue { ordered: ordered.unwrap_or_default(), ..Queue::default() }
             }
         };
-        for last in (1..puts.len()).rev() {
-            puts.swap(last, self.draw(last + 1));
-        }
+        self.random.shuffle(&mut puts);
         writes.append(&mut puts);
         self.footprint -= writes.iter().map(Write::footprint).sum::<usize>();
         writes
@@ -94,19 +93,5 @@ impl Held {
     pub(super) fn clear(&mut self) {
         self.queues.clear();
         self.footprint = 0;
-    }
-
-    /// A number below `bound`, by SplitMix64.
-    fn draw(&mut self, bound: usize) -> usize {
-        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ mixed >> 31) as usize % bound
-    }
-}
-
-impl fmt::Debug for Write {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Write").field("index", &self.index).finish_non_exhaustive()
     }
 }

@@ -2,15 +2,13 @@
 
 use farside_dsm::{Barrier, Gate, LockSite, Segment};
 
-use super::failure::Failure;
-
-/// A word that only the owner writes: how far it has come with its fences.
+/// A word that only the owner writes: its [`Phase`].
 pub(super) const PHASE: usize = 0;
-/// Two words that only the owner writes: the bytes that it keeps to itself in this fence.
+/// Two words that only the owner writes: its private bytes in this fence.
 pub(super) const PRIVATE: usize = 8;
 /// A word that only the owner writes: 0 until its window is broken or dropped, and then why.
 pub(super) const BROKEN: usize = 24;
-/// A word that only the owner writes: its [`Nesting`](super::nesting::Nesting).
+/// A word that only the owner writes: its [`Nesting`](super::post::Nesting).
 pub(super) const NESTING: usize = 32;
 /// Close to the phase, so that one event count wakes a rank that waits for either.
 const LOCK: usize = 40;
@@ -19,7 +17,7 @@ const LOCK: usize = 40;
 const SPARE_SIGNALS: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Plan {
+pub(super) struct Offsets {
     pairs: usize,
     signals: usize,
     pub(super) barrier: usize,
@@ -32,34 +30,11 @@ pub(super) struct Plan {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Counters {
     pub(super) posted: usize,
-    /// Holds a [`Completion`].
+    /// Holds a [`Completion`](super::failure::Completion).
     pub(super) completed: usize,
 }
 
-/// An origin's latest start: its number in the high bits, and below it why it failed, if it did.
-///
-/// An origin cannot be ahead of its target's posts, so the number may wrap.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Completion(pub(super) u64);
-
-impl Completion {
-    #[inline]
-    pub(super) fn new(start: u64, failure: Option<Failure>) -> Self {
-        Self(start << Failure::BITS | Failure::encode(failure))
-    }
-
-    #[inline]
-    pub(super) fn answers(self, post: u64) -> bool {
-        (self.0 ^ post << Failure::BITS) >> Failure::BITS == 0
-    }
-
-    #[inline]
-    pub(super) fn failure(self) -> Option<Failure> {
-        Failure::decode(self.0 % (1 << Failure::BITS))
-    }
-}
-
-impl Plan {
+impl Offsets {
     pub(super) fn new(ranks: usize) -> Self {
         let after = |end: usize| end.next_multiple_of(Barrier::ALIGNMENT);
         let pairs = after(LOCK + LockSite::footprint(ranks));

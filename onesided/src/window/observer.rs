@@ -1,0 +1,341 @@
+//! The one hook through which the checker and the meter learn of a window's accesses and epochs.
+//!
+//! While either is on, no target is opened to the fast paths, so those never call the observer.
+//! The checker is told of a step that lets another rank go on before the step is taken.
+
+use std::{ops::Range, panic::Location, sync::Arc};
+
+use farside_dsm::{LockMode, Op};
+
+use super::access::{Access, EpochKind};
+pub(super) use crate::check::{Caller, Verb};
+use crate::{
+    Result,
+    check::{self, Awaited, Probe, Right, Step, Waiting},
+    meter::{Activity, Span},
+    team::{Name, Team},
+};
+
+#[derive(Clone)]
+pub(super) struct Observer {
+    is_on: bool,
+    /// Present if this window is checked.
+    probe: Option<Arc<Probe>>,
+    team: Team,
+    window: Name,
+    element_size: usize,
+    /// The call that opened the latest epoch.
+    opened_at: Caller,
+}
+
+/// A word of this rank's part that a thread waits on.
+#[derive(Clone, Copy)]
+pub(super) enum Word {
+    Signal(usize),
+    Element(usize),
+}
+
+#[inline(always)]
+pub(super) fn atomic_verb(op: Op) -> Verb {
+    if op == Op::Keep { Verb::AtomicRead } else { Verb::Atomic }
+}
+
+#[inline(always)]
+pub(super) fn get_accumulate_verb(op: Op) -> Verb {
+    if op == Op::Keep { Verb::AccumulateRead } else { Verb::GetAccumulate }
+}
+
+/// The window and its epochs.
+impl Observer {
+    #[track_caller]
+    pub(super) fn new(team: &Team, window: Name, element_size: usize, is_checked: bool) -> Self {
+        let (processes, opened_at) = (team.processes(), Location::caller());
+        team.members().introduce(window, Some(opened_at));
+        let is_on = processes.probe.is_some() || processes.meter.is_some();
+        let probe = processes.probe.clone().filter(|_| is_checked);
+        Self { is_on, probe, team: team.clone(), window, element_size, opened_at }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// If writes are to be delayed and shuffled, the seed of their order.
+    pub(super) fn shuffle_seed(&self) -> Option<u64> {
+        Some(self.window.child(self.probe.as_ref()?.seed).child(self.team.rank() as u64).0)
+    }
+
+    pub(super) fn dropped(&self) {
+        self.team.members().take_leave(self.window);
+    }
+
+    pub(super) fn opening(&mut self, kind: EpochKind, caller: Caller) {
+        self.opened_at = caller;
+        if kind == EpochKind::Fence {
+            self.tell(|| Step::Enter);
+        }
+    }
+
+    /// Runs `wait`, which returns once `target` has granted access: to an epoch, or else to a guard.
+    #[inline(always)]
+    pub(super) fn granting<R>(
+        &self,
+        target: usize,
+        kind: Option<EpochKind>,
+        caller: Caller,
+        wait: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        let _span = self.time_wait_at(kind.map_or("guard", |_| "admission"), Some(caller));
+        let Some(probe) = &self.probe else { return wait() };
+        let right = match kind {
+            Some(EpochKind::Fence) => Right::Fence,
+            Some(EpochKind::Start) => Right::Start,
+            Some(EpochKind::Lock(_, LockMode::Exclusive)) => Right::Exclusive,
+            Some(EpochKind::Lock(..) | EpochKind::LockAll) => Right::Shared,
+            None => Right::Guard,
+        };
+        let waiting = probe.waiting(self.window, Awaited::Admission { target, right }, caller);
+        let granted = wait()?;
+        drop(waiting);
+        let site = probe.site(kind.map_or(caller, |_| self.opened_at));
+        probe.note(self.window, Step::Admit { target, right, site });
+        Ok(granted)
+    }
+
+    /// In a fence, the thread counts as waiting for the other ranks until the result is dropped.
+    pub(super) fn arriving(&self, kind: EpochKind, caller: Caller) -> Option<Waiting<'_>> {
+        let probe = self.probe.as_ref().filter(|_| kind == EpochKind::Fence)?;
+        probe.arrive(self.window, Default::default(), caller)
+    }
+
+    pub(super) fn closing(&self) {
+        self.tell(|| Step::Close);
+    }
+
+    pub(super) fn breaking(&self) {
+        self.tell(|| Step::Break);
+    }
+
+    pub(super) fn releasing_guards(&self) {
+        self.tell(|| Step::Unguard);
+    }
+
+    #[inline(always)]
+    pub(super) fn posting(&self, origins: &[usize]) {
+        self.tell(|| Step::Post { origins: origins.to_vec() });
+    }
+
+    #[inline(always)]
+    pub(super) fn origins_completed(&self) {
+        self.note(|| Step::Collect);
+    }
+
+    #[inline(always)]
+    fn note(&self, step: impl FnOnce() -> Step) {
+        if let Some(probe) = &self.probe {
+            probe.note(self.window, step());
+        }
+    }
+
+    #[inline(always)]
+    fn tell(&self, step: impl FnOnce() -> Step) {
+        if let Some(probe) = &self.probe {
+            probe.tell(self.window, step());
+        }
+    }
+}
+
+/// Accesses and their completion.
+impl Observer {
+    /// An access that lasts until it is flushed or, if it has one, until its `request` is over.
+    #[inline(always)]
+    pub(super) fn access(&self, access: Access<'_>, verb: Verb, request: Option<u64>, at: Caller) {
+        if let Some(probe) = &self.probe {
+            self.note_access(probe, access, verb, request, at);
+        }
+    }
+
+    #[cold]
+    fn note_access(
+        &self,
+        probe: &Probe,
+        Access { rank: target, index, layout }: Access<'_>,
+        verb: Verb,
+        request: Option<u64>,
+        caller: Caller,
+    ) {
+        let site = probe.site(caller);
+        let step = |runs| Step::Access { target, verb, site, request, runs };
+        probe.note_runs(self.window, (index, layout), step);
+    }
+
+    /// An access to this rank's own elements, outside any epoch.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn local_access(&self, range: Range<usize>, verb: Verb) {
+        if let Some(probe) = &self.probe {
+            let access = Access { rank: self.team.rank(), index: 0, layout: &range.into() };
+            self.note_access(probe, access, verb, None, Location::caller());
+        }
+    }
+
+    /// An atomic read of one of this rank's elements, which orders it behind the element's writers.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn local_load(&self, index: usize, verb: Verb) {
+        if self.probe.is_some() {
+            self.local_access(index..index + 1, verb);
+            self.fetched(Access { rank: self.team.rank(), index, layout: &(0..1).into() }, verb);
+        }
+    }
+
+    /// A put that does not wait for its target to grant access.
+    pub(super) fn staged(&self, target: usize, run: Range<usize>, kind: EpochKind, at: Caller) {
+        if let Some(probe) = &self.probe {
+            let (site, needs_lock) = (probe.site(at), !kind.is_active());
+            probe.note(self.window, Step::Stage { target, site, run, needs_lock });
+        }
+    }
+
+    /// Before a write that another rank may wait for.
+    pub(super) fn writing(&self) {
+        self.probe.iter().for_each(|probe| probe.confirm());
+    }
+
+    /// After an atomic fetch, which orders this rank behind those that wrote what it read.
+    #[cold]
+    pub(super) fn fetched(&self, Access { rank: target, index, layout }: Access<'_>, verb: Verb) {
+        if let Some(probe) = &self.probe {
+            let step = |runs| Step::Observe { target, verb, runs };
+            probe.note_runs(self.window, (index, layout), step);
+            probe.send();
+        }
+    }
+
+    pub(super) fn signalling(&self, target: usize, signal: usize) {
+        self.tell(|| Step::Signal { target, signal });
+    }
+
+    /// Of one target, or of all.
+    pub(super) fn flushed(&self, target: Option<usize>) {
+        self.note(|| Step::Flush { target });
+    }
+
+    pub(super) fn flushed_locally(&self, target: Option<usize>) {
+        self.note(|| Step::FlushLocal { target });
+    }
+
+    pub(super) fn flush_started(&self, target: usize, request: u64) {
+        self.note(|| Step::StartFlush { target, request });
+    }
+
+    #[inline]
+    pub(super) fn request_finished(&self, target: usize, request: u64) {
+        self.note(|| Step::Finish { target, request });
+    }
+}
+
+/// Waits, for the search for deadlocks. A thread counts as waiting until it drops its [`Waiting`].
+impl Observer {
+    #[inline(always)]
+    pub(super) fn awaiting_origin(&self, origin: usize, caller: Caller) -> Option<Waiting<'_>> {
+        self.probe.as_ref()?.waiting(self.window, Awaited::Completion { origin }, caller)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn awaiting(&self, word: Word, sender: Option<usize>) -> Option<Waiting<'_>> {
+        let probe = self.probe.as_ref()?;
+        let awaited = match word {
+            Word::Signal(signal) => Awaited::Signal { signal, sender },
+            Word::Element(index) => {
+                self.local_access(index..index + 1, Verb::WaitUntil);
+                Awaited::Element { index, sender }
+            }
+        };
+        probe.waiting(self.window, awaited, Location::caller())
+    }
+
+    /// The waiting thread has once more found its condition unmet, or is about to look.
+    #[inline(always)]
+    pub(super) fn polled(&self) {
+        self.probe.iter().for_each(|_| check::looked());
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn awaited(&self, word: Word) {
+        match (&self.probe, word) {
+            (None, _) => {}
+            (Some(_), Word::Element(index)) => self.local_load(index, Verb::WaitUntil),
+            (Some(probe), Word::Signal(signal)) => {
+                probe.note(self.window, Step::Notice { signal });
+                probe.send();
+            }
+        }
+    }
+}
+
+/// Counts and times. A call lasts until its [`Span`] is dropped.
+impl Observer {
+    /// An access to `count` elements of `rank`.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn time(&self, verb: Verb, rank: usize, count: usize) -> Option<Span> {
+        let activity = match verb {
+            Verb::Put => Activity::Put,
+            Verb::Get => Activity::Get,
+            Verb::Accumulate => Activity::Accumulate,
+            Verb::GetAccumulate | Verb::AccumulateRead => Activity::GetAccumulate,
+            Verb::Update => Activity::Update,
+            _ => Activity::Atomic,
+        };
+        self.span(activity, Some((rank, count)), Some(Location::caller()))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn time_start_get(&self, rank: usize, count: usize) -> Option<Span> {
+        self.span(Activity::StartGet, Some((rank, count)), Some(Location::caller()))
+    }
+
+    #[track_caller]
+    pub(super) fn time_signal(&self, rank: usize) -> Option<Span> {
+        self.span(Activity::Signal, Some((rank, 0)), Some(Location::caller()))
+    }
+
+    pub(super) fn time_close(&self, kind: EpochKind, caller: Caller) -> Option<Span> {
+        let activity = match kind {
+            EpochKind::Fence => Activity::Fence,
+            EpochKind::Start => Activity::Wait("complete"),
+            EpochKind::Lock(..) | EpochKind::LockAll => Activity::Wait("unlock"),
+        };
+        self.span(activity, None, Some(caller))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn time_wait(&self, name: &'static str) -> Option<Span> {
+        self.time_wait_at(name, Some(Location::caller()))
+    }
+
+    #[inline(always)]
+    pub(super) fn time_wait_at(&self, name: &'static str, caller: Option<Caller>) -> Option<Span> {
+        self.span(Activity::Wait(name), None, caller)
+    }
+
+    #[inline(always)]
+    fn span(
+        &self,
+        activity: Activity,
+        elements: Option<(usize, usize)>,
+        caller: Option<Caller>,
+    ) -> Option<Span> {
+        if !self.is_on {
+            return None;
+        }
+        let bytes = elements.map(|(rank, count)| (rank, count.saturating_mul(self.element_size)));
+        self.team.members().meter_at(activity, bytes, caller)
+    }
+}

@@ -1,0 +1,450 @@
+//! This rank as the origin of accesses: their general path, on bytes, from arguments to a [`Remote`].
+
+use std::{
+    ops::Deref,
+    panic::Location,
+    sync::{Arc, Mutex},
+};
+
+use bytemuck::Pod;
+use farside_dsm::{Layout, Op, Placement, Remote, Scalar};
+
+use super::{
+    access::{Access, check_word_outside},
+    deferred::Deferred,
+    delayed::{self, DelayedWrites, Which, Write},
+    observer::{Caller, Verb},
+    part::Part,
+    regions::RegionIndex,
+    target::Target,
+    targets::Targets,
+    update_queue::UpdateQueue,
+};
+use crate::{Error, Result, unpoisoned};
+
+pub(super) struct Origin {
+    pub(super) own: Part,
+    pub(super) targets: Targets,
+    pub(super) deferred: Deferred,
+    updates: UpdateQueue,
+    /// Present if the observer asks for it. It stays locked while the writes are made, so that no
+    /// thread's flush overtakes them.
+    delayed: Option<Box<Mutex<DelayedWrites>>>,
+}
+
+/// An access that is within bounds, and that its target has granted.
+pub(super) struct Resolved<'a> {
+    pub(super) remote: Import<'a>,
+    pub(super) place: Placement<'a>,
+}
+
+/// The segment that an access goes to.
+pub(super) enum Import<'a> {
+    Part(&'a Remote),
+    Region(Arc<Remote>),
+}
+
+impl Deref for Import<'_> {
+    type Target = Remote;
+
+    #[inline]
+    fn deref(&self) -> &Remote {
+        match self {
+            Self::Part(remote) => remote,
+            Self::Region(remote) => remote,
+        }
+    }
+}
+
+/// Accesses.
+impl Origin {
+    pub(super) fn new(own: Part, imports: Vec<(usize, Remote)>) -> Self {
+        let delayed = own.observer.shuffle_seed().map(|it| Box::new(DelayedWrites::new(it).into()));
+        let targets = Targets::new(&own, imports);
+        Self { own, targets, deferred: Deferred::default(), updates: UpdateQueue::new(), delayed }
+    }
+
+    #[inline]
+    pub(super) fn target(&self, rank: usize) -> Result<&Target> {
+        self.targets.get_or_import(&self.own, rank)
+    }
+
+    #[inline]
+    pub(super) fn covered(&self, rank: usize) -> Result<&Target> {
+        self.targets.covered(&self.own, rank)
+    }
+
+    /// Waits until `target` grants the open epoch access.
+    #[inline]
+    #[track_caller]
+    pub(super) fn acquire(&self, target: &Target) -> Result<()> {
+        self.targets.acquire(&self.own, target, Location::caller())
+    }
+
+    /// The segment and offset of elements that may be accessed with no further check.
+    #[inline(always)]
+    pub(super) fn resolve_open(
+        &self,
+        rank: usize,
+        index: usize,
+        count: usize,
+        element_size: usize,
+    ) -> Option<(&Remote, usize)> {
+        let target = self.targets.get(rank).filter(|it| it.is_open() && it.holds(index, count))?;
+        Some((&target.remote, self.own.offsets.data + index * element_size))
+    }
+
+    /// Checks an access, and waits until the open epoch may make it. A bad one takes no lock.
+    #[track_caller]
+    pub(super) fn resolve<'a>(&'a self, access: Access<'a>) -> Result<Resolved<'a>> {
+        let (own, rank, target) = (&self.own, access.rank, self.covered(access.rank)?);
+        let place = |base| Placement { layout: access.layout, base, unit: own.element_size };
+        if let Some(RegionIndex { serial, index }) = RegionIndex::of(access.index) {
+            let remote = own.regions.import(own.members(), rank, serial);
+            let remote = remote.map_err(own.failed_at(rank))?;
+            access.check_bounds(index, remote.len() / own.element_size)?;
+            self.acquire(target)?;
+            if remote.is_withdrawn() {
+                return Err(Error::NoSuchRegion { rank });
+            }
+            let remote = Import::Region(self.deferred.add_region(own, rank, serial, remote)?);
+            return Ok(Resolved { remote, place: place(index * own.element_size) });
+        }
+        access.check_bounds(access.index, target.len)?;
+        self.acquire(target)?;
+        access.check_outside(target.private())?;
+        Ok(Resolved {
+            remote: Import::Part(&target.remote),
+            place: place(own.offset(access.index)),
+        })
+    }
+
+    /// The same for an atomic, which must follow the updates before it.
+    #[inline]
+    #[track_caller]
+    pub(super) fn resolve_word<'a, T>(&'a self, access: Access<'a>) -> Result<Resolved<'a>> {
+        let (resolved, Access { rank, index, .. }) = (self.resolve(access)?, access);
+        check_word_outside(self.target(rank)?.private(), rank, index, size_of::<T>())?;
+        // Only mapped parts have a queue, and traffic to others should not empty it.
+        if resolved.remote.mapping().is_some() {
+            self.apply_updates();
+        }
+        Ok(resolved)
+    }
+
+    /// Puts `count` adjacent elements. A small put is staged until the epoch has access.
+    #[inline(never)]
+    #[track_caller]
+    pub(super) fn put(&self, rank: usize, index: usize, count: usize, data: &[u8]) -> Result<()> {
+        let (own, caller) = (&self.own, Location::caller());
+        if let Some((remote, offset)) = self.resolve_open(rank, index, count, own.element_size) {
+            return remote.put(offset, data).map_err(own.failed_at(rank));
+        }
+        let _span = own.observer.time(Verb::Put, rank, count);
+        let (target, offset) = (self.covered(rank)?, own.offset(index));
+        let is_staged = target.holds(index, count)
+            && self.targets.stage(own, target, |staged| match &self.delayed {
+                None => staged.put(offset, data),
+                Some(delayed) => unpoisoned(delayed.lock())
+                    .stage(rank, offset, data)
+                    .then(|| {
+                        own.observer.staged(rank, index..index + count, self.targets.kind(), caller)
+                    })
+                    .is_some(),
+            })?;
+        if is_staged && !self.delays_writes() {
+            return Ok(());
+        }
+        let access = Access { rank, index, layout: &Layout::contiguous(0, count) };
+        let put = |remote: &Remote, place: Placement<'_>, data: &[u8]| remote.put(place.base, data);
+        match is_staged {
+            true => self.delay(access, Verb::Put, data, put),
+            false => self.write(access, self.resolve(access)?, Verb::Put, data, put),
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    pub(super) fn get(
+        &self,
+        rank: usize,
+        index: usize,
+        count: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let _span = self.own.observer.time(Verb::Get, rank, count);
+        let access = Access { rank, index, layout: &Layout::contiguous(0, count) };
+        let Resolved { remote, place } = self.resolve(access)?;
+        self.fetch(access, Verb::Get, || {
+            remote.get(place.base, out).map_err(self.own.failed_at(rank))
+        })
+    }
+
+    /// Makes a resolved access that is complete when `operation` returns.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn fetch<R>(
+        &self,
+        access: Access<'_>,
+        verb: Verb,
+        operation: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        self.own.observer.access(access, verb, None, Location::caller());
+        let is_ordered = self.delays_writes() && verb != Verb::Get;
+        if is_ordered {
+            self.apply_delayed(None, Which::Ordered)?;
+            if verb.writes() {
+                self.own.observer.writing();
+            }
+        }
+        let fetched = operation();
+        if is_ordered {
+            self.own.observer.fetched(access, verb);
+        }
+        fetched
+    }
+
+    /// Makes a resolved access that needs a flush.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn write<E: Pod + Send>(
+        &self,
+        access: Access<'_>,
+        Resolved { remote, place }: Resolved<'_>,
+        verb: Verb,
+        data: &[E],
+        operation: impl FnOnce(&Remote, Placement<'_>, &[E]) -> farside_dsm::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.own.observer.access(access, verb, None, Location::caller());
+        if self.delays_writes() {
+            if size_of_val(data) <= delayed::LIMIT {
+                return self.delay(access, verb, data, operation);
+            }
+            self.apply_delayed(Some(access.rank), Which::Ordered)?;
+            self.own.observer.writing();
+        }
+        operation(&remote, place, data).map_err(self.own.failed_at(access.rank))
+    }
+
+    /// Queues an update that the target's shortcut lets through, if this thread may.
+    #[inline(always)]
+    pub(super) fn queue_update<T: Scalar>(
+        &self,
+        rank: usize,
+        index: usize,
+        op: Op,
+        value: T,
+    ) -> bool {
+        self.updates.push(self.targets.shortcuts(), rank, index, op, value)
+    }
+
+    #[inline]
+    pub(super) fn apply_updates(&self) {
+        self.updates.apply(self.targets.shortcuts());
+    }
+
+    /// Applies the updates and accumulates that are queued or delayed. A peer may wait for them.
+    #[inline]
+    pub(super) fn apply_ordered(&self) -> Result<()> {
+        self.apply_updates();
+        self.apply_delayed(None, Which::Ordered)
+    }
+
+    #[track_caller]
+    pub(super) fn signal(&self, rank: usize, signal: usize, op: Op, value: u64) -> Result<()> {
+        let (own, offset, target) =
+            (&self.own, self.own.signal_offset(signal)?, self.covered(rank)?);
+        let _span = own.observer.time_signal(rank);
+        self.issue_writes(target)?;
+        own.observer.signalling(rank, signal);
+        target.remote.signal(offset, op, value).map_err(own.failed_at(rank))?;
+        if self.delays_writes() {
+            // A deadlocked rank must have no signal on its way. The target may leave on seeing it.
+            let _ = target.remote.flush();
+        }
+        Ok(())
+    }
+}
+
+/// Completion. A `rank` of `None` stands for all ranks.
+impl Origin {
+    /// Whether any request, update or put to a region is incomplete.
+    #[inline(always)]
+    pub(super) fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty() || !self.updates.is_empty()
+    }
+
+    /// Sends every earlier write to `target` on its way, ahead of what this thread sends next.
+    #[inline]
+    #[track_caller]
+    fn issue_writes(&self, target: &Target) -> Result<()> {
+        self.acquire(target)?;
+        target.check_no_violation()?;
+        self.apply_delayed(Some(target.rank), Which::All)?;
+        if self.has_deferred() {
+            self.apply_updates();
+            self.deferred.flush_regions(&self.own, Some(target.rank))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the request's id.
+    #[track_caller]
+    pub(super) fn start_flush(&self, rank: usize) -> Result<u64> {
+        let target = self.covered(rank)?;
+        self.issue_writes(target)?;
+        let id = self.deferred.add(rank, target.remote.start_flush(), None);
+        self.own.observer.flush_started(rank, id);
+        Ok(id)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    pub(super) fn flush(&self, rank: usize) -> Result<()> {
+        let (own, target) = (&self.own, self.covered(rank)?);
+        let _span = own.observer.time_wait("flush");
+        self.acquire(target)?;
+        self.flush_deferred(Some(rank))?;
+        target.remote.flush().map_err(own.failed_at(rank))?;
+        own.observer.flushed(Some(rank));
+        target.check_no_violation()
+    }
+
+    #[track_caller]
+    pub(super) fn flush_all(&self) -> Result<()> {
+        let _span = self.own.observer.time_wait("flush_all");
+        self.targets.stage_first_put(&self.own);
+        let targets = self.targets.used();
+        for target in &targets {
+            self.acquire(target)?;
+        }
+        self.flush_deferred(None)?;
+        let flushes: Vec<_> = targets.iter().map(|it| (it.rank, it.remote.start_flush())).collect();
+        for (rank, flush) in flushes {
+            flush.wait().map_err(self.own.failed_at(rank))?;
+        }
+        self.own.observer.flushed(None);
+        targets.iter().try_for_each(|target| target.check_no_violation())
+    }
+
+    fn flush_deferred(&self, rank: Option<usize>) -> Result<()> {
+        self.apply_delayed(rank, Which::All)?;
+        self.apply_updates();
+        self.deferred.flush(&self.own, rank)
+    }
+
+    pub(super) fn flush_local(&self, rank: Option<usize>) -> Result<()> {
+        self.deferred.finish_requests(&self.own, rank)?;
+        self.own.observer.flushed_locally(rank);
+        Ok(())
+    }
+
+    /// The first step of closing an epoch. Afterwards only staged puts are left to make.
+    #[inline(always)]
+    pub(super) fn close_deferred(&mut self) -> Result<()> {
+        if self.targets.first_put().is_some() {
+            self.targets.stage_first_put(&self.own);
+        }
+        self.apply_updates();
+        self.updates.reset();
+        if self.deferred.is_empty() {
+            return Ok(());
+        }
+        let (own, targets) = (&self.own, &self.targets);
+        self.deferred
+            .close(own, |rank| _ = targets.get(rank).map(|it| own.abandon_lock(&it.remote)))
+    }
+
+    /// Ends an epoch that cannot close. That breaks the window if its targets wait for it, and
+    /// otherwise poisons the locks that it holds.
+    #[cold]
+    pub(super) fn abort(&mut self, error: Option<&Error>) {
+        self.updates.reset();
+        self.deferred.cancel();
+        if self.targets.kind().is_active() {
+            self.own.break_window(error);
+        } else {
+            self.own.observer.breaking();
+            let locked = self.targets.used().into_iter().filter(|target| target.is_granted());
+            locked.for_each(|target| self.own.abandon_lock(&target.remote));
+        }
+        self.targets.reset();
+    }
+}
+
+/// Delayed writes.
+impl Origin {
+    #[inline(always)]
+    pub(super) fn delays_writes(&self) -> bool {
+        self.delayed.is_some()
+    }
+
+    /// Makes a write later. Only for an origin that delays writes.
+    #[cold]
+    pub(super) fn delay<E: Pod + Send>(
+        &self,
+        access: Access<'_>,
+        verb: Verb,
+        data: &[E],
+        operation: impl FnOnce(&Remote, Placement<'_>, &[E]) -> farside_dsm::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let delayed = self.delayed.as_ref().expect("this origin delays writes");
+        let (index, layout, bytes) = (access.index, access.layout.clone(), size_of_val(data));
+        let data = data.to_vec();
+        let apply = Box::new(move |to: &Remote, place: Placement<'_>| operation(to, place, &data));
+        let write = Write { index, layout, bytes, apply };
+        let is_full = unpoisoned(delayed.lock()).push(access.rank, write, verb != Verb::Put);
+        if is_full { self.apply_delayed(None, Which::All) } else { Ok(()) }
+    }
+
+    /// Completes the delayed writes to one rank or to all, where the epoch has access.
+    #[inline(always)]
+    fn apply_delayed(&self, rank: Option<usize>, which: Which) -> Result<()> {
+        self.delayed.as_ref().map_or(Ok(()), |delayed| self.apply_from(delayed, rank, which))
+    }
+
+    #[cold]
+    fn apply_from(
+        &self,
+        all: &Mutex<DelayedWrites>,
+        rank: Option<usize>,
+        which: Which,
+    ) -> Result<()> {
+        let mut delayed = unpoisoned(all.lock());
+        let mut ranks = rank.map_or_else(|| delayed.ranks(), |rank| vec![rank]);
+        ranks.retain(|&rank| self.targets.get(rank).is_some_and(Target::is_granted));
+        if ranks.iter().any(|&rank| delayed.has_ordered(rank)) {
+            self.own.observer.writing();
+        }
+        let applied = ranks.iter().map(|&rank| self.apply_at(rank, delayed.take(rank, which)));
+        applied.fold(Ok(()), Result::and)
+    }
+
+    /// It flushes, so that a deadlocked rank has nothing on its way that could end a wait.
+    fn apply_at(&self, rank: usize, writes: Vec<Write>) -> Result<()> {
+        if writes.is_empty() {
+            return Ok(());
+        }
+        // A write that fails does not keep the others from being made.
+        let applied = writes.into_iter().map(|Write { index, layout, apply, .. }| {
+            let Resolved { remote, place } =
+                self.resolve(Access { rank, index, layout: &layout })?;
+            apply(&remote, place).map_err(self.own.failed_at(rank))
+        });
+        (applied.fold(Ok(()), Result::and))
+            .and(self.deferred.flush_regions(&self.own, Some(rank)))
+            .and(self.target(rank)?.remote.flush().map_err(self.own.failed_at(rank)))
+    }
+
+    /// Gets access to every target that the closing epoch has used, and makes the delayed writes.
+    pub(super) fn close_delayed(&self, caller: Caller) -> Result<()> {
+        let used = self.targets.used();
+        let granted = used.iter().map(|target| self.targets.acquire(&self.own, target, caller));
+        granted.fold(Ok(()), Result::and).and(self.apply_delayed(None, Which::All))
+    }
+
+    /// Drops the delayed writes that a panic or an error has left.
+    pub(super) fn clear_delayed(&mut self) {
+        self.delayed.iter_mut().for_each(|delayed| unpoisoned(delayed.get_mut()).clear());
+    }
+}

@@ -1,0 +1,306 @@
+//! This rank's own part of a window: its segment, and what it tells the others there.
+
+use std::{
+    borrow::Cow,
+    ops::{Bound, Range, RangeBounds},
+    ptr::NonNull,
+    sync::{Arc, OnceLock, atomic},
+    thread,
+    time::{Duration, Instant},
+};
+
+use farside_dsm::{Barrier, Broken, Op, Remote, Scalar, Segment};
+
+use super::{
+    failure::Failure,
+    observer::{Observer, Verb},
+    offsets::{BROKEN, Offsets, lock_of, signal_count},
+    regions::{RegionIndex, Regions},
+};
+use crate::{
+    Error, Result,
+    element::Element,
+    team::{Call, Members, Name, Tag, Team},
+};
+
+/// How often a rank looks whether the one that poisoned a lock has exited.
+const EXIT_POLL: Duration = Duration::from_millis(2);
+
+pub(super) struct Part {
+    pub(super) team: Team,
+    pub(super) rank: usize,
+    pub(super) name: Name,
+    pub(super) offsets: Offsets,
+    pub(super) segment: Arc<Segment>,
+    /// In elements.
+    pub(super) len: usize,
+    pub(super) element_size: usize,
+    /// That of the fences. It is aborted when the window breaks.
+    pub(super) barrier: Barrier,
+    pub(super) regions: Regions,
+    pub(super) observer: Observer,
+    /// Why a fence, post or start could not close. The window is of no use after that.
+    broken: Option<Failure>,
+    /// When this rank first met a lock that a living rank had poisoned.
+    poisoned_since: OnceLock<Instant>,
+}
+
+impl Part {
+    /// Collective. Also returns the parts that it has imported, by rank.
+    #[track_caller]
+    pub(super) fn new(
+        team: &Team,
+        len: usize,
+        element: Element,
+        is_checked: bool,
+    ) -> Result<(Self, Vec<(usize, Remote)>)> {
+        let (members, rank, element_size) = (team.members(), team.rank(), element.size);
+        let mut collective = team.begin(Call { element_size, ..Call::new(Tag::Window) })?;
+        // Frees the windows that all have dropped, whose memory this one may need.
+        collective.round(Tag::Window, &mut ())?;
+        let (name, offsets) = (collective.next_name(), Offsets::new(team.size()));
+
+        let what = format!("make its part of a window, {len} elements of {element_size} bytes");
+        let bytes = len.saturating_mul(element_size).saturating_add(offsets.data);
+        let segment = members.processes.node.export_as(name.0, bytes).and_then(|segment| {
+            // The first atomic on a word waits for accumulates in progress. Control words must not.
+            segment.fetch_op(offsets.data - 8, Op::Keep, 0_u64).map(|_| segment)
+        });
+        let segment = collective.agree(&what, element.code(), segment.map_err(Error::from))?;
+
+        // Connected now, so that a fence can always tell its neighbours why it failed.
+        let mut imports = vec![(rank, Remote::clone(&segment))];
+        let import =
+            |other| members.import(other, name).inspect(|it| imports.push((other, it.clone())));
+        let barrier = Barrier::on(&members.topology, rank, &segment, offsets.barrier, import);
+        let what = "reach its neighbours' parts of a window";
+        let (barrier, agreed) = match barrier {
+            Ok(barrier) => (barrier, collective.agree(what, 0, Ok(()))),
+            Err(error) => return collective.agree(what, 0, Err(error.into())),
+        };
+        if let Err(error @ Error::Refused { .. }) = agreed {
+            return Err(error);
+        }
+
+        collective.enlist(name);
+        let mut part = Self {
+            team: team.clone(),
+            rank,
+            name,
+            offsets,
+            segment: Arc::new(segment),
+            len,
+            element_size,
+            barrier,
+            regions: Regions::new(name, element_size),
+            observer: Observer::new(team, name, element_size, is_checked),
+            broken: None,
+            poisoned_since: OnceLock::new(),
+        };
+        // Other ranks may have finished that last round, and will then use this part.
+        agreed.inspect_err(|error| part.break_window(Some(error))).map(|()| (part, imports))
+    }
+
+    #[inline]
+    pub(super) fn members(&self) -> &Members {
+        self.team.members()
+    }
+
+    /// Stores one of the control words that only the owner writes.
+    #[inline(always)]
+    pub(super) fn publish(&self, word: usize, value: u64) {
+        // It cannot fail: the word is mapped and aligned.
+        let _ = self.segment.signal(word, Op::Replace, value);
+    }
+
+    /// Where an element lies in a segment. An absurd index gives an offset that no segment has.
+    #[inline(always)]
+    pub(super) fn offset(&self, index: usize) -> usize {
+        index.saturating_mul(self.element_size).saturating_add(self.offsets.data)
+    }
+
+    pub(super) fn bytes_of(&self, elements: &Range<usize>) -> Range<usize> {
+        self.offset(elements.start)..self.offset(elements.end)
+    }
+
+    pub(super) fn elements_in(&self, bytes: Range<usize>) -> Range<usize> {
+        let index = |offset: usize| offset.saturating_sub(self.offsets.data) / self.element_size;
+        index(bytes.start)..index(bytes.end)
+    }
+
+    #[inline]
+    pub(super) fn signal_offset(&self, signal: usize) -> Result<usize> {
+        let last = signal_count(self.team.size()) - 1;
+        if signal > last {
+            let problem = format!("there is no signal {signal}; this window has 0 to {last}");
+            return Err(Error::Argument { problem });
+        }
+        Ok(self.offsets.signal(signal))
+    }
+
+    pub(super) fn bounds(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        if start > end {
+            let (rank, len) = (self.rank, self.len);
+            return Err(Error::OutOfBounds { rank, index: start, count: 0, len });
+        }
+        Ok(start..end)
+    }
+
+    /// The segment and offset of elements in this part or one of its regions.
+    #[inline]
+    pub(super) fn locate(
+        &self,
+        index: usize,
+        count: usize,
+    ) -> Result<(Cow<'_, Arc<Segment>>, usize)> {
+        let (segment, start, base) = match RegionIndex::of(index) {
+            Some(it) => (Cow::Owned(self.regions.own(self.members(), it.serial)?), it.index, 0),
+            None => (Cow::Borrowed(&self.segment), index, self.offsets.data),
+        };
+        let len = if base == 0 { segment.len() / self.element_size } else { self.len };
+        if start > len || count > len - start {
+            return Err(Error::OutOfBounds { rank: self.rank, index, count, len });
+        }
+        Ok((segment, base + start * self.element_size))
+    }
+
+    /// A region's elements stay mapped until it is detached, which borrows the window mutably.
+    pub(super) fn elements<T>(&self, range: Range<usize>) -> Result<NonNull<[T]>> {
+        let (segment, offset) = self.locate(range.start, range.len())?;
+        // SAFETY: `locate` found the elements in the segment.
+        let first = unsafe { segment.as_ptr().add(offset) };
+        Ok(NonNull::slice_from_raw_parts(first.cast(), range.len()))
+    }
+
+    #[track_caller]
+    pub(super) fn read(&self, index: usize, out: &mut [u8]) -> Result<()> {
+        let count = out.len() / self.element_size;
+        let (segment, offset) = self.locate(index, count)?;
+        let is_word = count == 1 && matches!(out.len(), 1 | 2 | 4 | 8);
+        match out.len() {
+            1 if is_word => load::<u8>(&segment, offset, out),
+            2 if is_word => load::<u16>(&segment, offset, out),
+            4 if is_word => load::<u32>(&segment, offset, out),
+            8 if is_word => load::<u64>(&segment, offset, out),
+            _ => segment.get(offset, out),
+        }?;
+        // A caller that spins on a flag reads the flagged data next.
+        atomic::fence(atomic::Ordering::Acquire);
+        match is_word {
+            true => self.observer.local_load(index, Verb::Poll),
+            false => self.observer.local_access(index..index + count, Verb::ReadLocal),
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    pub(super) fn write(&self, index: usize, data: &[u8]) -> Result<()> {
+        let count = data.len() / self.element_size;
+        let (segment, offset) = self.locate(index, count)?;
+        self.observer.local_access(index..index + count, Verb::WriteLocal);
+        segment.put(offset, data)?;
+        Ok(segment.flush()?)
+    }
+}
+
+/// Failures.
+impl Part {
+    #[inline]
+    pub(super) fn check_usable(&self) -> Result<()> {
+        self.broken.map_or(Ok(()), |failure| Err(failure.later_error(self.members())))
+    }
+
+    /// Translates the failure of an operation on the part of `rank`.
+    #[inline(always)]
+    pub(super) fn failed_at(&self, rank: usize) -> impl FnOnce(farside_dsm::Error) -> Error {
+        move |error| match error {
+            // A window's own segment outlives every use of it.
+            farside_dsm::Error::Withdrawn { .. } => Error::NoSuchRegion { rank },
+            error => self.members().failure_at(rank, error),
+        }
+    }
+
+    /// The error for a poisoned lock. A rank that panics poisons it first and exits a moment later,
+    /// and the others' restart loops need `PeerLost` for that.
+    #[cold]
+    pub(super) fn poisoned(&self, poison: usize) -> Error {
+        let own = self.members().in_job(self.rank);
+        let failure = Failure::decode(poison as u64).unwrap_or(Failure::Aborted(own));
+        if let Failure::Aborted(rank) = failure {
+            let since = self.poisoned_since.get_or_init(Instant::now);
+            let lives = || !self.team.processes().is_gone(rank);
+            while rank != own && lives() && since.elapsed() < Barrier::EXIT_GRACE {
+                if let Some(error) = self.members().interruption() {
+                    return error;
+                }
+                thread::sleep(EXIT_POLL);
+            }
+        }
+        failure.later_error(self.members())
+    }
+
+    /// Takes this rank out of a lock's queue, and poisons the lock if this rank holds it.
+    pub(super) fn abandon_lock(&self, remote: &Remote) {
+        let poison = Failure::of(self.members(), None).as_poison();
+        // If this fails the owner is gone, and its lock with it.
+        let _ = remote.evict(lock_of(self.rank), poison).and_then(|()| remote.flush());
+    }
+
+    /// Other ranks may still be writing to this part, so no guard may ever see it again.
+    #[cold]
+    pub(super) fn break_window(&mut self, error: Option<&Error>) {
+        self.observer.breaking();
+        let broken = self.barrier.abort(self.team.members().reason_to_abort(error));
+        let failure = Failure::of_barrier(self.members(), broken);
+        // It cannot fail: the lock is mapped and aligned.
+        let _ = self.segment.poison(lock_of(self.rank), failure.as_poison());
+        self.broken = Some(failure);
+        self.publish(BROKEN, Failure::encode(Some(failure)));
+    }
+
+    /// Ends the waits of ranks that expect another fence, post or start of this one. The part stays
+    /// open to their locks.
+    fn leave(&mut self) {
+        let (own, processes) = (self.members().in_job(self.rank), self.team.processes());
+        // A rank that gives up over a loss passes that on, so that all go on to shrink the team.
+        let failure = match processes.cause().filter(|&cause| processes.is_gone(cause)) {
+            Some(lost) => {
+                self.barrier.abort(Broken::Lost(lost));
+                Failure::Lost(lost)
+            }
+            None => {
+                self.barrier.leave(own);
+                Failure::Left(own)
+            }
+        };
+        self.publish(BROKEN, Failure::encode(Some(failure)));
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        self.observer.dropped();
+        if self.broken.is_none() {
+            self.leave();
+        }
+        let segments = self.regions.take_own().chain([self.segment.clone()]);
+        segments.for_each(|segment| self.team.retire(self.name, segment));
+    }
+}
+
+/// Reads one scalar atomically.
+fn load<T: Scalar>(segment: &Segment, offset: usize, out: &mut [u8]) -> farside_dsm::Result<()> {
+    let value = segment.load::<T>(offset)?;
+    out.copy_from_slice(bytemuck::bytes_of(&value));
+    Ok(())
+}

@@ -1,0 +1,275 @@
+//! A window without an element type, whose epochs are opened and closed explicitly.
+
+use std::{fmt, ops::Range, panic::Location};
+
+use farside_dsm::Scalar;
+
+use super::{
+    access::{EpochKind, check_word_outside},
+    failure::is_refusal,
+    fence::Fence,
+    observer::{Caller, Verb, Word},
+    origin::Origin,
+    own_lock::OwnLock,
+    part::Part,
+    post::{Nesting, Post},
+    regions::RegionIndex,
+    start, waiting,
+};
+use crate::{Error, Result, element::Element, team::Team};
+
+/// Every `open` that succeeds must be followed by its `close`, or by [`Origin::abort`].
+pub(super) struct RawWindow {
+    pub(super) origin: Origin,
+    pub(super) own_lock: OwnLock,
+    fence: Fence,
+    post: Post,
+}
+
+/// Access epochs. Where these are inlined, `kind` and `element_size` are constants.
+impl RawWindow {
+    #[track_caller]
+    pub(super) fn new(team: &Team, len: usize, element: Element, is_checked: bool) -> Result<Self> {
+        let (own, imports) = Part::new(team, len, element, is_checked)?;
+        let (own_lock, fence, post) = Default::default();
+        Ok(Self { origin: Origin::new(own, imports), own_lock, fence, post })
+    }
+
+    #[inline(always)]
+    pub(super) fn own(&self) -> &Part {
+        &self.origin.own
+    }
+
+    #[inline(always)]
+    pub(super) fn remove_guards(&mut self) {
+        self.own_lock.remove_all_guards(&self.origin.own);
+    }
+
+    #[inline(always)]
+    fn prepare(&mut self) -> Result<()> {
+        self.remove_guards();
+        self.own().check_usable()
+    }
+
+    /// Opens a fence or a lock epoch.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn open(&mut self, kind: EpochKind) -> Result<()> {
+        self.prepare()?;
+        self.open_prepared(kind)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn open_start(&mut self, targets: &[usize], nesting: Nesting) -> Result<()> {
+        self.prepare()?;
+        self.origin.targets.import_group(&self.origin.own, targets)?;
+        self.post.note_start(&self.origin.own, nesting);
+        self.origin.targets.set_group(targets);
+        self.open_prepared(EpochKind::Start)
+    }
+
+    /// Opens a fence in which only this rank may touch `private`. The inner result says whether it
+    /// has them. If not, the fence is open all the same, so that the other ranks hear of the error.
+    #[track_caller]
+    pub(super) fn open_private_fence(
+        &mut self,
+        private: Result<Range<usize>>,
+    ) -> Result<Result<Range<usize>>> {
+        self.prepare()?;
+        let private = self.keep_private(private);
+        self.open_prepared(EpochKind::Fence).map(|()| private)
+    }
+
+    /// Locks are kept out by a guard, and the fence's own accesses by the published range.
+    #[track_caller]
+    fn keep_private(&mut self, private: Result<Range<usize>>) -> Result<Range<usize>> {
+        let (own, private) = (&self.origin.own, private?);
+        if private.end > own.len {
+            let (index, count) = (private.start, private.len());
+            return Err(Error::OutOfBounds { rank: own.rank, index, count, len: own.len });
+        }
+        self.own_lock.add_guard(&self.origin)?;
+        self.fence.set_private(own, private.clone());
+        own.observer.local_access(private.clone(), Verb::Private);
+        Ok(private)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn open_prepared(&mut self, kind: EpochKind) -> Result<()> {
+        match self.own().observer.is_on() {
+            false => self.begin(kind),
+            true => self.begin_observed(kind, Location::caller()),
+        }
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, kind: EpochKind) -> Result<()> {
+        self.origin.targets.open(&self.origin.own, kind)?;
+        if kind == EpochKind::Fence {
+            self.fence.enter(&self.origin);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn begin_observed(&mut self, kind: EpochKind, caller: Caller) -> Result<()> {
+        self.origin.clear_delayed();
+        self.origin.own.observer.opening(kind, caller);
+        self.begin(kind)?;
+        // So that the observer sees every put.
+        self.origin.targets.close_first_put();
+        Ok(())
+    }
+
+    /// Closes the open epoch, which is of `kind`. `error` says why its work is incomplete, if it is.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn close(
+        &mut self,
+        kind: EpochKind,
+        element_size: usize,
+        error: Option<&Error>,
+    ) -> Result<()> {
+        let Origin { own, targets, .. } = &self.origin;
+        match kind {
+            EpochKind::Lock(rank, mode)
+                if targets.try_put_locked(own, rank, mode, element_size) =>
+            {
+                Ok(())
+            }
+            _ if own.observer.is_on() => self.complete_observed(error, Location::caller()),
+            _ => self.complete(kind, element_size, error),
+        }
+    }
+
+    #[inline(always)]
+    fn complete(&mut self, kind: EpochKind, size: usize, error: Option<&Error>) -> Result<()> {
+        match kind {
+            EpochKind::Fence => {
+                // That of a private range. A rank may need this part before it can enter the fence.
+                self.remove_guards();
+                self.fence.close(&mut self.origin, size, error)
+            }
+            EpochKind::Start => start::close(&mut self.origin, size, error),
+            EpochKind::Lock(..) | EpochKind::LockAll => self.unlock(),
+        }
+    }
+
+    fn unlock(&mut self) -> Result<()> {
+        let deferred = self.origin.close_deferred();
+        let closed = self.origin.targets.close_used(&self.origin.own);
+        self.origin.targets.reset();
+        deferred.and(closed)
+    }
+
+    /// With delayed writes it does all the waiting for access first, so that the usual close only
+    /// has to let go.
+    #[cold]
+    fn complete_observed(&mut self, error: Option<&Error>, caller: Caller) -> Result<()> {
+        let (kind, size) = (self.origin.targets.kind(), self.own().element_size);
+        let observer = self.own().observer.clone();
+        let _span = observer.time_close(kind, caller);
+        if !self.origin.delays_writes() {
+            return self.complete(kind, size, error);
+        }
+        self.remove_guards();
+        let applied = self.origin.close_delayed(caller);
+        observer.closing();
+        if let Some(error) = applied.as_ref().err().filter(|it| kind.is_active() && !is_refusal(it))
+        {
+            self.origin.abort(Some(error));
+            return applied;
+        }
+        let _waiting = observer.arriving(kind, caller);
+        let closed = self.complete(kind, size, error.or(applied.as_ref().err()));
+        applied.and(closed)
+    }
+}
+
+/// This rank's own part.
+impl RawWindow {
+    #[inline]
+    pub(super) fn open_post(&mut self, origins: &[usize]) -> Result<()> {
+        self.prepare()?;
+        self.post.open(&mut self.origin, origins)
+    }
+
+    pub(super) fn test_post(&self) -> Result<bool> {
+        self.post.test(&self.origin)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn close_post(&mut self, error: Option<&Error>) -> Result<()> {
+        self.post.close(&mut self.origin, error)
+    }
+
+    #[track_caller]
+    pub(super) fn write_local(&mut self, index: usize, data: &[u8]) -> Result<()> {
+        self.remove_guards();
+        self.own().write(index, data)
+    }
+
+    pub(super) fn attach(&self, len: usize) -> Result<Range<usize>> {
+        self.own().regions.attach(self.own().members(), len)
+    }
+
+    /// Takes the part's lock, so that no epoch is using the region.
+    #[track_caller]
+    pub(super) fn detach(&mut self, index: usize) -> Result<()> {
+        let rank = self.own().rank;
+        let serial = RegionIndex::of(index).ok_or(Error::NoSuchRegion { rank })?.serial;
+        self.own().regions.own(self.own().members(), serial)?;
+        self.remove_guards();
+        self.own_lock.add_guard(&self.origin)?;
+        self.origin.own.regions.detach(rank, serial);
+        self.remove_guards();
+        Ok(())
+    }
+
+    #[track_caller]
+    pub(super) fn wait_signal(
+        &self,
+        signal: usize,
+        from: Option<usize>,
+        until: impl FnMut(u64) -> bool,
+    ) -> Result<u64> {
+        let place = (&*self.own().segment, self.own().signal_offset(signal)?);
+        waiting::wait(&self.origin, Word::Signal(signal), place, from, until)
+    }
+
+    #[track_caller]
+    pub(super) fn wait_until<T: Scalar>(
+        &self,
+        index: usize,
+        from: Option<usize>,
+        mut until: impl FnMut(T) -> bool,
+    ) -> Result<T> {
+        check_word_outside(self.fence.private(), self.own().rank, index, size_of::<T>())?;
+        let (segment, offset) = self.own().locate(index, 1)?;
+        let element = |word: u64| {
+            bytemuck::pod_read_unaligned(&word.to_le_bytes()[offset % 8..][..size_of::<T>()])
+        };
+        let (place, until) = ((&**segment, offset / 8 * 8), |word| until(element(word)));
+        waiting::wait(&self.origin, Word::Element(index), place, from, until).map(element)
+    }
+}
+
+impl Drop for RawWindow {
+    fn drop(&mut self) {
+        self.remove_guards();
+    }
+}
+
+/// Shows none of the buffers, which the network may be filling.
+impl fmt::Debug for RawWindow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawWindow")
+            .field("rank", &self.own().rank)
+            .field("len", &self.own().len)
+            .field("epoch", &self.origin.targets.kind())
+            .finish_non_exhaustive()
+    }
+}

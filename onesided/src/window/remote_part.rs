@@ -1,0 +1,179 @@
+//! An imported part. It retries a compound that is blocked, and finds out if it always will be.
+
+use std::{
+    ops::Range,
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
+
+use farside_dsm::{Barrier, Compound, CompoundStatus, LockMode, Op, Pending, Remote};
+
+use super::{
+    backoff::ReaderBackoff,
+    failure::Failure,
+    offsets::{BROKEN, lock_of},
+    part::Part,
+};
+use crate::{Error, Result, deadline::Deadline};
+
+/// How long a blocked compound waits before it first looks for a dead holder. It then grows, as
+/// each look costs round trips.
+const FIRST_TIMEOUT: Duration = Duration::from_millis(16);
+const LONGEST_TIMEOUT: Duration = Duration::from_millis(400);
+
+pub(super) struct RemotePart {
+    pub(super) rank: usize,
+    pub(super) remote: Remote,
+    /// In elements.
+    pub(super) len: usize,
+    backoff: ReaderBackoff,
+    /// When this rank first found that the owner has dropped the window.
+    left_since: OnceLock<Instant>,
+}
+
+/// For a compound of `lock_all`, the same compound queued behind any writer that waits.
+fn behind_writers<'a>(compound: &Compound<'a>) -> Option<Compound<'a>> {
+    let (site, _) = compound.lock.filter(|&(_, mode)| mode == LockMode::SharedFirst)?;
+    Some(Compound { lock: Some((site, LockMode::Shared)), ..*compound })
+}
+
+impl RemotePart {
+    pub(super) fn new(own: &Part, rank: usize, remote: Remote) -> Self {
+        let len = remote.len().saturating_sub(own.offsets.data) / own.element_size;
+        Self { rank, remote, len, backoff: ReaderBackoff::default(), left_since: OnceLock::new() }
+    }
+
+    #[inline(always)]
+    pub(super) fn holds(&self, index: usize, count: usize) -> bool {
+        index <= self.len && count <= self.len - index
+    }
+
+    /// Whether the two ranks map each other's parts.
+    #[inline(always)]
+    pub(super) fn is_mapped(&self) -> bool {
+        self.remote.mapping().is_some()
+    }
+
+    /// Repeats a compound until it is done or never can be. Returns the part's private elements.
+    pub(super) fn execute(&self, own: &Part, compound: &Compound<'_>) -> Result<Range<usize>> {
+        let (first, timeout) = self.first_try(own, compound);
+        self.retry(own, compound, self.remote.compound(&first, timeout))
+    }
+
+    /// Starts [`RemotePart::execute`], for [`RemotePart::retry`] to finish.
+    pub(super) fn start(&self, own: &Part, compound: &Compound<'_>) -> Pending<CompoundStatus> {
+        let (first, timeout) = self.first_try(own, compound);
+        self.remote.start_compound(&first, timeout)
+    }
+
+    #[inline]
+    fn first_try<'a>(&self, own: &Part, compound: &Compound<'a>) -> (Compound<'a>, Duration) {
+        // Readers do not block each other, so they would otherwise never notice a dead one.
+        if own.team.processes().has_losses() {
+            own.members().lost().for_each(|party| self.evict(own, party));
+        }
+        // `lock_all` does not wait at first: its back-off decides whether it stays behind a writer.
+        behind_writers(compound).map_or((*compound, FIRST_TIMEOUT), |it| (it, Duration::ZERO))
+    }
+
+    /// Carries on with a compound whose first answer was `answer`.
+    pub(super) fn retry(
+        &self,
+        own: &Part,
+        compound: &Compound<'_>,
+        mut answer: farside_dsm::Result<CompoundStatus>,
+    ) -> Result<Range<usize>> {
+        let (queued, mut was_queued) = (behind_writers(compound), true);
+        // A first try may not have waited at all, so it is no reason to look for a failure.
+        let mut waited: Option<Duration> = None;
+        loop {
+            match answer.map_err(own.failed_at(self.rank))? {
+                CompoundStatus::Done => {
+                    if queued.is_some() && was_queued {
+                        self.backoff.reset();
+                    }
+                    return Ok(0..0);
+                }
+                CompoundStatus::DoneAround { start, end } => return Ok(own.elements_in(start..end)),
+                CompoundStatus::InPrivateRange { start, end } => {
+                    let range = own.elements_in(start..end);
+                    return Err(Error::Private { rank: self.rank, range });
+                }
+                CompoundStatus::Poisoned { culprit } => return Err(own.poisoned(culprit)),
+                CompoundStatus::Waiting if waited.is_none() => {}
+                CompoundStatus::Waiting => {
+                    // A rank that only backs off is not deadlocked.
+                    if !was_queued {
+                        own.observer.polled();
+                    }
+                    self.check_can_finish(own, compound)?;
+                }
+            }
+            let timeout = waited.map_or(FIRST_TIMEOUT, |it| LONGEST_TIMEOUT.min(4 * it));
+            waited = Some(timeout);
+            let backing_off = queued.as_ref().and_then(|it| Some((it, self.backoff.time_left()?)));
+            was_queued = backing_off.is_some();
+            let (next, backoff) = backing_off.unwrap_or((compound, timeout));
+            let left = Deadline::current().map_or(timeout, |it| it.at - Instant::now());
+            answer = self.remote.compound(next, timeout.min(backoff).min(left));
+        }
+    }
+
+    fn check_can_finish(&self, own: &Part, compound: &Compound<'_>) -> Result<()> {
+        let members = own.members();
+        if let Some(error) = members.interruption() {
+            compound.lock.inspect(|_| own.abandon_lock(&self.remote));
+            return Err(error);
+        }
+        let Some((site, _)) = compound.lock else {
+            let is_in_fence = compound.private.is_some();
+            let broken = own.barrier.trouble(members).filter(|_| is_in_fence);
+            return broken.map_or_else(|| self.check_unbroken(own), |it| Err(members.failure(it)));
+        };
+        let evict_lost_users = || {
+            for party in self.remote.lock_users(site.offset, members.size())? {
+                if members.processes.node.peer(members.address(party))?.is_gone() {
+                    self.evict(own, party);
+                }
+            }
+            Ok(())
+        };
+        evict_lost_users()
+            .map_err(own.failed_at(self.rank))
+            .inspect_err(|_| own.abandon_lock(&self.remote))
+    }
+
+    /// Takes a member that is gone out of the part's lock.
+    fn evict(&self, own: &Part, party: usize) {
+        let failure = Failure::Lost(own.members().culprit(party));
+        // The lock's place is valid, and the compound that follows reports a lost owner.
+        let _ = self.remote.evict(lock_of(party), failure.as_poison());
+    }
+
+    /// Why the owner has broken the window or dropped it, if it has. One that has dropped it gets
+    /// time to exit first, which makes that a loss.
+    pub(super) fn failure(&self) -> farside_dsm::Result<Option<Failure>> {
+        let has_stayed =
+            || self.left_since.get_or_init(Instant::now).elapsed() > Barrier::EXIT_GRACE;
+        let failure = Failure::decode(self.remote.fetch_op(BROKEN, Op::Keep, 0)?);
+        Ok(failure.filter(|failure| !matches!(failure, Failure::Left(_)) || has_stayed()))
+    }
+
+    /// A rank whose window is broken or dropped will open no gate again. One whose lock is only
+    /// poisoned will.
+    pub(super) fn check_unbroken(&self, own: &Part) -> Result<()> {
+        let failure = self.failure().map_err(own.failed_at(self.rank))?;
+        failure.map_or(Ok(()), |failure| Err(failure.error(own.members())))
+    }
+
+    /// Why a post or a start should stop waiting for the owner. `also` adds the caller's own reason.
+    #[inline(never)]
+    pub(super) fn reason_to_stop(
+        &self,
+        own: &Part,
+        also: impl FnOnce() -> Option<Error>,
+    ) -> Option<Error> {
+        own.observer.polled();
+        own.members().interruption().or_else(also).or_else(|| self.check_unbroken(own).err())
+    }
+}
