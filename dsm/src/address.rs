@@ -11,9 +11,7 @@ use ring::digest;
 
 use crate::{
     Error, NodeId, Result, Transport,
-    codec::{Reader, put_socket},
-    engine::WIRE_VERSION,
-    transport::fabric,
+    codec::{Reader, WIRE_VERSION, put_socket},
 };
 
 const MAGIC: [u8; 3] = *b"far";
@@ -38,16 +36,25 @@ impl HostId {
     }
 }
 
-/// Where a node's wire-up area is on its interconnect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// How a node is reached by a transport that has addresses of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Contact {
     pub(crate) transport: Transport,
-    /// Below 2^56. The fabric has no lobbies, and says here what kind of endpoint the node has.
-    pub(crate) wireup: u64,
+    /// Below 2^56. Only the transport knows what it and the name mean.
+    pub(crate) number: u64,
+    /// Up to [`Contact::NAME_BYTES`].
+    pub(crate) name: Option<Arc<[u8]>>,
 }
 
-const INTERCONNECTS: [Option<Transport>; 4] =
-    [None, Some(Transport::Sci), Some(Transport::Aperture), Some(Transport::Fabric)];
+impl Contact {
+    pub(crate) const NAME_BYTES: usize = 64;
+}
+
+// The flags of an address. The bits above them give the transport of its contact, or 0.
+const SHARES_MEMORY: u8 = 1;
+const TRUSTS_NETWORK: u8 = 2;
+const HAS_NAME: u8 = 4;
+const TRANSPORT_SHIFT: u8 = 3;
 
 /// Where a node is. It holds no secret, and is of no use without the key.
 ///
@@ -71,12 +78,20 @@ pub struct Address {
     pub(crate) shares_memory: bool,
     pub(crate) trusts_network: bool,
     pub(crate) contact: Option<Contact>,
-    /// Its name on the fabric, if that is its contact.
-    pub(crate) endpoint: Option<Arc<[u8]>>,
-    pub(crate) engine: Option<SocketAddr>,
+    pub(crate) socket: Option<SocketAddr>,
 }
 
 impl Address {
+    /// One that no transport has added to yet.
+    pub(crate) fn new(node: NodeId, host: HostId, trusts_network: bool) -> Self {
+        Self { node, host, shares_memory: false, trusts_network, contact: None, socket: None }
+    }
+
+    /// Whether it has any transport besides shared memory.
+    pub(crate) fn has_network(&self) -> bool {
+        self.socket.is_some() || self.contact.is_some()
+    }
+
     /// The node's identity.
     pub fn node(&self) -> NodeId {
         self.node
@@ -87,17 +102,12 @@ impl Address {
         self.host == other.host
     }
 
-    /// Where this node's socket can send to another's.
-    pub(crate) fn socket_of(&self, other: &Self) -> Option<SocketAddr> {
-        other.engine.filter(|other| self.engine.is_some_and(|own| own.is_ipv4() == other.is_ipv4()))
-    }
-
     /// The same node at another address of its host, for one that is
     /// [filtered](crate::Config::filtered).
     #[doc(hidden)]
     pub fn via(&self, ip: IpAddr) -> Self {
         Self {
-            engine: self.engine.map(|engine| SocketAddr::new(ip, engine.port())),
+            socket: self.socket.map(|socket| SocketAddr::new(ip, socket.port())),
             ..self.clone()
         }
     }
@@ -111,18 +121,24 @@ impl Address {
     /// Under 64 bytes, or 136 with [`Transport::Fabric`], to send to another process.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [&MAGIC[..], &[WIRE_VERSION], &self.node.0, &self.host.0].concat();
-        let transport = self.contact.map(|contact| contact.transport);
-        let kind = INTERCONNECTS.iter().position(|&it| it == transport).unwrap_or(0) as u8;
-        bytes.push(u8::from(self.shares_memory) | u8::from(self.trusts_network) << 1 | kind << 2);
-        bytes
-            .extend(self.contact.iter().flat_map(|it| it.wireup.to_le_bytes().into_iter().take(7)));
-        if let Some(name) = &self.endpoint {
+        let name = self.contact.as_ref().and_then(|contact| contact.name.as_ref());
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        bytes.push(
+            flag(SHARES_MEMORY, self.shares_memory)
+                | flag(TRUSTS_NETWORK, self.trusts_network)
+                | flag(HAS_NAME, name.is_some())
+                | self.contact.as_ref().map_or(0, |it| it.transport as u8) << TRANSPORT_SHIFT,
+        );
+        if let Some(contact) = &self.contact {
+            bytes.extend_from_slice(&contact.number.to_le_bytes()[..7]);
+        }
+        if let Some(name) = name {
             bytes.push(name.len() as u8);
             bytes.extend_from_slice(name);
         }
-        match self.engine {
+        match self.socket {
             None => bytes.push(0),
-            Some(engine) => put_socket(&mut bytes, engine),
+            Some(socket) => put_socket(&mut bytes, socket),
         }
         bytes
     }
@@ -143,33 +159,29 @@ impl Address {
     fn read(reader: &mut Reader<'_>) -> Option<Self> {
         let (node, host) = (NodeId(reader.array()?), HostId(reader.array()?));
         let flags = reader.byte()?;
-        let contact = match *INTERCONNECTS.get(usize::from(flags >> 2))? {
-            Some(transport) => {
-                let mut wireup = [0; 8];
-                wireup[..7].copy_from_slice(reader.bytes(7)?);
-                Some(Contact { transport, wireup: u64::from_le_bytes(wireup) })
-            }
-            None => None,
-        };
-        let endpoint = match contact {
-            Some(Contact { transport: Transport::Fabric, .. }) => {
+        let mut contact = None;
+        if flags >= HAS_NAME {
+            let code = usize::from(flags >> TRANSPORT_SHIFT);
+            let (transport, _) = *Transport::ALL.get(code).filter(|_| code != 0)?;
+            let (mut number, mut name) = ([0; 8], None);
+            number[..7].copy_from_slice(reader.bytes(7)?);
+            if flags & HAS_NAME != 0 {
                 let len = usize::from(reader.byte()?);
-                Some(reader.bytes(len).filter(|_| len <= fabric::NAME_BYTES)?.into())
+                name = Some(reader.bytes(len).filter(|_| len <= Contact::NAME_BYTES)?.into());
             }
-            _ => None,
-        };
-        let engine = match reader.0.first()? {
+            contact = Some(Contact { transport, number: u64::from_le_bytes(number), name });
+        }
+        let socket = match reader.0.first()? {
             0 => reader.byte().and(None),
             _ => Some(reader.socket()?),
         };
         Some(Self {
             node,
             host,
-            shares_memory: flags & 1 != 0,
-            trusts_network: flags & 2 != 0,
+            shares_memory: flags & SHARES_MEMORY != 0,
+            trusts_network: flags & TRUSTS_NETWORK != 0,
             contact,
-            endpoint,
-            engine,
+            socket,
         })
     }
 }

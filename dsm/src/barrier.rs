@@ -202,7 +202,7 @@ struct Mailbox {
 impl Mailbox {
     fn new(member: usize, neighbour: usize, here: Place, there: Place) -> Option<Self> {
         let peer = there.segment.owner().clone();
-        let spins = there.segment.memory().is_some() && !there.segment.core().config.crowded;
+        let spins = there.segment.memory().is_some() && !there.segment.engine().config.crowded;
         let backoff = spins.then(Backoff::default);
         let (inbox, outbox) = match there.segment.memory() {
             None => (here, there),
@@ -263,12 +263,13 @@ impl Edge for Mailbox {
         }
         let (offset, mut looks) = (self.inbox_offset + offset, 0_u32);
         self.backoff.iter().for_each(Backoff::pause);
-        let answer = self.outbox.segment.core().wait_for(self.inbox.event_count(offset), |look| {
-            // The next round writes this line. Fetched for that, it moves once a round, not twice.
-            self.inbox.prefetch_to_write(offset);
-            looks = looks.saturating_add(1);
-            ready(look)
-        });
+        let answer =
+            self.outbox.segment.engine().wait_for(self.inbox.event_count(offset), |look| {
+                // The next round writes this line. Fetched for that, it moves once a round, not twice.
+                self.inbox.prefetch_to_write(offset);
+                looks = looks.saturating_add(1);
+                ready(look)
+            });
         self.backoff.iter().for_each(|backoff| backoff.learn(looks));
         answer
     }

@@ -1,13 +1,15 @@
 //! A node's settings.
 
 use std::{
+    any::Any,
     net::{IpAddr, Ipv4Addr},
     ops::RangeInclusive,
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
-use crate::{Aperture, Key, Result, Transport, settings};
+use crate::{Error, Key, Result, Transport, settings};
 
 /// How a [`Node`](crate::Node) is set up. Start from [`Config::new`] and change the fields.
 ///
@@ -114,5 +116,67 @@ impl Config {
             aperture: Aperture::from_env()?,
             ..default
         })
+    }
+}
+
+/// The settings of [`Transport::Aperture`](crate::Transport::Aperture).
+///
+/// Only its file permissions protect the region: whoever can open it can read and change
+/// everything that a job keeps there. The last node to be dropped, or to exit, zeroes what the job
+/// has used. [Example](crate::Meeting).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Aperture {
+    /// A DAX device, a PCI device's `resource` file, or an ordinary file.
+    pub path: PathBuf,
+    /// Take the region even if it holds other data or a live job, whose processes then end.
+    pub overwrite: bool,
+    /// This node's number, below `size`. No two nodes with one key may use the same.
+    pub rank: usize,
+    /// The most nodes that will use the region with this key, up to 4096. All must agree on it.
+    pub size: usize,
+    /// Nodes that meet in the region must have the same name for their job.
+    pub job_name: String,
+    /// How long they wait for each other. 60 s by default.
+    pub join_timeout: Duration,
+    /// Set once a [`Meeting`](crate::Meeting) has taken the region.
+    pub(crate) tenancy: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Aperture {
+    /// The settings for the only node of a job. [Example](crate::Meeting).
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            overwrite: false,
+            rank: 0,
+            size: 1,
+            job_name: String::new(),
+            join_timeout: Duration::from_secs(60),
+            tenancy: None,
+        }
+    }
+
+    /// Reads `FARSIDE_APERTURE`, and if that is set, `FARSIDE_APERTURE_OVERWRITE`, `FARSIDE_RANK`,
+    /// `FARSIDE_SIZE`, `FARSIDE_JOB_NAME` and `FARSIDE_JOIN_TIMEOUT` (seconds).
+    /// [Example](crate::Config::from_env).
+    pub fn from_env() -> Result<Option<Self>> {
+        let Some(path) = settings::APERTURE.get()? else { return Ok(None) };
+        let mut aperture = Self::new(path);
+        aperture.overwrite = settings::APERTURE_OVERWRITE.get()?.unwrap_or_default();
+        aperture.job_name = settings::JOB_NAME.get()?.unwrap_or_default();
+        aperture.join_timeout = settings::JOIN_TIMEOUT.get()?.unwrap_or(aperture.join_timeout);
+        let missing = |name| Error::Setting {
+            name,
+            value: String::new(),
+            expected: "FARSIDE_RANK and FARSIDE_SIZE together",
+        };
+        (aperture.rank, aperture.size) = match (settings::RANK.get()?, settings::SIZE.get()?) {
+            (None, None) => (0, 1),
+            (None, _) => return Err(missing(settings::RANK.name)),
+            (_, None) => return Err(missing(settings::SIZE.name)),
+            (Some(rank), Some(size)) => (rank, size),
+        };
+        Ok(Some(aperture))
     }
 }

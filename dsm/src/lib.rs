@@ -13,7 +13,9 @@ mod deadline;
 mod engine;
 mod error;
 mod fork;
+mod host;
 mod identity;
+mod interfaces;
 mod layout;
 mod memory;
 mod node;
@@ -22,6 +24,7 @@ mod peer;
 #[doc(hidden)]
 pub mod probing;
 mod protocol;
+mod refusal;
 mod remote;
 mod scalar;
 mod segment;
@@ -30,7 +33,8 @@ pub mod settings;
 mod shim;
 mod table;
 mod transport;
-mod wait;
+mod transport_name;
+mod waker;
 mod warning;
 
 pub use address::{Address, Handle};
@@ -39,7 +43,7 @@ pub use barrier::{Barrier, Topology};
 pub use batch::Batch;
 #[doc(hidden)]
 pub use compound::{Compound, CompoundStatus, Gate, LockSite};
-pub use config::Config;
+pub use config::{Aperture, Config};
 pub use deadline::Deadline;
 pub use engine::Statistics;
 #[cfg(feature = "fuzzing")]
@@ -48,8 +52,6 @@ pub use error::{Error, Result};
 pub(crate) use fork::CloseOnFork;
 pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};
-#[doc(hidden)]
-pub use memory::Shortcut;
 pub use memory::available_memory;
 #[doc(hidden)]
 pub use memory::{backoff::Backoff, copy::prefetch_to_write};
@@ -61,14 +63,15 @@ pub use protocol::{
     lock::LockMode,
     tree::{Failures, Hop, Payload, RoundHeader},
 };
+pub use refusal::Refusal;
+#[doc(hidden)]
+pub use remote::Shortcut;
 pub use remote::{Pending, Remote};
 pub use scalar::{Op, Scalar};
 pub use segment::Segment;
-pub use service::with_signals_blocked;
-pub use transport::{
-    Transport,
-    aperture::{Aperture, Meeting, Refusal},
-};
+pub use transport::aperture::Meeting;
+pub use transport_name::Transport;
+pub use waker::with_signals_blocked;
 
 /// No user code runs under this crate's mutexes, so a poisoned one guards nothing half-done that
 /// a second panic would mend.

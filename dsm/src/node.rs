@@ -1,7 +1,6 @@
 //! A process's presence among its peers.
 
 use std::{
-    process,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -12,22 +11,16 @@ use std::{
 use crate::{
     Address, Config, Departure, Error, Handle, NodeId, Peer, Remote, Result, Segment, Statistics,
     Transport,
-    address::HostId,
     engine::{Engine, Import},
+    host,
     memory::{Memory, SharedFile},
-    peer::Peers,
-    protocol::event_count::EventCount,
-    service::{Service, Waker},
-    table::Table,
+    service::Service,
     transport::{
-        interconnect::{Attachment, Carrier, Miss},
-        shm::{self, FdServer, Lifelines},
-        udp::{
-            Socket,
-            filter::{self, SocketFilter},
-        },
+        self,
+        driver::{Driver, Miss},
     },
     unpoisoned,
+    waker::Waker,
     warning::warn,
 };
 
@@ -51,108 +44,32 @@ use crate::{
 /// ```
 #[derive(Debug)]
 pub struct Node {
-    core: Arc<Core>,
+    engine: Arc<Engine>,
     /// `None` once the node begins to leave.
     service: Mutex<Option<Service>>,
     /// Set once it has delivered what it can. The lock on the list of peers orders it.
     has_left: AtomicBool,
-    socket_filter: Mutex<Option<SocketFilter>>,
-}
-
-/// What a node's handles and its service thread share.
-#[derive(Debug)]
-pub(crate) struct Core {
-    pub(crate) config: Config,
-    pub(crate) address: Address,
-    pub(crate) table: Arc<Table>,
-    pub(crate) peers: Arc<Peers>,
-    pub(crate) lifelines: Lifelines,
-    /// The engine behind the socket and the interconnect, if there is either.
-    pub(crate) engine: Option<Engine>,
-    attachment: Option<Attachment>,
-    pub(crate) transport_to_self: Transport,
-    process: u32,
 }
 
 impl Node {
     /// Starts a node.
     pub fn new(config: Config) -> Result<Self> {
-        let node = NodeId::random()?;
-        let (table, peers) = (Arc::<Table>::default(), Arc::<Peers>::default());
-        let waker = Waker::new()?;
-        let bind = || {
-            Socket::bind(filter::interface(&config), config.ports.clone())
-                .map_err(|cause| Error::os("open a UDP socket", cause))
-        };
-        let carrier = Carrier::open(&config, node, &waker)?;
-        let socket = match config.transport {
-            Transport::Shm | Transport::Aperture | Transport::Fabric => None,
-            Transport::Udp => Some(bind()?),
-            // A container may have no network at all, and one host needs none.
-            Transport::Auto if config.interface.is_loopback() => bind().ok(),
-            Transport::Auto => Some(bind()?),
-            // Only to fall back on.
-            Transport::Sci => bind().ok(),
-        };
-        let socket_filter =
-            socket.as_ref().filter(|_| config.filtered).map(SocketFilter::raise).transpose()?;
-        let incoherent = carrier.as_ref().filter(|carrier| !carrier.is_coherent());
-        let transport_to_self = incoherent.map_or(Transport::Shm, Carrier::transport);
-        let address = Address {
-            node,
-            host: HostId::current(&config.host_alias),
-            shares_memory: !matches!(config.transport, Transport::Udp | Transport::Fabric)
-                && transport_to_self == Transport::Shm,
-            trusts_network: config.trusted_network,
-            contact: carrier.as_ref().and_then(Carrier::contact),
-            endpoint: carrier.as_ref().and_then(Carrier::fabric).map(|fabric| fabric.name()),
-            engine: socket.as_ref().map(|it| (config.interface, it.address().port()).into()),
-        };
-        let attachment = carrier.as_ref().map(Carrier::attachment);
-        let engine = (socket.is_some() || carrier.is_some()).then(|| {
-            Engine::new(
-                &config,
-                &address,
-                (socket, carrier),
-                table.clone(),
-                peers.clone(),
-                waker.clone(),
-            )
-        });
-        let engine = engine.transpose()?;
-        let fd_server = FdServer::open(node, &config.key)?;
-        let lifelines = Lifelines::new(waker.clone())?;
-        let core = Arc::new(Core {
-            config,
-            address,
-            table,
-            peers,
-            lifelines,
-            engine,
-            attachment,
-            transport_to_self,
-            process: process::id(),
-        });
-        let service = Service::start(core.clone(), fd_server, waker)?;
-        let (transport, engine) = (core.config.transport, core.address.engine);
-        tracing::debug!(%node, %transport, ?engine, "node started");
-        Ok(Self {
-            core,
-            service: Some(service).into(),
-            has_left: false.into(),
-            socket_filter: socket_filter.into(),
-        })
+        let (node, waker, transport) = (NodeId::random()?, Waker::new()?, config.transport);
+        let drivers = transport::open(&config, node, &waker)?;
+        let engine = Arc::new(Engine::new(config, node, drivers, waker)?);
+        let service = Some(Service::start(engine.clone())?).into();
+        tracing::debug!(%node, %transport, socket = ?engine.address.socket, "node started");
+        Ok(Self { engine, service, has_left: false.into() })
     }
 
     /// Lets a node that is [filtered](Config::filtered) hear other hosts.
-    #[doc(hidden)]
     pub fn remove_filter(&self) {
-        unpoisoned(self.socket_filter.lock()).take().into_iter().for_each(SocketFilter::lower);
+        self.engine.drivers.iter().for_each(|driver| driver.remove_filter());
     }
 
     /// Where peers find this node.
     pub fn address(&self) -> &Address {
-        &self.core.address
+        &self.engine.address
     }
 
     /// Reserves `len` zeroed bytes and offers them to peers until the segment is dropped.
@@ -170,18 +87,21 @@ impl Node {
         let (memory, file) = self.reserve(len)?;
         let memory = Arc::new(memory);
         let file = file.filter(|_| self.address().shares_memory);
-        let name = self.core.table.insert(name, memory.clone(), file)?;
+        let name = self.engine.table.insert(name, memory.clone(), file)?;
         tracing::trace!(name, len, "segment exported");
-        Ok(Segment::new(self.core.clone(), memory, name))
+        Ok(Segment::new(
+            self.engine.clone(),
+            transport::to_self(&self.engine.drivers),
+            memory,
+            name,
+        ))
     }
 
     fn reserve(&self, len: usize) -> Result<(Memory, Option<SharedFile>)> {
-        let may_do_without = self.core.config.transport == Transport::Auto;
-        match self.core.attachment.as_ref().map(|it| it.reserve(len)) {
+        match self.engine.drivers.iter().find_map(|driver| driver.reserve(len)) {
             // An adapter that has no more to give still carries requests for ordinary memory.
-            Some(Err(Error::Unavailable {
-                transport: Transport::Sci | Transport::Fabric, ..
-            })) if may_do_without => {}
+            Some(Err(Error::Unavailable { .. }))
+                if self.engine.config.transport == Transport::Auto => {}
             Some(reserved) => return reserved,
             None => {}
         }
@@ -190,85 +110,74 @@ impl Node {
 
     /// Connects to a segment, on this node or another. The owner's program need not take part.
     pub fn import(&self, handle: &Handle) -> Result<Remote> {
-        let Handle { owner, name } = handle;
-        let core = self.core.clone();
+        let (Handle { owner, name }, engine) = (handle, self.engine.clone());
         let peer = self.peer(owner)?;
         peer.require()?;
         let transport = self.transport_to(owner)?;
         tracing::debug!(owner = %owner.node, name, %transport, "importing a segment");
-        if owner.node == core.address.node {
-            let export = core.table.by_name(*name).ok_or(Error::Withdrawn { node: owner.node })?;
-            Ok(Remote::mapped(core, peer, export.memory))
-        } else if transport == Transport::Shm {
-            let memory = shm::map_segment(owner.node, &core.config.key, *name);
+        if owner.node == engine.address.node {
+            let export =
+                engine.table.by_name(*name).ok_or(Error::Withdrawn { node: owner.node })?;
+            Ok(Remote::mapped(engine, peer, transport, export.memory))
+        } else if let Some(driver) = self.driver_that_maps(owner) {
+            let memory = driver.map(handle);
             if let Err(Error::PeerLost { .. }) = memory {
-                core.lifelines.collect(&core);
+                engine.check_lifelines();
             }
-            Ok(Remote::mapped(core, peer, Arc::new(memory?)))
+            Ok(Remote::mapped(engine, peer, transport, Arc::new(memory?)))
         } else {
-            let (import, len) = Import::open(&core, owner, *name)?;
-            Ok(Remote::networked(core, peer, import, len))
+            let (import, len) = Import::open(&engine, handle, peer.clone())?;
+            Ok(Remote::networked(engine, peer, import, len))
         }
+    }
+
+    fn driver_that_maps(&self, other: &Address) -> Option<&dyn Driver> {
+        self.engine.drivers.iter().map(Arc::as_ref).find(|it| it.can_map(self.address(), other))
     }
 
     /// Starts to watch a node. One that is already gone is no error: its [`Peer`] says so. Nor is
     /// one that is stopped past the thread's [`Deadline`](crate::Deadline).
     /// [Example](Self::report_lost).
     pub fn peer(&self, address: &Address) -> Result<Peer> {
-        let core = &self.core;
-        let peer = core.peers.get(address.node);
+        let engine = &self.engine;
+        let peer = engine.peers.get(address.node);
         if self.has_left.load(Ordering::Relaxed) {
             peer.depart(Departure::Vanished);
         }
-        if address.node == core.address.node || peer.is_gone() {
+        if address.node == engine.address.node || peer.is_gone() {
             return Ok(peer);
         }
-        let transport = match self.transport_to(address) {
+        match self.transport_to(address) {
             Err(Error::PeerLost { .. }) => {
-                core.lose(&peer, Departure::Vanished);
+                engine.lose(&peer, Departure::Vanished);
                 return Ok(peer);
             }
-            transport => transport?,
+            reached => reached?,
         };
-        if address.shares_host_with(&core.address) {
-            core.lifelines.attach(core, &peer)?;
+        if address.shares_host_with(&engine.address) {
+            engine
+                .lifelines
+                .attach(&engine.config.key, &peer, |peer, how| engine.lose(peer, how))?;
         }
-        if let Some(engine) = core.engine.as_ref().filter(|_| transport != Transport::Shm) {
-            engine.connect(address, !address.shares_host_with(&core.address))?;
+        if self.driver_that_maps(address).is_none() {
+            engine.connect(address)?;
         }
         Ok(peer)
     }
 
     /// The transport that carries this node's traffic to another: never [`Transport::Auto`].
     pub fn transport_to(&self, other: &Address) -> Result<Transport> {
-        let (own, transport) = (self.address(), self.core.config.transport);
-        let unreachable = |reason| Err(Error::Unreachable { node: other.node, transport, reason });
-        if own.node == other.node {
-            return Ok(self.core.transport_to_self);
+        let (node, transport) = (other.node, self.engine.config.transport);
+        if node == self.address().node {
+            return Ok(transport::to_self(&self.engine.drivers));
         }
-        if own.shares_memory && other.shares_memory && own.shares_host_with(other) {
-            return Ok(Transport::Shm);
+        if let Some(driver) = self.driver_that_maps(other) {
+            return Ok(driver.transport());
         }
-        let has_network = |node: &Address| node.engine.is_some() || node.contact.is_some();
-        if has_network(own) && has_network(other) && own.trusts_network != other.trusts_network {
-            return unreachable("only one of them trusts the network; give both the same setting");
-        }
-        let may_use_udp = transport == Transport::Auto && own.socket_of(other).is_some();
-        let engine = self.core.engine.as_ref().filter(|_| own.contact.is_some());
-        match engine.map(|engine| engine.reach(other, may_use_udp)) {
-            None | Some(Ok(Transport::Udp)) => {}
-            Some(Ok(interconnect)) => return Ok(interconnect),
-            Some(Err(_)) if may_use_udp => {}
-            Some(Err(Miss::Gone)) => return Err(Error::PeerLost { node: other.node }),
-            Some(Err(Miss::Unreachable(reason))) => return unreachable(reason),
-        }
-        match (own.engine, other.engine) {
-            _ if own.socket_of(other).is_some() => Ok(Transport::Udp),
-            (Some(_), Some(_)) => {
-                unreachable("one is on IPv4 and one on IPv6; bind both to the same kind")
-            }
-            _ => unreachable("they share no memory and one has no UDP; use `auto` on both"),
-        }
+        self.engine.transport_to(other).map_err(|miss| match miss {
+            Miss::Gone => Error::PeerLost { node },
+            Miss::Unreachable(reason) => Error::Unreachable { node, transport, reason },
+        })
     }
 
     /// Passes on the news, from a launcher for instance, that a node's process has ended. It
@@ -288,26 +197,26 @@ impl Node {
     /// ```
     pub fn report_lost(&self, address: &Address) {
         // A lifeline knows better: it may hold a note.
-        self.core.lifelines.collect(&self.core);
-        self.core.lose(&self.core.peers.get(address.node), Departure::Vanished);
+        self.engine.check_lifelines();
+        self.engine.lose(&self.engine.peers.get(address.node), Departure::Vanished);
     }
 
     /// Whether a node has certainly left or died. Neither silence nor [`Node::report_lost`] shows
     /// that. It never waits.
     pub fn has_ended(&self, address: &Address) -> bool {
-        let departure = self.core.peers.get(address.node).departure();
+        let departure = self.engine.peers.get(address.node).departure();
         matches!(departure, Some(Departure::Left { .. } | Departure::Died))
-            || address.shares_host_with(self.address()) && shm::is_deaf(address.node.tag())
+            || address.shares_host_with(self.address()) && host::is_gone(address.node.tag())
     }
 
     /// This node's [`Config::peer_timeout`].
     pub fn peer_timeout(&self) -> Duration {
-        self.core.config.peer_timeout
+        self.engine.config.peer_timeout
     }
 
     /// Passes on the news that a silent node is paused, not gone: its time-out starts again.
     pub fn report_alive(&self, address: &Address) {
-        self.core.engine.iter().for_each(|engine| engine.excuse_silence(address.node));
+        self.engine.excuse_silence(address.node);
     }
 
     /// Carries this node's network traffic until `ready` answers, or gives `None` at `deadline`.
@@ -318,14 +227,12 @@ impl Node {
         deadline: Option<Instant>,
         mut ready: impl FnMut() -> Option<R>,
     ) -> Option<R> {
-        let silent = EventCount::default();
-        let event_count = self.core.engine.as_ref().map_or(&silent, Engine::progress);
-        self.core.wait(event_count, deadline, |_| ready())
+        self.engine.wait(&self.engine.progress, deadline, |_| ready())
     }
 
     /// Counts of this node's datagrams. [Example](crate::Config).
     pub fn statistics(&self) -> Statistics {
-        self.core.engine.as_ref().map(Engine::statistics).unwrap_or_default()
+        self.engine.statistics()
     }
 
     /// Delivers what is still on its way, and then tells peers that this node has left, with
@@ -334,26 +241,21 @@ impl Node {
     /// gone here. [Example](crate::Peer).
     pub fn leave(&self, note: u64) {
         // A forked child has no service thread, and must not send under its parent's nonces.
-        if self.core.is_inherited() {
+        if self.engine.is_inherited() {
             return;
         }
         let Some(service) = unpoisoned(self.service.lock()).take() else { return };
-        self.core.attachment.iter().for_each(Attachment::retire);
-        if let Some(engine) = &self.core.engine {
-            engine.say_goodbye(&self.core, note);
-        }
+        self.engine.say_goodbye(note);
         service.stop(note);
         self.has_left.store(true, Ordering::Relaxed);
-        self.core.peers.all_depart(Departure::Vanished);
-        self.core.engine.iter().for_each(Engine::disconnect);
-        self.core.attachment.iter().for_each(Attachment::close);
+        self.engine.peers.all_depart(Departure::Vanished);
+        self.engine.disconnect();
     }
 
     /// The nodes that may lack something that was sent to them over a network: they were lost
     /// before they acknowledged it, or [`Node::leave`] timed out.
     pub fn undelivered(&self) -> Vec<NodeId> {
-        let engine = self.core.engine.as_ref().filter(|_| !self.core.is_inherited());
-        engine.map(Engine::undelivered).unwrap_or_default()
+        if self.engine.is_inherited() { Vec::new() } else { self.engine.undelivered() }
     }
 }
 
@@ -366,35 +268,5 @@ impl Drop for Node {
         }
         // Still there only in a forked child, where the thread does not exist.
         std::mem::forget(unpoisoned(self.service.get_mut()).take());
-    }
-}
-
-impl Core {
-    /// Whether this process is a forked child of the node's.
-    pub(crate) fn is_inherited(&self) -> bool {
-        process::id() != self.process
-    }
-
-    /// The network, once this node has a peer on it.
-    #[inline(always)]
-    pub(crate) fn udp_in_use(&self) -> Option<&Engine> {
-        self.engine.as_ref().filter(|engine| engine.is_in_use())
-    }
-
-    /// Records a departure, after applying whatever the peer sent before it went.
-    pub(crate) fn lose(&self, peer: &Peer, departure: Departure) {
-        match &self.engine {
-            Some(engine) => engine.lose(peer, departure),
-            None => peer.depart(departure),
-        }
-    }
-
-    /// Makes the owner of some memory look again at the network requests that wait on it.
-    #[cold]
-    pub(crate) fn nudge(&self, owner: NodeId) {
-        match &self.engine {
-            Some(engine) if owner == self.address.node => drop(engine.poll()),
-            _ => shm::nudge(owner, &self.config.key),
-        }
     }
 }

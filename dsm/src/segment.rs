@@ -8,13 +8,11 @@ use std::{
 };
 
 use crate::{
-    Error, Handle, Op, Peer, Remote, Result, Scalar,
+    Error, Handle, Op, Peer, Remote, Result, Scalar, Transport,
     engine::Engine,
     memory::{self, Contender, Memory},
-    node::Core,
     protocol::event_count::{Look, observe},
     scalar::Update,
-    table::Serial,
 };
 
 /// Memory that peers can import. It dereferences to a [`Remote`], for the owner's own access.
@@ -49,14 +47,19 @@ impl Segment {
     /// A segment's first byte is aligned to this.
     pub const ALIGNMENT: usize = memory::ALIGNMENT;
 
-    pub(crate) fn new(core: Arc<Core>, memory: Arc<Memory>, name: u64) -> Self {
-        let owner = core.peers.get(core.address.node);
-        Self { access: Remote::mapped(core, owner, memory.clone()), memory, name }
+    pub(crate) fn new(
+        engine: Arc<Engine>,
+        transport: Transport,
+        memory: Arc<Memory>,
+        name: u64,
+    ) -> Self {
+        let owner = engine.peers.get(engine.address.node);
+        Self { access: Remote::mapped(engine, owner, transport, memory.clone()), memory, name }
     }
 
     /// What a peer needs to import this segment. [Example](crate::Node).
     pub fn handle(&self) -> Handle {
-        self.access.core().address.segment(self.name)
+        self.access.engine().address.segment(self.name)
     }
 
     /// Drops the segment, and frees its pages without waiting for importers to be dropped. A get
@@ -73,29 +76,19 @@ impl Segment {
     /// # Ok::<(), farside_dsm::Error>(())
     /// ```
     pub fn discard(self) {
-        if let Some((engine, serial)) = self.withdraw() {
-            engine.revoke(serial);
-        }
+        self.withdraw(true);
         // In a forked child the segment is still the parent's.
         if self.memory.is_withdrawn() {
             self.memory.discard();
         }
     }
 
-    /// Unlists the segment. The first call gives the engine, if there is one, and its number there.
-    fn withdraw(&self) -> Option<(&Engine, Serial)> {
+    fn withdraw(&self, revokes: bool) {
         // In a forked child this would withdraw the parent's segment.
         // After `discard`, the name may be another segment's.
-        let core = self.access.core();
-        if core.is_inherited() || self.memory.is_withdrawn() {
-            return None;
+        if !self.engine().is_inherited() && !self.memory.is_withdrawn() {
+            self.engine().withdraw(self.name, self.memory.place().is_some(), revokes);
         }
-        let serial = core.table.remove(self.name)?;
-        let engine = core.engine.as_ref()?;
-        if self.memory.place().is_some() {
-            engine.announce_withdrawal(serial);
-        }
-        Some((engine, serial))
     }
 
     /// The first byte. Peers may write at any time, so a reference made from this is sound only
@@ -171,9 +164,9 @@ impl Segment {
         let word = self.memory.partial_word(offset).ok_or_else(|| self.out_of_bounds(offset, 8))?;
         // Later accumulates notify the event count even if this fails, because one in progress is
         // stopped.
-        let contender = || Contender::brief(self.core().address.node.tag(), Instant::now());
+        let contender = || Contender::brief(self.engine().address.node.tag(), Instant::now());
         let _ = self.memory.allow_atomics(offset, contender);
-        let answer = self.core().wait(self.memory.event_count(offset), deadline, |look| {
+        let answer = self.engine().wait(self.memory.event_count(offset), deadline, |look| {
             // A sender signals before it goes, so look for its loss first.
             let lost = senders.iter().find(|peer| look == Look::Thorough && peer.is_gone());
             if look == Look::Thorough {
@@ -223,8 +216,6 @@ impl Deref for Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        if let Some((engine, serial)) = self.withdraw() {
-            engine.forget_importers(serial);
-        }
+        self.withdraw(false);
     }
 }

@@ -13,7 +13,7 @@ use std::{env, ffi::OsStr, fmt, ops::RangeInclusive, path::PathBuf, str::FromStr
 
 use tracing::level_filters::LevelFilter;
 
-use crate::{Error, Result, Transport, probing::Interfaces};
+use crate::{Error, Result, Transport, interfaces::Interfaces};
 
 /// An environment variable, and the type of its value. It displays as its name.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,7 @@ impl<T> Setting<T> {
         (self.parse)(value).map(Some).ok_or_else(|| self.refusal(value))
     }
 
-    pub(crate) fn refusal(&self, value: &OsStr) -> Error {
+    fn refusal(&self, value: &OsStr) -> Error {
         let (name, value) = (self.name, value.to_string_lossy().into_owned());
         Error::Setting { name, value, expected: self.expected }
     }
@@ -107,6 +107,30 @@ table! {
     SIZE: usize = parsed, NUMBER;
     HOST: String = parsed, "a name";
     TERMINAL: bool = switch, SWITCH;
+}
+
+impl FromStr for Transport {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+        found.map(|(transport, _)| transport).ok_or_else(|| TRANSPORT.refusal(text.as_ref()))
+    }
+}
+
+impl FromStr for Interfaces {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text).ok_or_else(|| INTERFACE.refusal(text.as_ref()))
+    }
+}
+
+impl Interfaces {
+    /// Reads `FARSIDE_INTERFACE`.
+    pub fn from_env() -> Result<Self> {
+        Ok(INTERFACE.get()?.unwrap_or_default())
+    }
 }
 
 fn parsed<T: FromStr>(value: &OsStr) -> Option<T> {

@@ -1,534 +1,391 @@
-//! The origin's side: turns operations on one segment into frames.
+//! Chooses the path of each operation on a segment that is not coherently mapped here.
+//!
+//! Puts and gets are native if the link's interface offers that. All else is a request. Three rules
+//! keep the two in order: a request first confirms the native puts, a native get follows all earlier
+//! requests, and a native put follows those that put to the same place.
 
 use std::{
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use super::{
-    Engine,
-    calls::{CallId, Outcome, Sink, Status},
-    frame::{Asked, Frame, PIECE_FIELDS, Posted},
-    link::{LEAST_PIECE, Link, LinkId},
-    native_rma::NativeRma,
-    order::RequestedPuts,
-    worker::Worker,
+    Engine, Urgency,
+    calls::{Outcome, Status},
+    frame::{Asked, Posted},
+    mapped::Mapped,
+    queued::{Queued, Reads},
+    requester::{Call, Requester, Undo},
+    revoke::{Loan, Subscriber},
 };
 use crate::{
-    Address, Compound, Error, LockMode, LockSite, Peer, Placement, Result, Transport,
-    codec::MAX_VARINT, compound::LockChange, memory::Accumulation, node::Core, scalar::Update,
-    table::Serial,
+    Compound, Error, Handle, LockSite, Peer, Placement, Result, Transport,
+    compound::LockChange,
+    memory::{Accumulation, Place},
+    scalar::Update,
+    transport::rma::{Access, Blocks},
+    unpoisoned,
 };
 
-/// When a frame goes out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Urgency {
-    /// When a batch is full, or with the next urgent frame.
-    Coalesce,
-    Now,
-}
+/// A layout with smaller blocks than this goes faster packed, through the owner.
+const LEAST_BLOCK: usize = 256;
+/// An access up to this size follows earlier requests by being one, rather than by a flush.
+const SMALL_ACCESS: usize = 4096;
 
-/// A segment that is reached over the network.
 #[derive(Debug)]
 pub(crate) struct Import {
-    pub(super) core: Arc<Core>,
-    pub(super) link: LinkId,
-    pub(super) owner: Peer,
-    pub(super) serial: Serial,
-    pub(super) native_rma: Option<NativeRma>,
-    /// Taken before the worker's lock.
-    pub(super) requested_puts: Mutex<RequestedPuts>,
-    /// Guards no data.
-    pub(super) is_revoked: Arc<AtomicBool>,
-    /// Puts and updates sent. It changes only under the worker's lock, which orders it.
-    written: AtomicU64,
-    /// How many of those were sent before a call that has been answered, and so have landed. A
-    /// stale value only costs a needless flush.
-    confirmed: AtomicU64,
-    /// The link's chunks up to and with the last unthrottled signal. The worker's lock orders it.
-    signalled: AtomicU64,
+    requester: Arc<Requester>,
+    native: Option<Native>,
+}
+
+#[derive(Debug)]
+enum Native {
+    Mapped(Arc<Mapped>),
+    Queued(Arc<Queued>),
+}
+
+impl Native {
+    /// Borrows the segment's `len` bytes, if the link and the owner allow that.
+    fn open(requester: &Arc<Requester>, len: usize) -> Result<Option<Self>> {
+        let offer = {
+            let links = &requester.engine.worker().links;
+            let interface = links[requester.link].interface.filter(|_| len > 0);
+            interface.and_then(|nth| Some((nth, links.interfaces[nth].0.rma(requester.link)?)))
+        };
+        let Some((interface, opener)) = offer else { return Ok(None) };
+        let lent = requester.ask(Asked::Borrow)?.undone_by(Undo::GiveBack).wait()?;
+        if lent.status != Status::Done {
+            return Ok(None);
+        }
+        let access = opener(Place { space: lent.value, offset: lent.len as u64 }, len);
+        let native = access.map(|access| match access {
+            Access::Mapped { port, watch, withdrawals } => Self::Mapped(
+                Mapped::new(requester.clone(), interface, port, watch, withdrawals).into(),
+            ),
+            Access::Queued(queue) => Self::Queued(Queued::new(requester.clone(), queue).into()),
+        });
+        if let (Some(native), Some(loans)) =
+            (native, &mut *unpoisoned(requester.engine.loans.lock()))
+        {
+            if loans.len() == loans.capacity() {
+                loans.retain(|loan| loan.strong_count() > 0);
+            }
+            loans.push(Arc::downgrade(&native.loan()));
+            return Ok(Some(native));
+        }
+        requester.give_back();
+        Ok(None)
+    }
+
+    fn loan(&self) -> Arc<dyn Loan> {
+        match self {
+            Self::Mapped(mapped) => mapped.clone(),
+            Self::Queued(queued) => queued.clone(),
+        }
+    }
 }
 
 impl Import {
-    /// Asks the owner for the named segment, and returns it with its length.
-    pub(crate) fn open(core: &Arc<Core>, owner: &Address, name: u64) -> Result<(Arc<Self>, usize)> {
-        let peer = core.peers.get(owner.node);
-        let engine = core.engine.as_ref().ok_or_else(|| peer.lost())?;
-        let link = engine.link_to(owner)?;
-        let notices = engine.worker().revocations.notices();
-        let of = |serial, native_rma| {
-            let (requested_puts, is_revoked, written, confirmed, signalled) = Default::default();
-            Arc::new(Self {
-                core: core.clone(),
-                link,
-                owner: peer.clone(),
-                serial,
-                native_rma,
-                requested_puts,
-                is_revoked,
-                written,
-                confirmed,
-                signalled,
-            })
+    /// Asks the owner for a segment, and returns it with its length.
+    pub(crate) fn open(
+        engine: &Arc<Engine>,
+        handle: &Handle,
+        owner: Peer,
+    ) -> Result<(Self, usize)> {
+        let link = engine.link_to(&handle.owner)?;
+        let notices = engine.worker().revocations.notices;
+        let (requester, len) = Requester::open(engine, link, owner, handle.name)?;
+        let import = Self { native: Native::open(&requester, len)?, requester };
+        let subscriber = Subscriber {
+            is_revoked: Arc::downgrade(&import.requester.is_revoked),
+            loan: import.native.as_ref().map(|native| Arc::downgrade(&native.loan())),
         };
-        let found = of(Serial(0), None).look_up(name)?;
-        let native_rma = of(Serial(found.value), None).borrow(found.len)?;
-        let import = of(Serial(found.value), native_rma);
-        import.subscribe(notices)?;
-        Ok((import, found.len))
-    }
-
-    /// This is the first request on any link, so only it can find that the owner has no ring for it.
-    fn look_up(self: &Arc<Self>, name: u64) -> Result<Outcome> {
-        let refusals = || self.engine().worker().links[self.link.0].refusals;
-        let before = refusals();
-        let call = self.start(None, Urgency::Now, |call| Frame::Open(call, name))?;
-        let is_over = |_| (call.is_done() || refusals() != before).then_some(());
-        self.core.wait_in_time(self.engine().progress(), is_over)?;
-        if call.is_done() {
-            return call.wait();
+        let mut worker = engine.worker();
+        worker.revocations.subscribe((link, import.requester.serial), subscriber);
+        let may_have_missed_a_notice = worker.revocations.notices != notices;
+        drop(worker);
+        if may_have_missed_a_notice {
+            import.requester.flush()?;
         }
-        let reason = "it has no room left for a ring; enlarge the region, or make smaller windows";
-        Err(Error::Unreachable { node: self.owner.node(), transport: self.transport(), reason })
+        Ok((import, len))
     }
 
     pub(crate) fn transport(&self) -> Transport {
-        let contact = self.core.address.contact;
-        let contact = contact.filter(|_| !self.engine().worker().links[self.link.0].uses_socket);
-        contact.map_or(Transport::Udp, |contact| contact.transport)
+        self.requester.transport()
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.requester.is_revoked.load(Relaxed)
+    }
+
+    /// For a request that must follow all native puts.
+    #[inline(always)]
+    fn request(&self) -> &Arc<Requester> {
+        match &self.native {
+            None => {}
+            Some(Native::Mapped(mapped)) => mapped.confirm(),
+            Some(Native::Queued(queued)) => queued.confirm(),
+        }
+        &self.requester
     }
 
     #[inline]
     pub(crate) fn put(&self, offset: usize, data: &[u8]) -> Result<()> {
-        match &self.native_rma {
-            None => self.put_by_owner(offset, data),
-            Some(native_rma) => self.put_directly(native_rma, offset, data),
+        match &self.native {
+            None => self.requester.put(offset, data),
+            Some(native) => self.put_natively(native, offset, data),
         }
-    }
-
-    #[inline]
-    pub(super) fn put_by_owner(&self, offset: usize, data: &[u8]) -> Result<()> {
-        if data.len() > LEAST_PIECE {
-            return self.put_in_pieces(offset, data);
-        }
-        self.post(Urgency::Coalesce, Posted::Put { offset, data })
     }
 
     #[inline(never)]
-    fn put_in_pieces(&self, mut offset: usize, mut data: &[u8]) -> Result<()> {
-        while !data.is_empty() {
-            self.write(self.engine().worker(), Urgency::Coalesce, |link| {
-                loop {
-                    let piece;
-                    (piece, data) = data.split_at(link.next_piece(data.len()));
-                    link.write(Frame::Post(self.serial, Posted::Put { offset, data: piece }));
-                    offset += piece.len();
-                    if data.is_empty() || link.has_full_batch() {
-                        break;
-                    }
-                }
-            })?;
+    fn put_natively(&self, native: &Native, offset: usize, data: &[u8]) -> Result<()> {
+        let requester = &self.requester;
+        requester.owner.require()?;
+        if matches!(native, Native::Mapped(mapped) if mapped.is_closed()) {
+            return requester.put(offset, data);
         }
-        Ok(())
-    }
-
-    /// Puts through the owner without waiting for room, so the caller must bound how much.
-    pub(super) fn put_over_limit(&self, offset: usize, data: &[u8]) {
-        let mut worker = self.engine().worker();
-        let link = &mut worker.links[self.link.0];
-        let before = link.stream.unsent_chunks();
-        link.put(self.serial, offset, data);
-        self.count_write();
-        if link.has_full_batch() && link.stream.unsent_chunks() > before {
-            self.engine().send(worker, self.link, Urgency::Coalesce);
+        if data.len() > SMALL_ACCESS && requester.would_overtake(offset, data.len()) {
+            match requester.flush() {
+                // The program's own flush reports that.
+                Ok(()) | Err(Error::Withdrawn { .. }) => {}
+                Err(error) => return Err(error),
+            }
         }
+        let done = match native {
+            Native::Mapped(_) if requester.would_overtake(offset, data.len()) => 0..0,
+            Native::Mapped(mapped) => mapped.put(offset, data),
+            Native::Queued(queued) => 0..queued.put(offset, data)?,
+        };
+        if done.is_empty() {
+            return self.put_by_request(offset, data);
+        }
+        self.put_by_request(offset, &data[..done.start])?;
+        self.put_by_request(offset + done.end, &data[done.end..])
     }
 
-    /// Likewise, for a signal.
-    pub(crate) fn signal_over_limit(&self, offset: usize, update: Update) -> Result<()> {
-        self.confirm_direct_puts();
-        let mut worker = self.engine().worker();
-        self.owner.require()?;
-        let link = &mut worker.links[self.link.0];
-        link.write(Frame::Post(self.serial, Posted::Update { offset, update }));
-        self.signalled.store(link.stream.written_chunks(), Relaxed);
-        self.count_write();
-        self.engine().send(worker, self.link, Urgency::Now);
-        Ok(())
-    }
-
-    /// Waits until the owner's node has acknowledged those signals.
-    pub(crate) fn await_signals(&self) -> Result<()> {
-        self.core.wait_in_time(self.engine().progress(), |_| {
-            let delivered = self.engine().worker().links[self.link.0].stream.delivered_chunks();
-            // Looked at second: a lost peer's link counts what it has abandoned as delivered.
-            let present = self.owner.require();
-            (present.is_err() || delivered >= self.signalled.load(Relaxed)).then_some(present)
-        })?
+    fn put_by_request(&self, offset: usize, data: &[u8]) -> Result<()> {
+        if data.is_empty() {
+            return Ok(());
+        }
+        let queued = self.request().put(offset, data);
+        self.requester.note_requested_put(offset..offset + data.len());
+        queued
     }
 
     /// Queues a put that has timed out, behind whatever part of it was made.
     #[cold]
     pub(crate) fn put_late(&self, offset: usize, data: &[u8]) {
-        self.confirm_direct_puts();
-        self.put_over_limit(offset, data);
-        self.note_requested_put(offset..offset + data.len());
+        self.request().put_over_limit(offset, data);
+        self.requester.note_requested_put(offset..offset + data.len());
     }
 
-    /// Puts or accumulates along a layout. Each frame describes the places of its own data.
+    /// Puts or accumulates along a layout.
     pub(crate) fn scatter(
         &self,
         place: Placement<'_>,
         how: Option<Accumulation>,
-        data: &[u8],
+        mut data: &[u8],
     ) -> Result<()> {
-        if how.is_none()
-            && let Some(result) = self.scatter_directly(place, data)
-        {
+        let Some(native) = &self.native else { return self.requester.scatter(place, how, data) };
+        if how.is_none() && is_coarse(place, data.len()) {
+            let mut result = Ok(());
+            for_each_block(place, data.len(), |offset, len| {
+                result = self.put_natively(native, offset, data.split_off(..len)?);
+                result.as_ref().ok().copied()
+            });
             return result;
         }
-        self.confirm_direct_puts();
-        let queued = self.scatter_by_owner(place, how, data);
+        let queued = self.request().scatter(place, how, data);
         let (span, byte) = (place.layout.span(), |index| place.base + index * place.unit);
-        self.note_requested_put(byte(span.start)..byte(span.end));
+        self.requester.note_requested_put(byte(span.start)..byte(span.end));
         queued
     }
 
-    fn scatter_by_owner(
-        &self,
-        place: Placement<'_>,
-        how: Option<Accumulation>,
-        data: &[u8],
-    ) -> Result<()> {
-        let (room, mut description, mut position) = (self.frame_room(), Vec::new(), 0);
-        while position < data.len() {
-            let len = place.describe(position..data.len(), room, true, &mut description);
-            let data = &data[position..][..len];
-            self.post(Urgency::Coalesce, Posted::Scatter { description: &description, how, data })?;
-            position += len;
+    pub(crate) fn get(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        // SAFETY: the get is waited for or dropped here, while `out` is borrowed.
+        match unsafe { self.get_natively(out.len(), &mut |read| read(offset, out)) }? {
+            Some(operation) => operation.wait().map(drop),
+            None => self.request().get(offset, out),
         }
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn update(&self, offset: usize, update: Update, urgency: Urgency) -> Result<()> {
-        self.confirm_direct_puts();
-        self.post(urgency, Posted::Update { offset, update })
-    }
-
-    pub(crate) fn change_lock(&self, site: LockSite, change: LockChange) {
-        self.confirm_direct_puts();
-        let mut worker = self.engine().worker();
-        if !self.owner.is_gone() {
-            let posted = Posted::Lock { site, change };
-            worker.links[self.link.0].write(Frame::Post(self.serial, posted));
-            // A release needs no confirmation: whoever wants the lock waits for it anyway.
-            self.written.fetch_add(u64::from(!matches!(change, LockChange::Release(_))), Relaxed);
-        }
-    }
-
-    pub(crate) fn get(self: &Arc<Self>, offset: usize, out: &mut [u8]) -> Result<()> {
-        if self.native_rma.is_some() && self.get_directly(offset, out)? {
-            return Ok(());
-        }
-        let asked = Asked::Get { offset, len: out.len() };
-        // SAFETY: the call is collected or abandoned before this returns, on unwinding too, and
-        // `out` is borrowed until then.
-        let sink = unsafe { Sink::new(out) };
-        self.start(Some(sink), Urgency::Now, |call| Frame::Ask(call, self.serial, asked))?
-            .wait()
-            .map(drop)
     }
 
     /// Reads along a layout, and then accumulates there if `update` gives operands.
     ///
     /// # Safety
-    /// Nothing else may use or free `out` until all the calls have been waited for or dropped.
+    /// Nothing else may use or free `out` until the result has been waited for or dropped. It must
+    /// not be leaked before that.
     pub(crate) unsafe fn start_gather(
-        self: &Arc<Self>,
+        &self,
         place: Placement<'_>,
         update: Option<(Accumulation, &[u8])>,
-        mut out: &mut [u8],
-    ) -> Result<Vec<Call>> {
-        if update.is_none() && self.gather_directly(place, out)? {
-            return Ok(Vec::new());
-        }
-        let (room, total) = (self.frame_room(), out.len());
-        let (mut calls, mut description) = (Vec::new(), Vec::new());
-        while !out.is_empty() {
-            let position = total - out.len();
-            let len = place.describe(position..total, room, update.is_some(), &mut description);
-            let (piece, description) = (out.split_off_mut(..len).unwrap_or_default(), &description);
-            let asked = match update {
-                Some((how, data)) => {
-                    Asked::Exchange { description, how, data: &data[position..][..len] }
-                }
-                None => Asked::Gather { description, len },
+        out: &mut [u8],
+    ) -> Result<Operation> {
+        let len = out.len();
+        if self.native.is_some() && update.is_none() && len > 0 && is_coarse(place, len) {
+            let mut rest = &mut *out;
+            let blocks: Blocks<'_> = &mut |read| {
+                for_each_block(place, len, |at, len| {
+                    rest.split_off_mut(..len).map(|it| read(at, it))
+                });
             };
-            let urgency = if out.is_empty() { Urgency::Now } else { Urgency::Coalesce };
-            // SAFETY: the caller's promise. On an error, the calls so far are dropped here.
-            let sink = unsafe { Sink::new(piece) };
-            calls.push(
-                self.start(Some(sink), urgency, |call| Frame::Ask(call, self.serial, asked))?,
-            );
+            // SAFETY: the caller's promise.
+            if let Some(operation) = unsafe { self.get_natively(len, blocks) }? {
+                return Ok(operation);
+            }
         }
-        Ok(calls)
+        // SAFETY: the caller's promise.
+        let mut earlier = unsafe { self.request().start_gather(place, update, out) }?;
+        Ok(earlier.pop().map_or(Operation::Done, |last| Operation::Calls { earlier, last }))
     }
 
-    pub(crate) fn start_fetch(self: &Arc<Self>, offset: usize, update: Update) -> Result<Call> {
-        self.ask(Asked::Fetch { offset, update })
-    }
-
-    pub(crate) fn start_compound(
-        self: &Arc<Self>,
-        compound: &Compound<'_>,
-        patience: Duration,
-    ) -> Result<Call> {
-        let patience = patience.min(Compound::MAX_PATIENCE);
-        let asked =
-            Asked::Compound { terms: compound.terms(), patience, puts: compound.puts.as_bytes() };
-        Ok(self.ask(asked)?.undone_by(Undo::Cancel(compound.lock)))
-    }
-
-    /// `None` if everything has landed already.
-    pub(crate) fn start_flush(self: &Arc<Self>) -> Result<Option<Call>> {
-        self.confirm_direct_puts();
-        if self.has_unconfirmed_requests() {
-            return self.ask(Asked::Flush).map(Some);
+    /// `None` if the owner must be asked instead.
+    ///
+    /// # Safety
+    /// As for [`Import::start_gather`], with the buffers that `blocks` passes on.
+    #[inline]
+    unsafe fn get_natively(&self, len: usize, blocks: Blocks<'_>) -> Result<Option<Operation>> {
+        let Some(native) = &self.native else { return Ok(None) };
+        self.requester.owner.require()?;
+        if self.requester.has_unconfirmed_requests() {
+            if len <= SMALL_ACCESS {
+                return Ok(None);
+            }
+            self.request().flush()?;
         }
-        // An owner that left in good order may have done so because it saw these puts.
-        if let Some(native_rma) = self.native_rma.as_ref().filter(|_| !self.owner.is_gone()) {
-            self.revalidate(native_rma)?;
-        }
-        if self.owner.has_failed() {
-            return Err(self.owner.lost());
-        }
-        let worker = self.engine().worker();
-        // An unlock may still be waiting for company.
-        if worker.links[self.link.0].stream.unsent_chunks() > 0 {
-            self.engine().send(worker, self.link, Urgency::Now);
-        }
-        Ok(None)
-    }
-
-    pub(super) fn has_unconfirmed_requests(&self) -> bool {
-        self.confirmed.load(Relaxed) < self.written.load(Relaxed)
-    }
-
-    /// What a frame that has a chunk to itself can give to a description and data.
-    fn frame_room(&self) -> usize {
-        self.engine().worker().links[self.link.0].stream.chunk_capacity()
-            - PIECE_FIELDS
-            - MAX_VARINT
-    }
-
-    pub(super) fn ask(self: &Arc<Self>, asked: Asked<'_>) -> Result<Call> {
-        self.start(None, Urgency::Now, |call| Frame::Ask(call, self.serial, asked))
-    }
-
-    fn start<'f>(
-        self: &Arc<Self>,
-        sink: Option<Sink>,
-        urgency: Urgency,
-        frame: impl FnOnce(CallId) -> Frame<'f>,
-    ) -> Result<Call> {
-        self.confirm_direct_puts();
-        let mut worker = self.with_room(self.engine().worker(), false)?;
-        let link = &mut worker.links[self.link.0];
-        let id = link.calls.begin();
-        link.write(frame(id));
-        // Only now, as nothing can unwind between here and the `Call` that takes it back.
-        link.calls.attach(id, sink);
-        let confirms = self.written.load(Relaxed);
-        let call = Call { import: self.clone(), id: Some(id), confirms, undo: Undo::Nothing };
-        // Only answers make room for more calls, so the last that fits must not be kept back.
-        let urgency = if link.calls.has_room() { urgency } else { Urgency::Now };
-        if urgency == Urgency::Now || link.has_full_batch() {
-            self.engine().send(worker, self.link, urgency);
-        }
-        Ok(call)
-    }
-
-    #[inline(always)]
-    fn post(&self, urgency: Urgency, posted: Posted<'_>) -> Result<()> {
-        let (frame, mut worker) = (Frame::Post(self.serial, posted), self.engine().worker());
-        // Most small frames join a chunk that is begun, which takes no room and fills no batch.
-        if urgency == Urgency::Coalesce
-            && !self.owner.is_gone()
-            && let Some(chunk) = worker.links[self.link.0].stream.begun_chunk(frame.max_len())
-        {
-            frame.write(chunk);
-            self.count_write();
-            return Ok(());
-        }
-        self.post_slowly(worker, urgency, posted)
-    }
-
-    #[inline(never)]
-    fn post_slowly(
-        &self,
-        worker: MutexGuard<'_, Worker>,
-        urgency: Urgency,
-        posted: Posted<'_>,
-    ) -> Result<()> {
-        self.write(worker, urgency, |link| link.write(Frame::Post(self.serial, posted)))
-    }
-
-    #[inline(always)]
-    fn count_write(&self) {
-        self.written.store(self.written.load(Relaxed) + 1, Relaxed);
-    }
-
-    #[inline(always)]
-    fn write(
-        &self,
-        worker: MutexGuard<'_, Worker>,
-        urgency: Urgency,
-        write: impl FnOnce(&mut Link),
-    ) -> Result<()> {
-        let mut worker = self.with_room(worker, urgency == Urgency::Now)?;
-        let link = &mut worker.links[self.link.0];
-        let before = link.stream.unsent_chunks();
-        write(link);
-        self.count_write();
-        if urgency == Urgency::Now || link.has_full_batch() && link.stream.unsent_chunks() > before
-        {
-            self.engine().send(worker, self.link, urgency);
-        }
-        Ok(())
-    }
-
-    /// Waiting here is what bounds the memory that unflushed operations take.
-    #[inline(always)]
-    fn with_room<'a>(
-        &'a self,
-        worker: MutexGuard<'a, Worker>,
-        is_signal: bool,
-    ) -> Result<MutexGuard<'a, Worker>> {
-        if self.has_room(&worker) && !self.owner.is_gone() {
-            return Ok(worker);
-        }
-        self.wait_for_room(worker, is_signal)
-    }
-
-    pub(super) fn await_room(&self) -> Result<()> {
-        self.with_room(self.engine().worker(), false).map(drop)
-    }
-
-    /// At the deadline a signal is queued over the limit: it may be telling the peer of that
-    /// very time-out.
-    #[cold]
-    fn wait_for_room(
-        &self,
-        worker: MutexGuard<'_, Worker>,
-        is_signal: bool,
-    ) -> Result<MutexGuard<'_, Worker>> {
-        self.engine().send(worker, self.link, Urgency::Coalesce);
-        let room = self.core.wait_in_time(self.engine().progress(), |_| {
-            let worker = self.engine().worker();
-            let present = self.owner.require();
-            (present.is_err() || self.has_room(&worker)).then(|| present.map(|()| worker))
-        });
-        room.unwrap_or_else(|timed_out| {
-            // The open chunk may hold an unlock, which the call that gives up here was to send.
-            self.engine().send(self.engine().worker(), self.link, Urgency::Now);
-            let worker = self.engine().worker();
-            let fits = is_signal && worker.links[self.link.0].stream.has_reserve();
-            if fits { Ok(worker) } else { Err(timed_out) }
-        })
-    }
-
-    #[inline(always)]
-    fn has_room(&self, worker: &Worker) -> bool {
-        let link = &worker.links[self.link.0];
-        link.stream.has_room() && link.calls.has_room()
-    }
-
-    #[inline(always)]
-    pub(super) fn engine(&self) -> &Engine {
-        self.core.engine.as_ref().expect("only a node with an engine opens an import")
-    }
-}
-
-/// A request that awaits its answer.
-#[derive(Debug)]
-pub(crate) struct Call {
-    import: Arc<Import>,
-    /// `None` once the answer is collected.
-    id: Option<CallId>,
-    confirms: u64,
-    undo: Undo,
-}
-
-/// What a request that times out must not leave behind at the owner.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Undo {
-    Nothing,
-    Cancel(Option<(LockSite, LockMode)>),
-    GiveBack,
-}
-
-impl Call {
-    pub(super) fn undone_by(mut self, undo: Undo) -> Self {
-        self.undo = undo;
-        self
-    }
-
-    pub(crate) fn is_done(&self) -> bool {
-        let Import { link, owner, .. } = &*self.import;
-        let is_answered = |id| self.import.engine().worker().links[link.0].calls.is_answered(id);
-        owner.is_gone() || self.id.is_none_or(is_answered)
-    }
-
-    pub(crate) fn wait(mut self) -> Result<Outcome> {
-        let (Import { core, link, owner, .. }, engine) = (&*self.import, self.import.engine());
-        let outcome = core.wait_in_time(engine.progress(), |_| {
-            // The answer is applied before the departure is recorded, so look in that order.
-            let gone = owner.is_gone();
-            let outcome = self.id.and_then(|id| engine.worker().links[link.0].calls.collect(id));
-            (gone || outcome.is_some()).then_some(outcome)
-        });
-        let outcome = outcome.or_else(|timed_out| self.give_up().map(Some).ok_or(timed_out))?;
-        let Import { owner, confirmed, .. } = &*self.import;
-        let outcome = outcome.ok_or_else(|| owner.lost())?;
-        self.id = None;
-        match outcome.status {
-            Status::Withdrawn => Err(Error::Withdrawn { node: owner.node() }),
-            Status::Invalid => Err(Error::InvalidRequest { segment_len: outcome.len }),
-            _ => {
-                confirmed.fetch_max(self.confirms, Relaxed);
-                Ok(outcome)
+        match native {
+            Native::Mapped(mapped) => {
+                mapped.revalidate()?;
+                let mut is_read = true;
+                blocks(&mut |offset, out| is_read = is_read && mapped.get(offset, out));
+                Ok(is_read.then_some(Operation::Done))
+            }
+            // SAFETY: the caller's promise.
+            Native::Queued(queued) => {
+                Ok(unsafe { queued.start_get(blocks) }?.map(Operation::Reads))
             }
         }
     }
 
-    /// Abandons and undoes the request, unless its answer has just come.
-    #[cold]
-    fn give_up(&mut self) -> Option<Outcome> {
-        let (id, import) = (self.id.take()?, &*self.import);
-        let mut worker = import.engine().worker();
-        let link = &mut worker.links[import.link.0];
-        if let Some(outcome) = link.calls.collect(id) {
-            return Some(outcome);
+    pub(crate) fn start_flush(&self) -> Result<Operation> {
+        if let Some(Native::Queued(queued)) = &self.native
+            && let Some(reads) = queued.start_flush()?
+        {
+            self.requester.push();
+            return Ok(Operation::Reads(reads));
         }
-        link.calls.abandon(id);
-        match self.undo {
-            Undo::Nothing => {}
-            Undo::Cancel(lock) => link.write(Frame::Cancel(id, import.serial, lock)),
-            Undo::GiveBack => link.calls.abandon_loan(id, import.serial),
+        let requester = self.request();
+        if requester.has_unconfirmed_requests() {
+            return requester.ask(Asked::Flush).map(Operation::of);
         }
-        import.engine().send(worker, import.link, Urgency::Now);
-        None
+        // An owner that left in good order may have done so because it saw these puts.
+        if let Some(Native::Mapped(mapped)) = &self.native
+            && !requester.owner.is_gone()
+        {
+            mapped.revalidate()?;
+        }
+        if requester.owner.has_failed() {
+            return Err(requester.owner.lost());
+        }
+        requester.push();
+        Ok(Operation::Done)
+    }
+
+    #[inline]
+    pub(crate) fn update(&self, offset: usize, update: Update, urgency: Urgency) -> Result<()> {
+        self.request().post(urgency, Posted::Update { offset, update })
+    }
+
+    pub(crate) fn fetch(&self, offset: usize, update: Update) -> Result<u64> {
+        Ok(self.request().ask(Asked::Fetch { offset, update })?.wait()?.value)
+    }
+
+    pub(crate) fn signal_over_limit(&self, offset: usize, update: Update) -> Result<()> {
+        self.request().signal_over_limit(offset, update)
+    }
+
+    pub(crate) fn await_signals(&self) -> Result<()> {
+        self.requester.await_signals()
+    }
+
+    pub(crate) fn change_lock(&self, site: LockSite, change: LockChange) {
+        self.request().change_lock(site, change);
+    }
+
+    pub(crate) fn start_compound(
+        &self,
+        compound: &Compound<'_>,
+        patience: Duration,
+    ) -> Result<Operation> {
+        let (patience, puts) = (patience.min(Compound::MAX_PATIENCE), compound.puts.as_bytes());
+        let call =
+            self.request().ask(Asked::Compound { terms: compound.terms(), patience, puts })?;
+        Ok(Operation::of(call.undone_by(Undo::Cancel(compound.lock))))
     }
 }
 
-impl Drop for Call {
+impl Drop for Import {
     fn drop(&mut self) {
-        if let Some(id) = self.id {
-            self.import.engine().worker().links[self.import.link.0].calls.abandon(id);
+        match self.native.take() {
+            // The mapping and the link are the parent's.
+            Some(native) if self.requester.engine.is_inherited() => std::mem::forget(native),
+            Some(native) => native.loan().give_back(),
+            None => {}
         }
     }
+}
+
+/// An operation that has started.
+#[derive(Debug)]
+pub(crate) enum Operation {
+    Done,
+    /// They are answered in order, and the last one gives the outcome.
+    Calls {
+        earlier: Vec<Call>,
+        last: Call,
+    },
+    Reads(Reads),
+}
+
+impl Operation {
+    fn of(last: Call) -> Self {
+        Self::Calls { earlier: Vec::new(), last }
+    }
+
+    pub(crate) fn is_done(&self) -> bool {
+        match self {
+            Self::Done => true,
+            Self::Calls { last, .. } => last.is_done(),
+            Self::Reads(reads) => reads.outcome().is_some(),
+        }
+    }
+
+    pub(crate) fn wait(self) -> Result<Outcome> {
+        match self {
+            Self::Done => {}
+            Self::Calls { earlier, last } => {
+                earlier.into_iter().try_for_each(|call| call.wait().map(drop))?;
+                return last.wait();
+            }
+            Self::Reads(reads) => reads.wait()?,
+        }
+        Ok(Outcome::of(Status::Done))
+    }
+}
+
+fn is_coarse(place: Placement<'_>, len: usize) -> bool {
+    let mut allowed = (len / LEAST_BLOCK).max(1);
+    let counted = place.for_each_row(0..len, |row| {
+        allowed = allowed.checked_sub(row.count)?;
+        Some(())
+    });
+    counted.is_some()
+}
+
+/// Calls `each` with the offset and length of every block, until it gives `None`.
+fn for_each_block(
+    place: Placement<'_>,
+    len: usize,
+    mut each: impl FnMut(usize, usize) -> Option<()>,
+) -> Option<()> {
+    place.for_each_row(0..len, |row| row.starts().try_for_each(|offset| each(offset, row.block)))
 }

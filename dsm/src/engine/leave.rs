@@ -1,13 +1,9 @@
 //! Delivering what a node has sent before it goes.
 
-use std::time::Duration;
+use std::{sync::Weak, time::Duration};
 
-use super::{
-    Engine, Urgency,
-    frame::Frame,
-    link::{Link, LinkId},
-};
-use crate::{Deadline, NodeId, node::Core};
+use super::{Engine, Urgency, frame::Frame, link::Link};
+use crate::{Deadline, NodeId, transport::driver::LinkId, unpoisoned};
 
 /// How long a leaving node waits for peers that have everything but its goodbye. They may have
 /// left too.
@@ -15,30 +11,32 @@ const GOODBYE_PATIENCE: Duration = Duration::from_millis(160);
 
 impl Engine {
     /// Returns once each peer has all that was sent to it or is lost, or at the thread's deadline.
-    pub(crate) fn say_goodbye(&self, core: &Core, note: u64) {
-        self.close_mappings();
+    pub(crate) fn say_goodbye(&self, note: u64) {
+        self.drivers.iter().for_each(|driver| driver.retire());
+        let loans = unpoisoned(self.loans.lock()).take();
+        loans.iter().flatten().filter_map(Weak::upgrade).for_each(|loan| loan.close());
         // A peer that keeps asking for data must not keep this node here.
-        Deadline::within(core.config.peer_timeout, || {
+        Deadline::within(self.config.peer_timeout, || {
             let is_answered = || self.worker().links.iter().all(|link| link.replies.is_empty());
-            let _ = core.wait_in_time(&self.progress, |_| is_answered().then_some(()));
+            let _ = self.wait_in_time(|| is_answered().then_some(()));
         });
-        for id in self.deliver(core, |_| {}) {
-            self.worker().links[id.0].has_undelivered = true;
+        for id in self.deliver(|_| {}) {
+            self.worker().links[id].has_undelivered = true;
         }
         Deadline::within(GOODBYE_PATIENCE, || {
-            self.deliver(core, |link| link.write(Frame::Goodbye(note)));
+            self.deliver(|link| link.write(Frame::Goodbye(note)));
         });
     }
 
     /// Lets `write` add to every link, and waits until all that they hold by then has arrived.
     /// Returns those for which the deadline came first.
-    fn deliver(&self, core: &Core, write: impl Fn(&mut Link)) -> Vec<LinkId> {
+    fn deliver(&self, write: impl Fn(&mut Link)) -> Vec<LinkId> {
         let mut owed = Vec::new();
-        let links = self.worker().links.len();
-        for id in (0..links).map(LinkId) {
+        let links = self.worker().links.ids();
+        for id in links {
             let mut worker = self.worker();
-            let link = &mut worker.links[id.0];
-            // A peer that has only ever refused a ring was sent nothing but a request to import.
+            let link = &mut worker.links[id];
+            // A peer that has only ever refused the link was sent nothing but a request to import.
             if link.peer.is_gone() || link.refusals > 0 && !link.stream.is_established() {
                 continue;
             }
@@ -47,10 +45,10 @@ impl Engine {
             owed.push((id, link.stream.written_chunks()));
             self.send(worker, id, Urgency::Now);
         }
-        let _ = core.wait_in_time(&self.progress, |_| {
+        let _ = self.wait_in_time(|| {
             let worker = self.worker();
             owed.retain(|&(id, end)| {
-                let link = &worker.links[id.0];
+                let link = &worker.links[id];
                 !link.peer.is_gone() && link.stream.delivered_chunks() < end
             });
             owed.is_empty().then_some(())
@@ -60,7 +58,7 @@ impl Engine {
 
     /// For a node that has left.
     pub(crate) fn disconnect(&self) {
-        self.worker().disconnect();
+        self.worker().links.interfaces.iter_mut().for_each(|(interface, _)| interface.close());
     }
 
     pub(crate) fn undelivered(&self) -> Vec<NodeId> {

@@ -1,33 +1,20 @@
 //! Everything that this node keeps about one peer on the network.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    net::SocketAddr,
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use rustc_hash::FxHashMap;
 
 use super::{
     calls::{CallId, Calls, Outcome, Status},
-    connected_socket::ConnectedSocket,
     frame::{Frame, PIECE_FIELDS, Posted},
-    route::Route,
-    serve::Deferred,
     stream::{Settings, Stream},
 };
 use crate::{
-    Departure, Peer,
-    layout::Described,
-    memory::Memory,
-    table::Serial,
-    transport::{interconnect::channel::Channel, shm::Pings},
+    Departure, Peer, Transport, host::Pings, layout::Described, memory::Memory, table::Serial,
 };
 
 /// A large put or get starts in the open chunk only if that has room for this much of it.
 pub(super) const LEAST_PIECE: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct LinkId(pub(super) usize);
 
 #[derive(Debug)]
 pub(super) enum Reply {
@@ -47,26 +34,43 @@ pub(super) struct Reading {
     pub(super) left: usize,
 }
 
-/// The segments that a peer has mapped through the interconnect, and how many times each.
-pub(super) type Loans = HashMap<Serial, (Arc<Memory>, usize)>;
+/// The segments that a peer accesses natively, and how many times each.
+pub(super) type Loans = FxHashMap<Serial, (Arc<Memory>, usize)>;
+
+/// How much has been applied of a link's chunk that waits for a stripe.
+#[derive(Debug, Default)]
+pub(super) struct Deferred {
+    /// Where in the chunk the frame starts that met the busy stripe.
+    pub(super) start: usize,
+    /// Set if that frame is an accumulate.
+    pub(super) partial: Option<Partial>,
+}
+
+/// The part of an accumulate that has been applied.
+#[derive(Debug)]
+pub(super) struct Partial {
+    /// Tells it from the next accumulate, should its segment be withdrawn meanwhile.
+    pub(super) serial: Serial,
+    pub(super) done: usize,
+    pub(super) old: Vec<u8>,
+}
 
 pub(super) struct Link {
     pub(super) stream: Stream,
     pub(super) peer: Peer,
-    /// `None` if the socket does not reach the peer.
-    pub(super) address: Option<SocketAddr>,
-    pub(super) channel: Option<Box<Channel>>,
-    pub(super) uses_socket: bool,
-    /// The link was meant for the interconnect, and nothing has come through the socket yet.
-    pub(super) awaits_fallback: bool,
-    /// How often the peer has answered that it has no room for a ring.
+    /// The number of the interface that carries its datagrams, and of the one that would take over.
+    pub(super) interface: Option<usize>,
+    pub(super) fallback: Option<usize>,
+    /// That of the last interface which carried them while the peer was there.
+    pub(super) transport: Option<Transport>,
+    /// One of its ends chose the first interface, and nothing has come through another yet.
+    pub(super) may_fall_back: bool,
+    /// How often the peer has answered that it has no room for the link.
     pub(super) refusals: u64,
     pub(super) loans: Loans,
     pub(super) calls: Calls,
     pub(super) replies: VecDeque<Reply>,
     pub(super) deferred: Deferred,
-    pub(super) route: Route,
-    pub(super) connected_socket: ConnectedSocket,
     /// This node has the peer's address, and so knows whether it is on this host.
     pub(super) introduced: bool,
     /// The peer is known to be on another host.
@@ -78,26 +82,19 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(
-        stream: Stream,
-        peer: Peer,
-        address: Option<SocketAddr>,
-        channel: Option<Channel>,
-    ) -> Self {
+    pub(super) fn new(stream: Stream, peer: Peer) -> Self {
         Self {
             stream,
             peer,
-            address,
-            uses_socket: channel.is_none(),
-            awaits_fallback: channel.is_some(),
-            channel: channel.map(Box::new),
+            interface: None,
+            fallback: None,
+            transport: None,
+            may_fall_back: false,
             refusals: 0,
-            loans: Loans::new(),
+            loans: Loans::default(),
             calls: Calls::default(),
             replies: VecDeque::new(),
             deferred: Deferred::default(),
-            route: Route::default(),
-            connected_socket: ConnectedSocket::default(),
             introduced: false,
             is_far: false,
             pings: None,
@@ -208,7 +205,7 @@ impl Link {
         self.has_undelivered |= self.peer.has_failed() && self.stream.unacknowledged_chunks() > 0;
         self.pings = None;
         self.stream.abandon_sending();
-        (self.replies, self.connected_socket) = Default::default();
+        self.replies = VecDeque::new();
         // One that merely fell silent may still write, so what it borrowed never serves again.
         if self.peer.departure() != Some(Departure::Vanished) {
             // A provider may still be carrying out the accesses of one that is certainly gone.

@@ -4,37 +4,43 @@
 //! then gives it back: that takes locks which the thread that got the notice may be holding.
 
 use std::{
-    collections::{HashMap, HashSet},
+    fmt::Debug,
     sync::{
-        Arc, Weak,
+        Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
-use super::{
-    Engine, Import, Urgency,
-    frame::{Asked, Frame},
-    link::LinkId,
-    native_rma::Mapping,
-};
-use crate::{Result, table::Serial};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::{table::Serial, transport::driver::LinkId};
+
+/// An import's native access to a segment. The owner lends the memory until it is given back or the
+/// importer is certainly gone, so a late put never lands in memory that serves something else.
+pub(super) trait Loan: Debug + Send + Sync {
+    /// Stops native access, as a node must before it says goodbye.
+    fn close(&self);
+
+    /// Closes it and tells the owner, without waiting. A second call does nothing.
+    fn give_back(&self);
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Revocations {
     /// The links that have opened each of this node's segments.
-    importers: HashMap<Serial, HashSet<LinkId>>,
+    pub(super) importers: FxHashMap<Serial, FxHashSet<LinkId>>,
     /// This node's imports of each of its peers' segments.
-    imports: HashMap<(LinkId, Serial), Vec<Subscriber>>,
+    imports: FxHashMap<(LinkId, Serial), Vec<Subscriber>>,
     /// How many notices have come.
-    notices: u64,
+    pub(super) notices: u64,
     /// Loans that are yet to be given back.
-    due: Vec<Weak<dyn Mapping>>,
+    pub(super) due: Vec<Weak<dyn Loan>>,
 }
 
 #[derive(Debug)]
-struct Subscriber {
-    is_revoked: Weak<AtomicBool>,
-    mapping: Option<Weak<dyn Mapping>>,
+pub(super) struct Subscriber {
+    pub(super) is_revoked: Weak<AtomicBool>,
+    pub(super) loan: Option<Weak<dyn Loan>>,
 }
 
 impl Revocations {
@@ -46,75 +52,18 @@ impl Revocations {
         self.notices += 1;
         for import in self.imports.remove(&(link, serial)).into_iter().flatten() {
             import.is_revoked.upgrade().inspect(|it| it.store(true, Relaxed));
-            self.due.extend(import.mapping);
+            self.due.extend(import.loan);
         }
     }
 
-    pub(super) fn notices(&self) -> u64 {
-        self.notices
-    }
-
-    #[inline]
-    pub(super) fn has_due_loans(&self) -> bool {
-        !self.due.is_empty()
-    }
-
-    fn subscribe(&mut self, import: &Import) {
+    pub(super) fn subscribe(&mut self, segment: (LinkId, Serial), subscriber: Subscriber) {
         let is_live = |it: &Subscriber| it.is_revoked.strong_count() > 0;
         if self.imports.len() == self.imports.capacity() {
             self.imports.retain(|_, all| all.iter().any(is_live));
             self.imports.reserve(self.imports.len());
         }
-        let all = self.imports.entry((import.link, import.serial)).or_default();
+        let all = self.imports.entry(segment).or_default();
         all.retain(is_live);
-        all.push(Subscriber {
-            is_revoked: Arc::downgrade(&import.is_revoked),
-            mapping: import.native_rma.as_ref().map(|it| Arc::downgrade(&it.mapping())),
-        });
-    }
-}
-
-impl Import {
-    /// `notices` is their count from before the segment was opened.
-    pub(super) fn subscribe(self: &Arc<Self>, notices: u64) -> Result<()> {
-        let mut worker = self.engine().worker();
-        worker.revocations.subscribe(self);
-        let may_have_missed_one = worker.revocations.notices != notices;
-        drop(worker);
-        if may_have_missed_one {
-            self.ask(Asked::Flush)?.wait()?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn is_revoked(&self) -> bool {
-        self.is_revoked.load(Relaxed)
-    }
-}
-
-impl Engine {
-    /// For a segment that has left the table.
-    pub(crate) fn forget_importers(&self, serial: Serial) {
-        self.worker().revocations.importers.remove(&serial);
-    }
-
-    /// Likewise, but tells them.
-    pub(crate) fn revoke(&self, serial: Serial) {
-        let importers = self.worker().revocations.importers.remove(&serial);
-        for id in importers.into_iter().flatten() {
-            let mut worker = self.worker();
-            if !worker.links[id.0].peer.is_gone() {
-                worker.links[id.0].write(Frame::Revoke(serial));
-                self.send(worker, id, Urgency::Now);
-            }
-        }
-    }
-
-    /// For the service thread. The worker's lock orders the list, and the waker the flag.
-    pub(super) fn give_back_due_loans(&self) {
-        if self.has_due_loans.swap(false, Relaxed) {
-            let due = std::mem::take(&mut self.worker().revocations.due);
-            due.iter().filter_map(Weak::upgrade).for_each(|mapping| mapping.give_back());
-        }
+        all.push(subscriber);
     }
 }

@@ -13,16 +13,18 @@ use std::{
 use super::{
     calls::{CallId, Calls, MAX_UNANSWERED, Outcome, Status},
     frame::{Asked, Frame, MAX_FIELDS, Posted},
-    link::{LinkId, Loans, Reading, Reply},
+    link::{Deferred, Loans, Partial, Reading, Reply},
     revoke::Revocations,
 };
 use crate::{
-    Compound,
+    Compound, LockMode, LockSite,
     codec::Reader,
-    compound::{Terms, TryStatus},
+    compound::{LockChange, Terms, TryStatus},
     layout::Described,
     memory::{Accumulation, Contender, Memory},
+    protocol::{event_count::observe, lock::State},
     table::{Serial, Table},
+    transport::driver::LinkId,
 };
 
 /// A compound that waits for its gate or its lock.
@@ -76,24 +78,6 @@ fn read(call: CallId, memory: &Arc<Memory>, place: Described, len: usize) -> Opt
     fits.then(|| Reply::Data(Reading { call, memory: memory.clone(), place, left: len }))
 }
 
-/// How much has been applied of a link's chunk that waits for a stripe.
-#[derive(Debug, Default)]
-pub(super) struct Deferred {
-    /// Where in the chunk the frame starts that met the busy stripe.
-    start: usize,
-    /// Set if that frame is an accumulate.
-    partial: Option<Partial>,
-}
-
-/// The part of an accumulate that has been applied.
-#[derive(Debug)]
-struct Partial {
-    /// Tells it from the next accumulate, should its segment be withdrawn meanwhile.
-    serial: Serial,
-    done: usize,
-    old: Vec<u8>,
-}
-
 /// Why a frame was not applied.
 enum Stop {
     /// A correct peer would not have sent it.
@@ -117,7 +101,7 @@ pub(super) struct Server<'a> {
     pub(super) deferred: &'a mut Deferred,
     /// The chunks of a peer that is gone are dropped.
     pub(super) is_present: bool,
-    pub(super) malformed: &'a mut u64,
+    pub(super) malformed: u64,
     pub(super) goodbye: Option<u64>,
 }
 
@@ -142,7 +126,7 @@ impl Server<'_> {
                     return false;
                 }
                 Err(Stop::Malformed) => {
-                    *self.malformed += 1;
+                    self.malformed += 1;
                     break;
                 }
             }
@@ -345,7 +329,41 @@ impl Server<'_> {
         None
     }
 
+    /// Takes back a compound that has timed out at its origin, which cannot know whether it is
+    /// parked or done. This undoes what it has left in the lock, before any later request.
+    fn cancel(
+        &mut self,
+        call: CallId,
+        serial: Serial,
+        lock: Option<(LockSite, LockMode)>,
+    ) -> Option<()> {
+        if let Some(at) = self.parked.iter().position(|it| (it.link, it.call) == (self.link, call))
+        {
+            self.parked.remove(at);
+            self.replies.push_back(Reply::Done(call, Outcome::of(Status::Waiting)));
+        }
+        if let Some(((site, mode), memory)) = lock.zip(self.table.by_serial(serial)) {
+            // The engine retries all parked compounds anyway, so what these wake needs no action.
+            if holds(&memory, site, mode)? {
+                let _ = memory.change_lock_through(site, LockChange::Release(mode))?;
+            }
+            // For a party that does not hold the lock, this only frees its reserved turn.
+            let _ = memory.change_lock_through(site, LockChange::Evict { culprit: site.party })?;
+        }
+        Some(())
+    }
+
     fn reply(&mut self, reply: Reply) -> Option<()> {
         (self.replies.len() < MAX_UNANSWERED).then(|| self.replies.push_back(reply))
     }
+}
+
+/// Only this link's requests change the party's share of the lock, so the answer stays true.
+fn holds(memory: &Memory, site: LockSite, mode: LockMode) -> Option<bool> {
+    Some(if mode == LockMode::Exclusive {
+        State(observe(memory.word(site.offset)?)).writer() == Some(site.party)
+    } else {
+        let marks = memory.word(site.offset.checked_add(site.reach()? - 8)?)?;
+        observe(marks) >> (site.party % 64) & 1 != 0
+    })
 }

@@ -16,14 +16,6 @@ use crate::{Error, Result};
 /// Reserved at a time, so that processes which together want too much notice it in time.
 const STEP: usize = 32 << 20;
 
-/// What another process on this host needs to map a segment.
-#[derive(Debug)]
-pub(crate) struct SharedFile {
-    pub(crate) file: OwnedFd,
-    /// Where the segment's header starts.
-    pub(crate) offset: u64,
-}
-
 pub(crate) fn create(len: usize) -> Result<OwnedFd> {
     // Growing a file past this limit would raise SIGXFSZ.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| len as u64 > limit) {

@@ -6,23 +6,24 @@
 
 mod accumulate;
 pub(crate) mod backoff;
+mod block;
 mod budget;
 mod cached;
 mod combine;
 pub(crate) mod copy;
 mod file;
 mod narrow;
-mod shortcut;
 mod strided;
 mod stripes;
 mod updates;
 
 use std::{fmt::Debug, ptr::NonNull, sync::Arc};
 
+pub(crate) use crate::host::SharedFile;
 pub(crate) use accumulate::Accumulation;
+pub(crate) use block::{Block, Cache, Place};
 pub use budget::available_memory;
-pub(crate) use file::{SharedFile, create as create_file, map as map_file};
-pub use shortcut::Shortcut;
+pub(crate) use file::{create as create_file, map as map_file};
 pub(crate) use stripes::Contender;
 
 use crate::{
@@ -32,7 +33,6 @@ use crate::{
         stripe::{AtomicPrefix, Stripe},
     },
     shim::{AtomicU32, AtomicU64, Ordering},
-    transport::interconnect::{Block, Cache, Interconnect, Place},
 };
 
 /// The alignment of a segment's first byte, and the size of the header before it in a file.
@@ -95,13 +95,13 @@ impl Memory {
         Ok((Self::map(&file, len)?, file))
     }
 
-    /// The same out of an interconnect's memory, which may have no file.
+    /// The same in a block that a driver supplies, which may have no file.
     pub(crate) fn reserve(
-        interconnect: &dyn Interconnect,
         len: usize,
+        driver: impl FnOnce(usize) -> Result<Block>,
     ) -> Result<(Self, Option<SharedFile>)> {
         file_len(len).ok_or_else(|| budget::refusal(len))?;
-        let block = interconnect.reserve(len.max(1)).map_err(|error| error.asking_for(len))?;
+        let block = driver(len.max(1)).map_err(|error| error.asking_for(len))?;
         let Block { data, place, keeper, cache, file } = block;
         let (header, _keeper): (_, Keeper) = if file.is_some() {
             // SAFETY: a block with a file includes the page before its data.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Memory, STRIPES};
-use crate::{Error, Result, deadline::Timer, protocol::stripe::Stripe, transport::shm};
+use crate::{Error, Result, deadline::Timer, host, protocol::stripe::Stripe};
 
 /// Long enough that locking costs nothing beside the work, and short enough to share.
 pub(super) const STRIPE_BYTES: usize = 128 << 10;
@@ -51,7 +51,7 @@ impl Contender {
                 continue;
             }
             // Its half-done update is for the layers above to report, as any lost put is.
-            dead = holder.filter(|&holder| shm::is_deaf(holder));
+            dead = holder.filter(|&holder| host::is_gone(holder));
             if dead.is_none() {
                 self.since.map_or_else(|| timer.check(), |_| Err(Error::TimedOut))?;
                 thread::sleep(NAP);

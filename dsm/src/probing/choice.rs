@@ -2,7 +2,8 @@
 
 use std::{cmp::Reverse, net::IpAddr};
 
-use super::{Card, Findings, interfaces::common_bits};
+use super::{Card, Findings};
+use crate::interfaces::common_bits;
 
 /// In a job of up to one host more than this, every pair is tried.
 const ALL_PAIRS: usize = 15;

@@ -9,15 +9,15 @@
 
 mod card;
 mod choice;
-mod interfaces;
 mod key_exchange;
 mod prober;
 
 pub use card::{Card, Findings};
 pub use choice::{Impasse, choose, witnesses};
-pub use interfaces::Interfaces;
 pub use key_exchange::{Recipient, seal};
 pub use prober::Prober;
+
+pub use crate::interfaces::Interfaces;
 
 /// How many of a host's addresses are tried.
 pub const MAX_ADDRESSES: usize = 16;

@@ -88,7 +88,7 @@ impl Remote {
         let found = self.memory().and_then(|memory| Some((memory, memory.word(offset)?)));
         let (memory, word) = found.ok_or_else(|| self.invalid_request())?;
         let mut failure = None;
-        self.core.wait_for(memory.event_count(offset), |look| {
+        self.engine.wait_for(memory.event_count(offset), |look| {
             // Fetched for writing, the line moves once and not twice.
             memory.prefetch_to_write(offset);
             if until(observe(word)) {
@@ -111,7 +111,7 @@ impl Remote {
             }
             Route::Engine(import) => {
                 self.check_scalar(offset, update.kind.size())?;
-                Ok(import.start_fetch(offset, update)?.wait()?.value)
+                import.fetch(offset, update)
             }
             Route::Cached(memory) => {
                 self.check_offered(memory)?;
@@ -147,6 +147,6 @@ impl Remote {
 
     #[inline(always)]
     fn allow_atomics(&self, memory: &Memory, offset: usize) -> Result<()> {
-        memory.allow_atomics(offset, || Contender::blocking(self.core.address.node.tag()))
+        memory.allow_atomics(offset, || Contender::blocking(self.engine.address.node.tag()))
     }
 }

@@ -60,12 +60,9 @@ impl Remote {
                 }))
             }
             // SAFETY: the caller's promise.
-            Route::Engine(import) => unsafe {
-                match import.start_rma_gather(place, out).transpose() {
-                    Some(fetch) => Pending::fetching(fetch),
-                    None => Pending::all(import.start_gather(place, None, out)),
-                }
-            },
+            Route::Engine(import) => {
+                Pending::started(unsafe { import.start_gather(place, None, out) }, drop)
+            }
         }
     }
 
@@ -146,7 +143,10 @@ impl Remote {
             ),
             Route::Engine(import) => {
                 // SAFETY: the caller's promise.
-                Pending::all(unsafe { import.start_gather(place, Some((how, operands)), old) })
+                Pending::started(
+                    unsafe { import.start_gather(place, Some((how, operands)), old) },
+                    drop,
+                )
             }
         }
     }
@@ -160,7 +160,7 @@ impl Remote {
         operands: &[u8],
         old: Option<&mut [u8]>,
     ) -> Result<()> {
-        let contender = Contender::blocking(self.core.address.node.tag());
+        let contender = Contender::blocking(self.engine.address.node.tag());
         let done = memory.accumulate(contender, (place, 0), how, operands, old);
         let done = done.ok_or_else(|| self.invalid_request())?;
         self.settle(done.wake);

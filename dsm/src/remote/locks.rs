@@ -63,7 +63,7 @@ impl Remote {
                 self.try_compound(memory, compound).unwrap_or(Ok(CompoundStatus::Waiting)),
             ),
             Route::Engine(import) => {
-                Pending::sent(import.start_compound(compound, patience), Outcome::admission)
+                Pending::started(import.start_compound(compound, patience), Outcome::admission)
             }
         }
     }
@@ -138,7 +138,7 @@ impl Remote {
                 Err(offset) if offset == blocker => None,
                 tried => Some(tried),
             };
-            match self.core.wait(memory.event_count(blocker), deadline, moved) {
+            match self.engine.wait(memory.event_count(blocker), deadline, moved) {
                 Some(Ok(result)) => return result,
                 Some(Err(offset)) => blocker = offset,
                 None => return Ok(CompoundStatus::Waiting),

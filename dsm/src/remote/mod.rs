@@ -6,6 +6,7 @@ mod bulk;
 mod cached;
 mod locks;
 mod pending;
+mod shortcut;
 
 use std::{
     ptr::NonNull,
@@ -16,10 +17,14 @@ use std::{
 };
 
 pub use pending::Pending;
+pub use shortcut::Shortcut;
 
 use crate::{
-    Error, Op, Peer, Result, Transport, engine::Import, memory::Memory, node::Core,
-    protocol::event_count::WakeResult, scalar::Update,
+    Error, Op, Peer, Result, Transport,
+    engine::{Engine, Import},
+    memory::Memory,
+    protocol::event_count::WakeResult,
+    scalar::Update,
 };
 
 /// An imported segment. Offsets and lengths count bytes. Any thread may use it.
@@ -45,28 +50,41 @@ pub struct Remote {
     route: Route,
     len: usize,
     owner: Peer,
-    core: Arc<Core>,
+    /// The one that it was imported by.
+    transport: Transport,
+    engine: Arc<Engine>,
 }
 
 #[derive(Clone, Debug)]
 enum Route {
     Mapped(Arc<Memory>),
-    /// Through the owner, and through an interconnect's mapping or RMA if there is either.
+    /// By requests, and by a transport's native puts and gets if it has them.
     Engine(Arc<Import>),
     /// This node's own segment, where its caches do not notice peers.
     Cached(Arc<Memory>),
 }
 
 impl Remote {
-    pub(crate) fn mapped(core: Arc<Core>, owner: Peer, memory: Arc<Memory>) -> Self {
+    pub(crate) fn mapped(
+        engine: Arc<Engine>,
+        owner: Peer,
+        transport: Transport,
+        memory: Arc<Memory>,
+    ) -> Self {
         let len = memory.len();
         let route =
             if memory.is_coherent() { Route::Mapped(memory) } else { Route::Cached(memory) };
-        Self { route, len, owner, core }
+        Self { route, len, owner, transport, engine }
     }
 
-    pub(crate) fn networked(core: Arc<Core>, owner: Peer, import: Arc<Import>, len: usize) -> Self {
-        Self { route: Route::Engine(import), len, owner, core }
+    pub(crate) fn networked(engine: Arc<Engine>, owner: Peer, import: Import, len: usize) -> Self {
+        Self {
+            transport: import.transport(),
+            route: Route::Engine(import.into()),
+            len,
+            owner,
+            engine,
+        }
     }
 
     /// The segment's size in bytes.
@@ -98,16 +116,15 @@ impl Remote {
     /// The transport that reaches the segment: never [`Transport::Auto`].
     pub fn transport(&self) -> Transport {
         match &self.route {
-            Route::Mapped(_) => Transport::Shm,
+            Route::Mapped(_) | Route::Cached(_) => self.transport,
             Route::Engine(import) => import.transport(),
-            Route::Cached(_) => self.core.transport_to_self,
         }
     }
 
     /// Whether accesses travel as datagrams, so that much must be in flight to fill the path.
     #[doc(hidden)]
     pub fn is_distant(&self) -> bool {
-        self.transport() == Transport::Udp
+        self.transport().is_distant()
     }
 
     /// The first byte, if the segment is in this host's coherent memory. Others may write at any
@@ -215,21 +232,13 @@ impl Remote {
             Route::Mapped(memory) | Route::Cached(memory) => {
                 Pending::ready(self.flush_mapped(memory))
             }
-            Route::Engine(import) => {
-                if let Some(fetch) = import.start_rma_flush().transpose() {
-                    return Pending::fetching(fetch);
-                }
-                match import.start_flush().transpose() {
-                    Some(call) => Pending::sent(call, |_| ()),
-                    None => Pending::ready(Ok(())),
-                }
-            }
+            Route::Engine(import) => Pending::started(import.start_flush(), drop),
         }
     }
 
     #[inline]
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.core
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.engine
     }
 
     /// The segment's bytes, if they are mapped here and coherent.
@@ -252,7 +261,7 @@ impl Remote {
     #[inline(always)]
     pub(crate) fn settle(&self, wake: WakeResult) {
         if wake == WakeResult::OwnerMustRetry {
-            self.core.nudge(self.owner.node());
+            self.engine.nudge(self.owner.node());
         }
     }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    engine::{Call, Fetch, Outcome},
+    engine::{Operation, Outcome},
 };
 
 /// An operation under way. Dropping it forgets the result, but does not undo the operation.
@@ -26,13 +26,7 @@ pub struct Pending<R>(State<R>);
 #[derive(Debug)]
 enum State<R> {
     Ready(Result<R>),
-    /// The calls are answered in order, and the last one gives the result.
-    Sent {
-        earlier: Vec<Call>,
-        last: Call,
-        decode: fn(Outcome) -> R,
-    },
-    Fetching(Box<Fetch>, fn(()) -> R),
+    Started(Operation, fn(Outcome) -> R),
 }
 
 impl<R> Pending<R> {
@@ -41,11 +35,11 @@ impl<R> Pending<R> {
         Self(State::Ready(result))
     }
 
-    pub(crate) fn sent(call: Result<Call>, decode: fn(Outcome) -> R) -> Self {
-        match call {
-            Ok(last) => Self(State::Sent { earlier: Vec::new(), last, decode }),
-            Err(error) => Self::ready(Err(error)),
-        }
+    pub(crate) fn started(operation: Result<Operation>, decode: fn(Outcome) -> R) -> Self {
+        Self(
+            operation
+                .map_or_else(|error| State::Ready(Err(error)), |it| State::Started(it, decode)),
+        )
     }
 
     /// Whether [`Pending::wait`] would return at once. To wait for any of several, ask this from
@@ -54,8 +48,7 @@ impl<R> Pending<R> {
     pub fn is_done(&self) -> bool {
         match &self.0 {
             State::Ready(_) => true,
-            State::Sent { last, .. } => last.is_done(),
-            State::Fetching(fetch, _) => fetch.is_done(),
+            State::Started(operation, _) => operation.is_done(),
         }
     }
 
@@ -64,27 +57,7 @@ impl<R> Pending<R> {
     pub fn wait(self) -> Result<R> {
         match self.0 {
             State::Ready(result) => result,
-            State::Sent { earlier, last, decode } => {
-                earlier.into_iter().try_for_each(|call| call.wait().map(drop))?;
-                last.wait().map(decode)
-            }
-            State::Fetching(fetch, decode) => fetch.wait().map(decode),
-        }
-    }
-}
-
-impl Pending<()> {
-    pub(crate) fn fetching(fetch: Result<Fetch>) -> Self {
-        match fetch {
-            Ok(fetch) => Self(State::Fetching(Box::new(fetch), drop)),
-            Err(error) => Self::ready(Err(error)),
-        }
-    }
-
-    pub(crate) fn all(calls: Result<Vec<Call>>) -> Self {
-        match calls.map(|mut calls| (calls.pop(), calls)) {
-            Ok((Some(last), earlier)) => Self(State::Sent { earlier, last, decode: drop }),
-            other => Self::ready(other.map(drop)),
+            State::Started(operation, decode) => operation.wait().map(decode),
         }
     }
 }

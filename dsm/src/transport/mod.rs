@@ -1,77 +1,57 @@
-//! The ways in which one node reaches another.
+//! The transports, and the one list that opens them. Each is a [`Driver`].
 
 pub(crate) mod aperture;
-pub(crate) mod fabric;
-pub(crate) mod interconnect;
-pub(crate) mod sci;
-pub(crate) mod shm;
+pub(crate) mod driver;
+mod fabric;
+mod interconnect;
+pub(crate) mod rma;
+mod sci;
+mod shm;
 pub(crate) mod udp;
 
-use std::{fmt, str::FromStr};
+use std::sync::Arc;
 
-use crate::{Error, settings};
+use self::driver::Driver;
+use crate::{Config, NodeId, Result, Transport, waker::Waker};
 
-/// How a node reaches its peers.
-///
-/// ```
-/// # use farside_dsm::Transport;
-/// assert_eq!("udp".parse::<Transport>()?, Transport::Udp);
-/// assert_eq!(Transport::default().to_string(), "auto");
-/// # Ok::<(), farside_dsm::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Transport {
-    /// The best that reaches each peer: shared memory on this host, then remote memory, then UDP.
-    #[default]
-    Auto,
-    /// Shared memory only. A peer on another host is an error.
-    Shm,
-    /// UDP to every other node, even on this host.
-    Udp,
-    /// Shared memory on this host, and Dolphin's SISCI to others. A host that it does not reach is
-    /// an error, but a link that fails later falls back to UDP, with a warning.
-    Sci,
-    /// One device or file that all nodes map, and no network.
-    Aperture,
-    /// RMA through libfabric to every other node, even on this host. Puts and gets are not
-    /// encrypted.
-    Fabric,
+/// The drivers that a node's settings and its machine give it, the most preferred first. A driver
+/// may use `waker` to wake the service thread.
+pub(crate) fn open(config: &Config, node: NodeId, waker: &Waker) -> Result<Vec<Arc<dyn Driver>>> {
+    let key = &config.key;
+    let sci = || interconnect::open(sci::Sci::open(config, waker)?, node, key);
+    let aperture =
+        || aperture::open(config)?.map(|it| interconnect::open(it, node, key)).transpose();
+    let fabric = || fabric::open(config);
+    let udp = || udp::open(config);
+    let networks = match config.transport {
+        Transport::Shm => [None, None],
+        Transport::Udp => [None, Some(udp()?)],
+        // UDP only to fall back on.
+        Transport::Sci => [Some(sci()?), optional(udp())],
+        Transport::Aperture => [aperture()?, None],
+        Transport::Fabric => [Some(fabric()?), None],
+        Transport::Auto => [
+            aperture()?
+                .or_else(|| optional(sci()))
+                .or_else(|| optional(fabric::is_worthwhile(config).then(fabric)?)),
+            // A container may have no network at all, and one host needs none.
+            if config.interface.is_loopback() { optional(udp()) } else { Some(udp()?) },
+        ],
+    };
+    let shares_memory = !matches!(config.transport, Transport::Udp | Transport::Fabric)
+        && networks.iter().flatten().all(|driver| driver.is_coherent());
+    Ok(shares_memory
+        .then(|| shm::open(config))
+        .into_iter()
+        .chain(networks.into_iter().flatten())
+        .collect())
 }
 
-impl FromStr for Transport {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "shm" => Ok(Self::Shm),
-            "udp" => Ok(Self::Udp),
-            "sci" => Ok(Self::Sci),
-            "aperture" => Ok(Self::Aperture),
-            "fabric" => Ok(Self::Fabric),
-            _ => Err(settings::TRANSPORT.refusal(name.as_ref())),
-        }
-    }
+/// The transport by which a node reaches its own segments.
+pub(crate) fn to_self(drivers: &[Arc<dyn Driver>]) -> Transport {
+    drivers.iter().find(|driver| !driver.is_coherent()).map_or(Transport::Shm, |it| it.transport())
 }
 
-impl fmt::Display for Transport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Auto => "auto",
-            Self::Shm => "shm",
-            Self::Udp => "udp",
-            Self::Sci => "sci",
-            Self::Aperture => "aperture",
-            Self::Fabric => "fabric",
-        })
-    }
-}
-
-impl Transport {
-    /// Whether nodes on different hosts need IP addresses at which they reach each other.
-    #[doc(hidden)]
-    pub fn needs_network(self) -> bool {
-        !matches!(self, Self::Shm | Self::Aperture)
-    }
+fn optional<T>(opened: Result<T>) -> Option<T> {
+    opened.inspect_err(|error| tracing::debug!(%error, "passing over a transport")).ok()
 }

@@ -7,13 +7,8 @@
 use std::collections::BTreeMap;
 
 use super::number::ChunkNumber;
-use super::path::{LEAST_DATAGRAM, MAX_DATAGRAM};
-use super::wire::{FRAGMENT_FIELDS, Fragment, OVERHEAD};
+use super::wire::{Fragment, MAX_DATAGRAM};
 
-/// What a fragment's datagram spends on everything but its piece of the chunk.
-pub(super) const FRAGMENT_OVERHEAD: usize = OVERHEAD + FRAGMENT_FIELDS;
-pub(super) const MAX_FRAGMENTS: usize =
-    (MAX_DATAGRAM - OVERHEAD).div_ceil(LEAST_DATAGRAM - FRAGMENT_OVERHEAD);
 const MAX_INCOMPLETE: usize = 64;
 
 #[derive(Default)]

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use super::number::{ChunkNumber, PacketNumber};
 use super::pool::Pool;
-use super::recovery::REORDERING_PACKETS;
 use super::wire::{Ack, BitmapWord, Report};
 
 /// How long an acknowledgement waits for data to ride on.
 pub(super) const ACK_DELAY: Duration = Duration::from_micros(250);
+/// A packet counts as lost once one that was sent this much later has arrived.
+pub(super) const REORDERING_PACKETS: u64 = 3;
 pub(super) const MAX_WINDOW: usize = 2048;
 /// Bounds the memory held for a peer whose datagrams are far larger than usual.
 const MAX_HELD_BYTES: usize = 8 << 20;

@@ -32,21 +32,22 @@ use std::time::{Duration, Instant};
 use self::envelope::Envelope;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::forgery::Forger;
-use self::fragments::{FRAGMENT_OVERHEAD, Fragments};
+use self::fragments::Fragments;
 use self::inbox::Inbox;
 use self::liveness::Liveness;
 use self::number::{ChunkNumber, PacketNumber};
 use self::outbox::Outbox;
-pub(crate) use self::path::LEAST_DATAGRAM;
-use self::path::{BASE_DATAGRAM, Path};
+use self::path::Path;
 use self::pool::Pool;
 use self::recovery::{Batch, Recovery, Sent};
 use self::replay::ReplayWindow;
 pub(crate) use self::share::Shares;
-use self::wire::{Ack, BitmapWord, Body, Fragment, Header, OVERHEAD, Payload, Report};
-use crate::{Key, NodeId};
+use self::wire::{
+    Ack, BASE_DATAGRAM, BitmapWord, Body, FRAGMENT_OVERHEAD, Fragment, Header, LEAST_DATAGRAM,
+    OVERHEAD, Payload, Report,
+};
+use crate::{Key, NodeId, codec::WIRE_VERSION, transport::driver::Delivery};
 
-pub(crate) const WIRE_VERSION: u8 = 3;
 /// The most that one [`Stream::transmit`] writes. Linux splits a larger send before GRO sees it.
 pub(crate) const MAX_BATCH_BYTES: usize = 65_493;
 
@@ -511,9 +512,14 @@ impl Stream {
         self.acknowledge_now();
     }
 
-    /// How many chunks have been sent at least once.
-    pub fn sent_chunks(&self) -> u64 {
-        self.outbox.first_unsent().0
+    #[inline]
+    pub fn delivery(&self) -> Delivery {
+        Delivery {
+            is_established: self.is_established(),
+            sent: self.outbox.first_unsent().0,
+            delivered: self.delivered_chunks(),
+            retransmitted: self.retransmissions(),
+        }
     }
 
     /// How many chunks the peer is known to have delivered.

@@ -7,9 +7,8 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::number::ChunkNumber;
-use super::path::MAX_DATAGRAM;
 use super::pool::Pool;
-use super::wire::OVERHEAD;
+use super::wire::{MAX_DATAGRAM, OVERHEAD};
 
 pub(super) struct Outbox {
     chunk_capacity: usize,

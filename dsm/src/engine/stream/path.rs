@@ -7,29 +7,18 @@
 
 use std::time::{Duration, Instant};
 
+use super::inbox::REORDERING_PACKETS;
 use super::number::PacketNumber;
-use super::recovery::REORDERING_PACKETS;
-use super::wire::{HEADER_LEN, TRAILER_LEN};
+use super::wire::{BASE_DATAGRAM, LEAST_DATAGRAM, MAX_DATAGRAM, aligned};
 
-/// Every IPv6 path carries this.
-pub(super) const BASE_DATAGRAM: usize = aligned(1200);
-/// For an IPv4 MTU of 256, that of packet radio.
-pub(crate) const LEAST_DATAGRAM: usize = aligned(228);
 /// The middle one is for an IPv4 MTU of 552, the least that Linux takes from ICMP.
 const FALLBACKS: [usize; 3] = [BASE_DATAGRAM, aligned(524), LEAST_DATAGRAM];
-/// Four fill an offloaded send, and one fits a kernel allocation of 16 KiB.
-pub(super) const MAX_DATAGRAM: usize = aligned(15_872);
 
 const TRIES: u8 = 3;
 /// Round trips in which a large datagram was lost and none as large arrived.
 const BLACK_HOLE_ROUNDS: u8 = 4;
 /// How long a size that failed is not tried again.
 const MEMORY: Duration = Duration::from_secs(30);
-
-/// Rounds down to whole cipher blocks, as AES-GCM takes a slow path for a partial one.
-pub(super) const fn aligned(size: usize) -> usize {
-    size - (size - HEADER_LEN - TRAILER_LEN) % 16
-}
 
 /// How many Ethernet-sized datagrams take as much of a socket's buffer as one of `size` does. The
 /// kernel allocates in powers of two.

@@ -10,15 +10,13 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::congestion::Congestion;
-use super::fragments::FRAGMENT_OVERHEAD;
-use super::inbox::{ACK_DELAY, MAX_WINDOW, reorder_span};
+use super::inbox::{ACK_DELAY, MAX_WINDOW, REORDERING_PACKETS, reorder_span};
 use super::number::{ChunkNumber, PacketNumber};
 use super::outbox::Outbox;
-use super::path::{BASE_DATAGRAM, Path, weight};
+use super::path::{Path, weight};
 use super::round_trip::RoundTrip;
-use super::wire::{Ack, OVERHEAD, Report};
+use super::wire::{Ack, BASE_DATAGRAM, FRAGMENT_OVERHEAD, OVERHEAD, Report};
 
-pub(super) const REORDERING_PACKETS: u64 = 3;
 /// The threshold on a path that has been seen to reorder: whole batches may swap.
 const WIDE_REORDERING_PACKETS: u64 = 128;
 /// The wide threshold lapses after this many losses with no further reordering.

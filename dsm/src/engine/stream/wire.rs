@@ -12,10 +12,9 @@
 
 use std::time::Duration;
 
-use super::fragments::MAX_FRAGMENTS;
 use super::number::{PacketNumber, TruncatedChunkNumber};
 use super::{Protection, Rejected, WIRE_VERSION};
-use crate::NodeId;
+use crate::{NodeId, transport::driver};
 
 pub(super) const HEADER_LEN: usize = 26;
 pub(super) const CONTROL_LEN: usize = 20;
@@ -23,7 +22,22 @@ pub(super) const TRAILER_LEN: usize = 16;
 /// What a datagram spends on everything but its bitmap and its chunk.
 pub(super) const OVERHEAD: usize = HEADER_LEN + CONTROL_LEN + TRAILER_LEN;
 
-pub(super) const FRAGMENT_FIELDS: usize = 2;
+/// Every IPv6 path carries this.
+pub(super) const BASE_DATAGRAM: usize = aligned(1200);
+pub(super) const LEAST_DATAGRAM: usize = aligned(driver::LEAST_DATAGRAM);
+/// Four fill an offloaded send, and one fits a kernel allocation of 16 KiB.
+pub(super) const MAX_DATAGRAM: usize = aligned(15_872);
+
+const FRAGMENT_FIELDS: usize = 2;
+/// What a fragment's datagram spends on everything but its piece of the chunk.
+pub(super) const FRAGMENT_OVERHEAD: usize = OVERHEAD + FRAGMENT_FIELDS;
+pub(super) const MAX_FRAGMENTS: usize =
+    (MAX_DATAGRAM - OVERHEAD).div_ceil(LEAST_DATAGRAM - FRAGMENT_OVERHEAD);
+
+/// Rounds down to whole cipher blocks, as AES-GCM takes a slow path for a partial one.
+pub(super) const fn aligned(size: usize) -> usize {
+    size - (size - HEADER_LEN - TRAILER_LEN) % 16
+}
 
 pub(super) type BitmapWord = [u8; 8];
 

@@ -17,20 +17,26 @@ use super::{
 };
 use crate::{
     Config, Error, Result, Transport,
-    transport::interconnect::{Block, Cache, Interconnect, Miss, Place, Port, Verdict},
+    memory::{Block, Cache, Place},
+    transport::{
+        driver::Miss,
+        interconnect::Interconnect,
+        rma::{Port, Verdict},
+    },
     unpoisoned,
     warning::warn,
 };
 
 /// Gives `None` if the transport is not forced and this host has no region.
-pub(crate) fn attach(config: &Config) -> Result<Option<Arc<dyn Interconnect>>> {
+pub(crate) fn open(config: &Config) -> Result<Option<impl Interconnect + use<>>> {
     let is_forced = config.transport == Transport::Aperture;
     let Some(aperture) = &config.aperture else {
         let reason = "no region is named; pass `--aperture PATH`, or set FARSIDE_APERTURE".into();
         let unnamed = Error::Unavailable { transport: Transport::Aperture, reason };
         return if is_forced { Err(unnamed) } else { Ok(None) };
     };
-    let tenancy = match aperture.tenancy.clone().ok_or_else(|| aperture.open()) {
+    let met = aperture.tenancy.clone().and_then(|it| it.downcast().ok());
+    let tenancy = match met.ok_or_else(|| aperture.open()) {
         Ok(tenancy) => tenancy,
         Err(Err(error)) if !is_forced && is_missing(&error) => {
             warn(format_args!("rank {} does without its {error}", aperture.rank));
@@ -40,7 +46,7 @@ pub(crate) fn attach(config: &Config) -> Result<Option<Arc<dyn Interconnect>>> {
     };
     tenancy.admit_node()?;
     let heap = Mutex::new(Some(Heap::new(&tenancy)));
-    Ok(Some(Arc::new(Driver(Arc::new(Share { tenancy, heap })))))
+    Ok(Some(Attached(Arc::new(Share { tenancy, heap }))))
 }
 
 fn is_missing(error: &Error) -> bool {
@@ -53,7 +59,7 @@ fn is_missing(error: &Error) -> bool {
 }
 
 #[derive(Debug)]
-struct Driver(Arc<Share>);
+struct Attached(Arc<Share>);
 
 #[derive(Debug)]
 struct Share {
@@ -84,7 +90,7 @@ impl Drop for Share {
     }
 }
 
-impl Interconnect for Driver {
+impl Interconnect for Attached {
     fn transport(&self) -> Transport {
         Transport::Aperture
     }

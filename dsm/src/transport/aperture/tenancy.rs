@@ -28,7 +28,7 @@ use super::{
     wipe,
 };
 use crate::{
-    Config, Error, NodeId, Result, address::HostId, service::with_signals_blocked, unpoisoned,
+    Config, Error, NodeId, Result, address::HostId, unpoisoned, waker::with_signals_blocked,
 };
 
 const SETTLE: Duration = Duration::from_millis(10);

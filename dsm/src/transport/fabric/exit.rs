@@ -32,7 +32,7 @@ extern "C" fn close_all() {
 
 impl Fabric {
     /// For a node's threads to share.
-    pub(crate) fn share(self) -> Arc<Self> {
+    pub(super) fn share(self) -> Arc<Self> {
         let (fabric, mut open) = (Arc::new(self), unpoisoned(OPEN.lock()));
         let is_inherited = OWNER.swap(process::id(), Relaxed) != process::id();
         open.retain(|other| !is_inherited && other.strong_count() > 0);

@@ -10,20 +10,16 @@ use super::{
     endpoint::{Destination, Spot, Verb},
     pool::{Buffer, Pool},
 };
-use crate::Peer;
+use crate::{Peer, transport::rma::Ticket};
 
 /// The most reads and writes that a peer has under way, and the most that their buffers hold. As
 /// much again may wait to be written.
 const WINDOW: Load = Load { count: 64, bytes: 1 << 20 };
 /// Twice a stream's window. Later ones are dropped.
-const MOST_MESSAGES: usize = 128;
+pub(super) const MOST_MESSAGES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct LaneId(pub(super) usize);
-
-/// Stands for a lane's reads and writes so far, by their count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ticket(u64);
 
 /// Where a read's bytes go.
 #[derive(Debug)]

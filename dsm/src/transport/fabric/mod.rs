@@ -1,10 +1,9 @@
 //! The `fabric` transport: RMA through libfabric. It has run on software providers only.
 //!
-//! Puts and gets are the provider's writes and reads, through a [`Target`]. Everything that the
-//! owner must execute is a request of the UDP transport, whose datagrams travel on a [`Line`] as the
-//! provider's messages. So atomics are the owner's own, and agree with those of every other peer.
+//! Puts and gets are the provider's writes and reads, and datagrams are its messages. Atomics are
+//! the engine's requests, so they agree with those of every other peer.
 //!
-//! The provider makes progress in the turns of that transport's engine, and so by whichever thread
+//! The provider makes progress in the engine's turns, and so by whichever thread
 //! waits in the library, or else by the service thread. One lock guards all the traffic. It is
 //! taken after the engine's, and nobody waits while holding it.
 
@@ -15,7 +14,7 @@ mod exit;
 mod hardware;
 mod lane;
 mod library;
-mod line;
+mod messages;
 mod offer;
 mod pool;
 mod selection;
@@ -34,9 +33,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use line::{Line, Sender};
 use ring::hmac;
-pub(crate) use target::{Arrival, Broken, Mark, Obstacle, Target, Transfer, Way};
 
 use self::{
     abi::{FI_ADDR_STR, FI_REMOTE_READ, FI_REMOTE_WRITE},
@@ -44,27 +41,27 @@ use self::{
     endpoint::Endpoint,
     hardware::{Adapters, Network},
     library::Library,
+    messages::Messages,
     offer::{Offer, Terms},
     sweeper::Sweeper,
     traffic::Traffic,
 };
 use crate::{
-    Address, Config, Error, Peer, Result, Transport,
+    Address, Config, Error, Result, Transport,
     address::Contact,
-    memory::{Memory, SharedFile},
+    memory::{Memory, Place, SharedFile},
     protocol::ring::checksum,
-    transport::interconnect::{Miss, Place, usable},
+    transport::driver::{Driver, Interface, Miss},
     unpoisoned,
 };
 
-/// The longest name of an endpoint.
-pub(crate) const NAME_BYTES: usize = abi::FI_NAME_MAX;
+const _: () = assert!(abi::FI_NAME_MAX <= Contact::NAME_BYTES);
 
 /// Keeps arithmetic on instants in range, whatever the peer time-out.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// One node's endpoint.
-pub(crate) struct Fabric {
+struct Fabric {
     /// `None` once the node has left.
     open: Mutex<Option<Open>>,
     domain: Arc<Domain>,
@@ -85,16 +82,42 @@ struct Open {
     _sweeper: Option<Sweeper>,
 }
 
-impl Fabric {
-    /// What `auto` takes. Loading libfabric costs a good part of a second and registering pins
-    /// memory, so a machine without suitable hardware and a job within one host do neither.
-    pub(crate) fn open_if_worthwhile(config: &Config) -> Option<Self> {
-        let has_hardware = || Adapters::find().best().suits_auto(config.trusted_network);
-        (!config.interface.is_loopback() && has_hardware()).then(|| usable(Self::open(config)))?
+/// Whether `auto` should try it. Loading libfabric costs a good part of a second and registering
+/// pins memory, so a machine without suitable hardware and a job within one host do neither.
+pub(super) fn is_worthwhile(config: &Config) -> bool {
+    !config.interface.is_loopback() && Adapters::find().best().suits_auto(config.trusted_network)
+}
+
+pub(super) fn open(config: &Config) -> Result<Arc<dyn Driver>> {
+    Ok(Fabric::open(config)?.share())
+}
+
+impl Driver for Fabric {
+    fn transport(&self) -> Transport {
+        Transport::Fabric
     }
 
+    fn advertise(&self, own: &mut Address) {
+        let name = Some(self.name.clone());
+        own.contact = Some(Contact { transport: Transport::Fabric, number: self.family(), name });
+    }
+
+    fn reserve(&self, len: usize) -> Option<Result<(Memory, Option<SharedFile>)>> {
+        Some(self.register(len))
+    }
+
+    fn interface(self: Arc<Self>, own: &Address) -> Option<Box<dyn Interface>> {
+        Some(Box::new(Messages::new(self, own)))
+    }
+
+    fn event(&self) -> Option<BorrowedFd<'_>> {
+        self.signal.as_ref().map(AsFd::as_fd)
+    }
+}
+
+impl Fabric {
     /// Takes the best offer that works. If none does, the error is that of the best.
-    pub(crate) fn open(config: &Config) -> Result<Self> {
+    fn open(config: &Config) -> Result<Self> {
         library::contained(|| {
             let library = Library::load(config.libfabric.as_deref())?;
             let key = hmac::Key::new(hmac::HMAC_SHA256, config.key.as_bytes());
@@ -139,52 +162,33 @@ impl Fabric {
         let fabric =
             Self { open, domain, endpoint, name, signal, key, piece, patience, _local_rank: None };
         // Only a registration for peers shows whether the provider has keys that fit 64 bits.
-        fabric.reserve(1)?;
+        fabric.register(1)?;
         Ok(fabric)
     }
 
     /// The same for all nodes whose providers can talk to each other.
-    pub(crate) fn contact(&self) -> Contact {
+    fn family(&self) -> u64 {
         let terms = &self.domain.terms;
         let seed = u64::from(terms.protocol) << 32 | u64::from(terms.address_format);
-        Contact {
-            transport: Transport::Fabric,
-            wireup: checksum(seed, terms.provider.as_bytes()) >> 8,
-        }
-    }
-
-    pub(crate) fn name(&self) -> Arc<[u8]> {
-        self.name.clone()
+        checksum(seed, terms.provider.as_bytes()) >> 8
     }
 
     /// The name of a node's endpoint, if this one can use it.
-    pub(crate) fn find<'a>(&self, other: &'a Address) -> Result<&'a [u8], Miss> {
+    fn find<'a>(&self, other: &'a Address) -> Result<&'a [u8], Miss> {
         let is_text = self.domain.terms.address_format == FI_ADDR_STR;
-        match other.endpoint.as_deref() {
-            None => Err(Miss::Unreachable("it does not use that transport; give both the same")),
-            Some(_) if other.contact != Some(self.contact()) => Err(Miss::Unreachable(
+        let contact = other.contact.as_ref().filter(|it| it.transport == Transport::Fabric);
+        let Contact { number, name, .. } = contact.ok_or(Miss::OTHER_TRANSPORT)?;
+        if *number != self.family() {
+            return Err(Miss::Unreachable(
                 "it has another provider or kind of address; set FARSIDE_FABRIC_PROVIDER on both",
-            )),
-            Some(name) if is_text || name.len() == self.name.len() => Ok(name),
-            Some(_) => Err(Miss::Unreachable("its address is damaged; pass what `to_bytes` gave")),
+            ));
         }
-    }
-
-    /// `None` if the fabric does not reach the node.
-    pub(crate) fn connect(
-        self: &Arc<Self>,
-        own: &Address,
-        other: &Address,
-        peer: Peer,
-    ) -> Option<Line> {
-        let name = self.find(other).ok()?;
-        let lane = self.with_traffic(|traffic| traffic.add_lane(name, peer))??;
-        Some(Line::new(self.clone(), lane, own, own.socket_of(other).is_some()))
+        name.as_deref().filter(|name| is_text || name.len() == self.name.len()).ok_or(Miss::DAMAGED)
     }
 
     /// Makes a segment that peers can read and write, header and all. Its place is the key, and
     /// what peers call the header's first byte.
-    pub(crate) fn reserve(&self, len: usize) -> Result<(Memory, SharedFile)> {
+    fn register(&self, len: usize) -> Result<(Memory, Option<SharedFile>)> {
         let (memory, file) = Memory::create(len)?;
         let memory = memory.register(|bytes: NonNull<[u8]>, mapping| {
             let access = FI_REMOTE_READ | FI_REMOTE_WRITE;
@@ -192,37 +196,12 @@ impl Fabric {
             let it = unsafe { self.domain.register(&self.endpoint, bytes, access, mapping) }?;
             Ok((Place { space: it.key(), offset: it.base }, Box::new(it)))
         })?;
-        Ok((memory, file))
-    }
-
-    /// Lets the provider work. Returns whether anything happened that a waiter may care about.
-    pub(crate) fn progress(&self) -> bool {
-        self.with_traffic(Traffic::progress).unwrap_or(false)
-    }
-
-    /// Copies the next message into `inbox`, and gives its sender and the datagram in it.
-    pub(crate) fn receive<'a>(&self, inbox: &'a mut [u8]) -> Option<(Sender, &'a mut [u8])> {
-        loop {
-            let len = self.with_traffic(|traffic| traffic.receive(inbox))??;
-            if let Some((sender, start)) = Sender::read(&self.key, &inbox[..len]) {
-                return Some((sender, &mut inbox[start..len]));
-            }
-        }
-    }
-
-    /// Readable when the provider has work, after [`Fabric::prepare_to_sleep`].
-    pub(crate) fn signal(&self) -> Option<BorrowedFd<'_>> {
-        self.signal.as_ref().map(AsFd::as_fd)
-    }
-
-    /// Says how long the service thread may sleep at most.
-    pub(crate) fn prepare_to_sleep(&self) -> Option<Duration> {
-        self.with_traffic(Traffic::nap)
+        Ok((memory, Some(file)))
     }
 
     /// Closes the endpoint, so that the provider touches no segment from now on. One that segments
     /// are bound to closes with the last of them, each of which it loses as that is dropped.
-    pub(crate) fn close(&self) {
+    fn close(&self) {
         unpoisoned(self.open.lock()).take();
     }
 

@@ -9,18 +9,18 @@ use std::{
 use super::{
     domain::Domain,
     endpoint::{BATCH, Completion, Endpoint, Refusal, Verb},
-    lane::{Access, Lane, LaneId, Ticket},
+    lane::{Access, Lane, LaneId},
     pool::{self, Buffer, Pool},
 };
-use crate::{Peer, Result};
+use crate::{
+    Peer, Result,
+    transport::{driver::nap, rma::Ticket},
+};
 
 /// The most receives that are kept posted. All peers share them.
 const RECEIVES: usize = 128;
 /// A sleep on the provider's descriptor. This bounds the harm of a signal that it fails to give.
 const NAP_WHEN_ARMED: Duration = Duration::from_millis(100);
-const SHORTEST_NAP: Duration = Duration::from_micros(50);
-/// An idle rank should use about 1% of a core.
-const LONGEST_NAP: Duration = Duration::from_millis(16);
 /// A provider that refuses this often in a row to be slept on is polled between naps instead.
 const MOST_REFUSALS: u32 = 64;
 /// See [`Traffic::prod`].
@@ -290,7 +290,7 @@ impl Traffic {
                 return Duration::ZERO;
             }
         }
-        (self.active.elapsed() / 2).clamp(SHORTEST_NAP, LONGEST_NAP)
+        nap(self.active.elapsed())
     }
 }
 

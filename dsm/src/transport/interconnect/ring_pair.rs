@@ -6,14 +6,11 @@
 
 use std::{
     ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use super::{
-    Interconnect, LinkDown, Port, insist,
+    Interconnect,
     ordering::load_barrier,
     wireup::{Greeting, RemoteWireup},
 };
@@ -21,43 +18,23 @@ use crate::{
     Address,
     memory::Memory,
     protocol::ring::{Reader, Shape, Writer},
+    transport::rma::{LinkDown, Port, Watch, retry},
 };
 
 const LINE: usize = 64;
 const AWAITED: usize = 0;
-const WITHDRAWALS: usize = 8;
+const WITHDRAWALS: usize = Watch::WITHDRAWALS;
 /// The counts have a pair of lines to themselves, as processors fetch lines in pairs.
 const FIRST_SLOT: usize = 2 * LINE;
-const SLOT_BYTES: usize = 1536;
-/// Those beyond a [window](super::channel::WINDOW) are for acknowledgements.
-pub(crate) const SLOTS: usize = 85;
+pub(super) const SLOT_BYTES: usize = 1536;
+/// The datagrams of data that may be on their way.
+pub(super) const WINDOW: usize = 64;
+/// Those beyond a window are for acknowledgements.
+const SLOTS: usize = 85;
 pub(super) const BYTES: usize = FIRST_SLOT + SLOTS * SLOT_BYTES;
 
-/// What the imports from a peer need to know of its rings.
 #[derive(Debug)]
-pub(crate) struct Watch {
-    inbound: Arc<Memory>,
-    /// Guards no data.
-    is_down: AtomicBool,
-}
-
-impl Watch {
-    pub(super) fn is_down(&self) -> bool {
-        self.is_down.load(Relaxed)
-    }
-
-    pub(crate) fn withdrawals(&self) -> u64 {
-        self.count(WITHDRAWALS)
-    }
-
-    fn count(&self, offset: usize) -> u64 {
-        self.inbound.refresh(offset, 8);
-        self.inbound.word(offset).map_or(0, |word| word.load(Relaxed))
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct RingPair {
+pub(super) struct RingPair {
     own: Address,
     watch: Arc<Watch>,
     reader: Reader,
@@ -102,21 +79,21 @@ impl RingPair {
         }
     }
 
-    pub(crate) fn watch(&self) -> &Arc<Watch> {
+    pub(super) fn watch(&self) -> &Arc<Watch> {
         &self.watch
     }
 
-    pub(crate) fn is_up(&self) -> bool {
+    pub(super) fn is_up(&self) -> bool {
         self.remote_wireup.is_some()
     }
 
     /// Whether the peer has yet to offer a ring.
-    pub(crate) fn is_unanswered(&self) -> bool {
+    pub(super) fn is_unanswered(&self) -> bool {
         self.is_up() && self.outbound.is_none()
     }
 
     /// Stops sending. What the peer still writes is still received.
-    pub(crate) fn shut(&mut self) {
+    pub(super) fn shut(&mut self) {
         self.watch.is_down.store(true, Relaxed);
         (self.remote_wireup, self.outbound, self.framed, self.unsent) = Default::default();
     }
@@ -127,7 +104,7 @@ impl RingPair {
     }
 
     /// Takes up the peer's offer of a ring.
-    pub(crate) fn accept(
+    pub(super) fn accept(
         &mut self,
         interconnect: &dyn Interconnect,
         greeting: &Greeting,
@@ -150,7 +127,7 @@ impl RingPair {
     }
 
     /// Keeps a datagram for [`RingPair::send`], or drops it if a whole ring of them is waiting.
-    pub(crate) fn queue(&mut self, datagram: &[u8]) {
+    pub(super) fn queue(&mut self, datagram: &[u8]) {
         self.is_greeting_due = true;
         if self.unsent.len() < SLOTS {
             let start = self.framed.len();
@@ -160,14 +137,14 @@ impl RingPair {
     }
 
     /// Returns once the queued datagrams are in the peer's ring. While there is none, asks for it.
-    pub(crate) fn send(&mut self) -> Result<(), LinkDown> {
+    pub(super) fn send(&mut self) -> Result<(), LinkDown> {
         if self.unsent.is_empty() {
             return Ok(());
         }
         let Some(port) = &mut self.outbound else {
             return if self.is_greeting_due { self.greet() } else { Ok(()) };
         };
-        insist(&mut **port, |port| {
+        retry(&mut **port, |port| {
             for (offset, bytes) in &self.unsent {
                 port.write(*offset, &self.framed[bytes.clone()]);
             }
@@ -181,7 +158,7 @@ impl RingPair {
     }
 
     /// Copies the next datagram into `out`, if one has come.
-    pub(crate) fn receive(&mut self, out: &mut [u8]) -> Option<usize> {
+    pub(super) fn receive(&mut self, out: &mut [u8]) -> Option<usize> {
         let inbound = &self.watch.inbound;
         let read = |offset, out: &mut [u8]| _ = inbound.read_fresh(FIRST_SLOT + offset, out);
         // The peer's earlier puts must not be read before the datagram that announces them.
@@ -189,7 +166,7 @@ impl RingPair {
     }
 
     /// Asks to be woken by the next datagram. Receive again before sleeping.
-    pub(crate) fn prepare_to_sleep(&mut self) -> Result<(), LinkDown> {
+    pub(super) fn prepare_to_sleep(&mut self) -> Result<(), LinkDown> {
         let Some(port) = &mut self.outbound else { return Ok(()) };
         let mut told = Ok(());
         self.reader.prepare_to_sleep(|awaited| {
@@ -200,7 +177,7 @@ impl RingPair {
     }
 
     /// Returns once the peer can see that it must ask before it trusts its mappings again.
-    pub(crate) fn announce_withdrawal(&mut self) -> Result<(), LinkDown> {
+    pub(super) fn announce_withdrawal(&mut self) -> Result<(), LinkDown> {
         self.counts[WITHDRAWALS / 8] += 1;
         self.outbound.as_mut().map_or(Ok(()), |port| tell(&mut **port, self.counts))
     }
@@ -209,5 +186,5 @@ impl RingPair {
 fn tell(port: &mut dyn Port, counts: [u64; 2]) -> Result<(), LinkDown> {
     let mut line = [0_u64; LINE / 8];
     line[..2].copy_from_slice(&counts);
-    insist(port, |port| port.write(0, bytemuck::cast_slice(&line)))
+    retry(port, |port| port.write(0, bytemuck::cast_slice(&line)))
 }

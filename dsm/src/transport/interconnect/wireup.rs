@@ -5,8 +5,17 @@
 
 use std::sync::Arc;
 
-use super::{Interconnect, Interrupt, LinkDown, Miss, Place, Port, insist};
-use crate::{Address, NodeId, Result, codec::Reader, memory::Memory, protocol::ring::checksum};
+use super::{Interconnect, Interrupt};
+use crate::{
+    Address, NodeId, Result,
+    codec::Reader,
+    memory::{Memory, Place},
+    protocol::ring::checksum,
+    transport::{
+        driver::Miss,
+        rma::{LinkDown, Port, retry},
+    },
+};
 
 const SLOT_BYTES: usize = 128;
 const SLOTS: usize = 32;
@@ -15,10 +24,10 @@ const BYTES: usize = (1 + SLOTS) * SLOT_BYTES;
 
 /// An offer of a ring, or the answer that there is no room for one.
 #[derive(Debug)]
-pub(crate) struct Greeting {
-    pub(crate) from: Address,
+pub(super) struct Greeting {
+    pub(super) from: Address,
     /// Where the sender wants its datagrams.
-    pub(crate) ring: Option<Place>,
+    pub(super) ring: Option<Place>,
     pub(super) wants_answer: bool,
 }
 
@@ -51,7 +60,7 @@ impl Greeting {
 }
 
 /// This node's wire-up area.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Wireup {
     memory: Arc<Memory>,
     seed: u64,
@@ -61,7 +70,7 @@ pub(super) struct Wireup {
 
 impl Wireup {
     pub(super) fn open(interconnect: &dyn Interconnect, node: NodeId, seed: u64) -> Result<Self> {
-        let memory = Arc::new(Memory::reserve(interconnect, BYTES)?.0);
+        let memory = Arc::new(Memory::reserve(BYTES, |len| interconnect.reserve(len))?.0);
         let interrupt = interconnect.interrupt().map_or(0, |number| u64::from(number) + 1);
         memory.write_through(0, &[&node.0[..], &interrupt.to_le_bytes()].concat());
         Ok(Self { memory, seed, taken: Default::default() })
@@ -107,7 +116,7 @@ impl RemoteWireup {
         seed: u64,
     ) -> Result<Self, Miss> {
         let (mut port, mut plate) = (interconnect.map(place, BYTES)?, [[0; 8]; 3]);
-        insist(&mut *port, |port| port.read(0, plate.as_flattened_mut()))
+        retry(&mut *port, |port| port.read(0, plate.as_flattened_mut()))
             .map_err(|LinkDown| Miss::Unreachable("the link to it is down; check the cables"))?;
         if *plate[..2].as_flattened() != node.0 {
             return Err(Miss::Unreachable(
@@ -125,7 +134,7 @@ impl RemoteWireup {
         self.attempts += 1;
         let slot = greeting.write(self.seed, self.attempts);
         let offset = (1 + checksum(0, &slot) as usize % SLOTS) * SLOT_BYTES;
-        insist(&mut *self.port, |port| port.write(offset, &slot))?;
+        retry(&mut *self.port, |port| port.write(offset, &slot))?;
         self.wake();
         Ok(())
     }

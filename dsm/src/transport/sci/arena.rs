@@ -19,12 +19,9 @@ use super::{
 };
 use crate::{
     Error, Result,
-    memory::{self, SharedFile},
+    memory::{self, Block, Place, SharedFile},
     os,
-    transport::{
-        interconnect::extents::Extents,
-        interconnect::{Block, Place},
-    },
+    transport::interconnect::extents::Extents,
     unpoisoned,
 };
 

@@ -12,7 +12,7 @@ use super::{
     handles::{Adapter, Descriptor},
     library::{self, Code},
 };
-use crate::{service::with_signals_blocked, transport::interconnect::Miss, unpoisoned};
+use crate::{transport::driver::Miss, unpoisoned, waker::with_signals_blocked};
 
 const NO_ANSWER: Miss = Miss::Unreachable("its adapter does not answer; check it with `dis_diag`");
 

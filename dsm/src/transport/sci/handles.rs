@@ -17,7 +17,7 @@ use super::{
     library::{Api, Code, Library, Raw, checked},
     unavailable,
 };
-use crate::{Config, Result, identity::random_bytes, transport::interconnect::Miss};
+use crate::{Config, Result, identity::random_bytes, transport::driver::Miss};
 
 /// What a connection may take, however short the peer time-out is.
 const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

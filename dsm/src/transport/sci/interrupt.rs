@@ -12,8 +12,8 @@ use super::{
     library::{CALLBACK_CONTINUE, Code, Raw, checked},
 };
 use crate::{
-    service::{Waker, with_signals_blocked},
-    transport::interconnect::{Interrupt, Miss},
+    transport::{driver::Miss, interconnect::Interrupt},
+    waker::{Waker, with_signals_blocked},
 };
 
 #[derive(Debug)]

@@ -25,10 +25,14 @@ use self::{
 };
 use crate::{
     Config, Error, Result, Transport,
-    memory::ALIGNMENT,
-    service::Waker,
-    transport::interconnect::{Block, Interconnect, Interrupt, Miss, Place, Port},
+    memory::{ALIGNMENT, Block, Place},
+    transport::{
+        driver::Miss,
+        interconnect::{Interconnect, Interrupt},
+        rma::Port,
+    },
     unpoisoned,
+    waker::Waker,
 };
 
 /// The library gives no alignment for segments and maps. Whole pages are what its users pass.

@@ -14,9 +14,10 @@ use super::{
     stream,
 };
 use crate::{
-    transport::interconnect::{
-        Miss, Port, Verdict,
-        ordering::{load_barrier, store_barrier},
+    transport::{
+        driver::Miss,
+        interconnect::ordering::{load_barrier, store_barrier},
+        rma::{Port, Verdict},
     },
     unpoisoned,
 };
@@ -76,8 +77,7 @@ impl SciPort {
             offset.is_multiple_of(PAGE) && connection.len.checked_sub(len) >= Some(offset)
         };
         let len = len.checked_next_multiple_of(PAGE).filter(fits);
-        let len =
-            len.ok_or(Miss::Unreachable("its address is damaged; pass what `to_bytes` gave"))?;
+        let len = len.ok_or(Miss::DAMAGED)?;
         let scarce = Miss::Unreachable(
             "the adapter can map no more; enlarge its prefetch space, or raise `ulimit -n`",
         );

@@ -172,10 +172,10 @@ impl Socket {
 
     /// Reads the next datagrams of one sender, end to end, without waiting. Gives their length.
     #[inline]
-    pub(crate) fn receive(&self, buffer: &mut [u8]) -> Option<(usize, Option<SocketAddrAny>)> {
+    pub(crate) fn receive(&self, buffer: &mut [u8]) -> Option<(usize, Option<SocketAddr>)> {
         let (len, _, from) =
             rustix::net::recvfrom(&self.socket, buffer, RecvFlags::DONTWAIT).ok()?;
-        Some((len, from))
+        Some((len, from.and_then(|from| from.try_into().ok())))
     }
 }
 

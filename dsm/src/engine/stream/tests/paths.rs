@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::super::path::{BASE_DATAGRAM, LEAST_DATAGRAM, MAX_DATAGRAM, aligned};
+use super::super::wire::{BASE_DATAGRAM, LEAST_DATAGRAM, MAX_DATAGRAM, aligned};
 use super::network::{Link, Network};
 use super::*;
 

@@ -8,20 +8,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::stream::LEAST_DATAGRAM;
-use crate::transport::udp::Socket;
+use super::socket::Socket;
+use crate::transport::driver::LEAST_DATAGRAM;
 
 /// How often a link that carries bulk data looks at its route again.
 const SURVEY_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct Route {
+pub(super) struct PathState {
     next_survey: Option<Instant>,
     /// The kernel has refused a batch of datagrams that it took singly. Each survey tries again.
     lacks_offload: bool,
 }
 
-impl Route {
+impl PathState {
     /// Sends datagrams of `stride` bytes. Returns the route's largest datagram, if it looked.
     #[inline]
     pub(super) fn send(

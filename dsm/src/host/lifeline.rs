@@ -22,7 +22,7 @@ use super::{
     client::{ASK_AGAIN, Query},
     message::Wish,
 };
-use crate::{Departure, Error, NodeId, Peer, Result, node::Core, service::Waker, unpoisoned};
+use crate::{Departure, Error, Key, NodeId, Peer, Result, unpoisoned, waker::Waker};
 
 #[derive(Debug)]
 pub(crate) struct Lifelines {
@@ -40,14 +40,19 @@ impl Lifelines {
     }
 
     /// Fetches the peer's lifeline, unless it is held already.
-    pub(crate) fn attach(&self, core: &Core, peer: &Peer) -> Result<()> {
+    pub(crate) fn attach(
+        &self,
+        key: &Key,
+        peer: &Peer,
+        lose: impl Fn(&Peer, Departure),
+    ) -> Result<()> {
         let node = peer.node();
         if unpoisoned(self.held.lock()).contains_key(&node)
             || unpoisoned(self.awaited.lock()).contains_key(&node)
         {
             return Ok(());
         }
-        let query = Query::new(node, &core.config.key, Wish::LIFELINE, 0);
+        let query = Query::new(node, key, Wish::LIFELINE, 0);
         match query.map(|query| (query.wait(), query)) {
             Ok((Ok((line, _)), _)) => return self.hold(peer, line.file),
             Ok((Err(Error::TimedOut), query)) => {
@@ -55,7 +60,7 @@ impl Lifelines {
                 self.waker.wake();
             }
             Ok((Err(Error::PeerLost { .. }), _)) | Err(Error::PeerLost { .. }) => {
-                core.lose(peer, Departure::Vanished);
+                lose(peer, Departure::Vanished);
             }
             Ok((Err(error), _)) | Err(error) => return Err(error),
         }
@@ -63,12 +68,12 @@ impl Lifelines {
     }
 
     /// For the service thread: asks again for the awaited lifelines, and says when to come back.
-    pub(crate) fn retry(&self, core: &Core) -> Option<Duration> {
+    pub(crate) fn retry(&self, lose: impl Fn(&Peer, Departure)) -> Option<Duration> {
         let mut awaited = unpoisoned(self.awaited.lock());
         awaited.retain(|_, (peer, query)| {
             match query.ask(Duration::ZERO) {
                 Ok(Some((line, _))) => return self.hold(peer, line.file).is_err(),
-                Err(Error::PeerLost { .. }) => core.lose(peer, Departure::Vanished),
+                Err(Error::PeerLost { .. }) => lose(peer, Departure::Vanished),
                 Ok(None) | Err(_) => {}
             }
             !peer.is_gone()
@@ -86,7 +91,7 @@ impl Lifelines {
     }
 
     /// Records every departure that a lifeline shows.
-    pub(crate) fn collect(&self, core: &Core) {
+    pub(crate) fn collect(&self, lose: impl Fn(&Peer, Departure)) {
         let mut held = unpoisoned(self.held.lock());
         let mut event = [MaybeUninit::uninit()];
         if epoll::wait(&self.ready, &mut event, Some(&Timespec::default()))
@@ -98,7 +103,7 @@ impl Lifelines {
             let Some(departure) = inspect(line) else { return true };
             // Other processes have the same open file, so closing it would not unregister it.
             let _ = epoll::delete(&self.ready, &*line);
-            core.lose(peer, departure);
+            lose(peer, departure);
             false
         });
     }

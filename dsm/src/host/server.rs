@@ -1,20 +1,23 @@
 //! The owner's side: hands descriptors to processes of the same user that have the key.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+};
 
 use rustix::{
     io::Errno,
     net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType},
 };
 
-use super::message::{self, Answer, Pass, Request, Verdict, Wish};
-use crate::{CloseOnFork, Error, Key, NodeId, Result, table::Table};
+use super::message::{self, Answer, Pass, Request, SharedFile, Verdict, Wish};
+use crate::{CloseOnFork, Error, Key, NodeId, Result};
 
 /// Requests answered before the service thread looks at its other work.
 const AT_A_TIME: usize = 64;
 
 #[derive(Debug)]
-pub(crate) struct FdServer {
+pub(crate) struct Server {
     socket: CloseOnFork<OwnedFd>,
     pass: Pass,
     /// Only this process holds this end, so the kernel closes it when the process dies.
@@ -23,7 +26,7 @@ pub(crate) struct FdServer {
     lent_end: OwnedFd,
 }
 
-impl FdServer {
+impl Server {
     pub(crate) fn open(node: NodeId, key: &Key) -> Result<Self> {
         let open = || {
             let socket = CloseOnFork::new(message::socket()?);
@@ -40,8 +43,8 @@ impl FdServer {
         open().map_err(|cause: Errno| Error::os("open the node's sockets", cause))
     }
 
-    /// Answers the requests that are waiting.
-    pub(crate) fn answer(&self, table: &Table) {
+    /// Answers the requests that are waiting. `segment` gives the file and length for a name.
+    pub(crate) fn answer(&self, segment: impl Fn(u64) -> Option<(Arc<SharedFile>, usize)>) {
         for _ in 0..AT_A_TIME {
             let Ok(received) = message::receive::<Request>(&self.socket) else { return };
             let (Some(request), Some(from)) = (received.body, received.from) else { continue };
@@ -60,12 +63,10 @@ impl FdServer {
                 _ if !received.same_user => {}
                 _ if !self.pass.admits(&request) => reply(Verdict::REFUSED, (0, 0), None),
                 Wish::LIFELINE => reply(Verdict::GRANTED, (0, 0), Some(self.lent_end.as_fd())),
-                _ => match table.by_name(request.name).and_then(|it| Some((it.memory, it.file?))) {
-                    Some((memory, shared)) => reply(
-                        Verdict::GRANTED,
-                        (memory.len(), shared.offset),
-                        Some(shared.file.as_fd()),
-                    ),
+                _ => match segment(request.name) {
+                    Some((shared, len)) => {
+                        reply(Verdict::GRANTED, (len, shared.offset), Some(shared.file.as_fd()))
+                    }
                     None => reply(Verdict::NO_SUCH_SEGMENT, (0, 0), None),
                 },
             }
@@ -79,7 +80,7 @@ impl FdServer {
     }
 }
 
-impl AsFd for FdServer {
+impl AsFd for Server {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

@@ -12,19 +12,15 @@ use rustix::{
     net::{self, SendFlags},
 };
 
-use super::message::{self, Answer, Pass, Request, Verdict, Wish};
-use crate::{
-    Error, Key, NodeId, Result, Transport,
-    deadline::Timer,
-    memory::{Memory, SharedFile},
-};
+use super::message::{self, Answer, Pass, Request, SharedFile, Verdict, Wish};
+use crate::{Error, Key, NodeId, Result, Transport, deadline::Timer};
 
 /// Asking again is also how a client learns that the node died before it answered.
 pub(super) const ASK_AGAIN: Duration = Duration::from_millis(50);
 
-pub(crate) fn map_segment(owner: NodeId, key: &Key, name: u64) -> Result<Memory> {
-    let (file, len) = Query::new(owner, key, Wish::SEGMENT, name)?.wait()?;
-    Memory::map(&file, usize::try_from(len).unwrap_or(usize::MAX))
+/// The file and the length of a segment.
+pub(crate) fn fetch_segment(owner: NodeId, key: &Key, name: u64) -> Result<(SharedFile, u64)> {
+    Query::new(owner, key, Wish::SEGMENT, name)?.wait()
 }
 
 /// Wakes a node's service thread. If this fails, the requests that it holds expire and are sent
@@ -35,7 +31,7 @@ pub(crate) fn nudge(node: NodeId, key: &Key) {
 }
 
 /// Whether the node with this tag, which ran on this host, is certainly gone.
-pub(crate) fn is_deaf(tag: NonZeroU64) -> bool {
+pub(crate) fn is_gone(tag: NonZeroU64) -> bool {
     matches!(connect(tag), Err(Errno::CONNREFUSED))
 }
 

@@ -6,10 +6,9 @@ use std::{
     fmt, fs, io, iter,
     net::{IpAddr, Ipv4Addr},
     ptr,
-    str::FromStr,
 };
 
-use crate::{Error, Result, settings};
+use crate::{Error, Result};
 
 /// The interfaces that a host may use: names, addresses or subnets, the most wanted first.
 /// The default is all but loopback.
@@ -23,9 +22,11 @@ enum Pattern {
 }
 
 impl Interfaces {
-    /// Reads `FARSIDE_INTERFACE`.
-    pub fn from_env() -> Result<Self> {
-        Ok(settings::INTERFACE.get()?.unwrap_or_default())
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        text.split(',')
+            .map(|pattern| Pattern::parse(pattern.trim()))
+            .collect::<Option<_>>()
+            .map(Self)
     }
 
     /// This host's addresses on those that are up: the most wanted first, then the fastest, then
@@ -40,11 +41,8 @@ impl Interfaces {
             return Ok(vec![Ipv4Addr::LOCALHOST.into()]);
         }
         let all: Vec<_> = all.iter().map(|(name, address)| format!("{name} {address}")).collect();
-        let problem = format!(
-            "it has only {}; change --interface or {}",
-            all.join(", "),
-            settings::INTERFACE
-        );
+        let problem =
+            format!("it has only {}; change --interface or FARSIDE_INTERFACE", all.join(", "),);
         Err(Error::os(
             "find a wanted interface",
             io::Error::other(format!("`{self}` is not on this host: {problem}")),
@@ -62,16 +60,6 @@ impl Interfaces {
         let mut ranked: Vec<_> = all.iter().filter_map(rank).collect();
         ranked.sort_by_key(|&(rank, _)| rank);
         ranked.into_iter().map(|(_, address)| address).collect()
-    }
-}
-
-impl FromStr for Interfaces {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let patterns = text.split(',').map(|pattern| Pattern::parse(pattern.trim()));
-        let refusal = || settings::INTERFACE.refusal(text.as_ref());
-        patterns.collect::<Option<_>>().map(Self).ok_or_else(refusal)
     }
 }
 
@@ -114,7 +102,7 @@ fn width(address: IpAddr) -> u32 {
 }
 
 /// How many leading bits two addresses share, if they are of one kind.
-pub(super) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
+pub(crate) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
     match (a, b) {
         (IpAddr::V4(a), IpAddr::V4(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
         (IpAddr::V6(a), IpAddr::V6(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),

@@ -21,6 +21,14 @@ use rustix::{
 
 use crate::{Key, NodeId};
 
+/// What another process on this host needs to map a segment.
+#[derive(Debug)]
+pub(crate) struct SharedFile {
+    pub(crate) file: OwnedFd,
+    /// Where the segment's header starts.
+    pub(crate) offset: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct Wish(u64);

@@ -7,8 +7,12 @@ use std::sync::{
 
 use bytemuck::Pod;
 
-use super::{Memory, copy};
-use crate::{Op, Remote, Scalar, scalar::Update};
+use super::Remote;
+use crate::{
+    Op, Scalar,
+    memory::{Memory, copy},
+    scalar::Update,
+};
 
 /// A switch in front of the tail of one mapped segment, for inner loops.
 ///

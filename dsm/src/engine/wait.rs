@@ -7,10 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::Engine;
 use crate::{
     Result,
     deadline::Timer,
-    node::Core,
     protocol::event_count::{EventCount, Look, Slept},
 };
 
@@ -27,9 +27,9 @@ const YIELD_AGAIN: Duration = Duration::from_micros(100);
 const NAP: Duration = Duration::from_millis(50);
 
 /// How long a thread does not yield after a yield cost it more than [`YIELD`].
-const SHYNESS: Duration = Duration::from_millis(100);
+const YIELD_BAN: Duration = Duration::from_millis(100);
 
-impl Core {
+impl Engine {
     /// Waits until `ready` answers, or gives `None` at the deadline.
     #[inline(always)]
     pub(crate) fn wait<R>(
@@ -38,7 +38,7 @@ impl Core {
         deadline: Option<Instant>,
         mut ready: impl FnMut(Look) -> Option<R>,
     ) -> Option<R> {
-        if !self.config.crowded && self.udp_in_use().is_none() {
+        if !self.config.crowded && !self.has_links() {
             for _ in 0..GLANCES {
                 if let Some(answer) = ready(Look::Glance) {
                     return Some(answer);
@@ -54,15 +54,12 @@ impl Core {
         answer
     }
 
-    /// Waits until `ready` answers, or the thread's [`Deadline`](crate::Deadline) passes.
+    /// Waits until the worker has made `ready` answer, or the thread's [`Deadline`](crate::Deadline)
+    /// passes.
     #[inline(always)]
-    pub(crate) fn wait_in_time<R>(
-        &self,
-        event_count: &EventCount,
-        ready: impl FnMut(Look) -> Option<R>,
-    ) -> Result<R> {
+    pub(super) fn wait_in_time<R>(&self, mut ready: impl FnMut() -> Option<R>) -> Result<R> {
         let timer = Timer::start();
-        self.wait(event_count, timer.end(), ready).ok_or_else(|| timer.expire())
+        self.wait(&self.progress, timer.end(), |_| ready()).ok_or_else(|| timer.expire())
     }
 
     /// Waits until `ready` answers, which must itself look at the thread's deadline.
@@ -87,8 +84,8 @@ impl Core {
     ) {
         let (mut quiet_since, mut yielding) = (None, YIELD);
         while !ready() {
-            let engine = self.udp_in_use();
-            if engine.is_some_and(|engine| engine.poll()) {
+            let has_links = self.has_links();
+            if has_links && self.poll() {
                 quiet_since = None;
                 if ready() {
                     return;
@@ -99,7 +96,9 @@ impl Core {
             if deadline.is_some_and(|deadline| now >= deadline) {
                 return;
             }
-            engine.inspect(|engine| engine.put_off_tick(now));
+            if has_links {
+                self.put_off_tick(now);
+            }
             if quiet < SPIN && !self.config.crowded {
                 spin_loop();
             } else if quiet < yielding && yield_unless_hogged(now) {
@@ -112,7 +111,7 @@ impl Core {
         }
     }
 
-    /// Naps until the event count rings. Returns true if the wait is over, by an answer or the
+    /// Sleeps until the event count is notified. Returns true if the wait is over, by an answer or the
     /// deadline.
     fn sleep(
         &self,
@@ -120,7 +119,7 @@ impl Core {
         deadline: Option<Instant>,
         ready: &mut dyn FnMut() -> bool,
     ) -> bool {
-        let _asleep = self.engine.as_ref().map(|engine| engine.hand_over());
+        let _asleep = self.hand_over();
         loop {
             let nap = deadline.map_or(NAP, |deadline| NAP.min(deadline - Instant::now()));
             match event_count.sleep_unless(nap, || ready().then_some(())) {
@@ -136,12 +135,12 @@ impl Core {
 /// A yield hands a process that computes a whole time slice, while a sleeper preempts it on waking.
 /// So a thread that has just lost a slice that way returns false, to sleep instead.
 fn yield_unless_hogged(now: Instant) -> bool {
-    thread_local!(static SHY_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
-    if SHY_UNTIL.get().is_some_and(|until| now < until) {
+    thread_local!(static BANNED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) });
+    if BANNED_UNTIL.get().is_some_and(|until| now < until) {
         return false;
     }
     thread::yield_now();
     let back = Instant::now();
-    SHY_UNTIL.set((back - now > YIELD).then(|| back + SHYNESS));
+    BANNED_UNTIL.set((back - now > YIELD).then(|| back + YIELD_BAN));
     true
 }

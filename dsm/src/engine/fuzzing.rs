@@ -5,18 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Worker;
-use crate::{
-    Address, Key, NodeId,
-    address::HostId,
-    codec::Reader,
-    engine::{
-        calls::Sink,
-        stream::{Forger, Protection, Settings},
-    },
-    memory::Memory,
-    table::Table,
+use super::{
+    calls::Sink,
+    links::Links,
+    stream::{Forger, Protection, Settings},
+    worker::Worker,
 };
+use crate::{Key, NodeId, codec::Reader, memory::Memory, table::Table};
 
 const SEGMENT_LEN: usize = 3 * 4096 + 5;
 const SINK_LEN: usize = 40;
@@ -31,10 +26,10 @@ const UNTOUCHED: u8 = 0xa5;
 pub fn fuzz_datagrams(input: &[u8]) {
     let mut buffer = [UNTOUCHED; 2 * SINK_LEN];
     let (mut worker, peer) = (worker(), NodeId([2; 16]));
-    let id = worker.add_link(peer, None, None);
-    let (mut forger, mut now) = (Forger::new(&worker.settings, peer), Instant::now());
+    let id = worker.links.add(peer, None);
+    let (mut forger, mut now) = (Forger::new(&worker.links.settings, peer), Instant::now());
     // Call 0 awaits data, and call 1 only an outcome.
-    let calls = &mut worker.links[id.0].calls;
+    let calls = &mut worker.links[id].calls;
     let [get, _] = [calls.begin(), calls.begin()];
     // SAFETY: the buffer is not used again until the engine is dropped.
     calls.attach(get, Some(unsafe { Sink::new(&mut buffer[..SINK_LEN]) }));
@@ -44,7 +39,7 @@ pub fn fuzz_datagrams(input: &[u8]) {
         let len = usize::from(u16::from_le_bytes([low, high])).min(reader.0.len());
         let bytes = reader.bytes(len).unwrap_or_default();
         now += Duration::from_micros(u64::from(control >> 2).pow(3));
-        let link = &mut worker.links[id.0];
+        let link = &mut worker.links[id];
         let mut datagram = match control & 3 {
             0 | 1 => forger.in_order(&link.stream, bytes),
             2 => forger.raw(bytes),
@@ -55,8 +50,8 @@ pub fn fuzz_datagrams(input: &[u8]) {
         };
         let _ = worker.deliver(now, id, &mut datagram, &mut None);
         worker.retry_parked(now);
-        worker.transmit(id, now);
-        let deadline = worker.links[id.0].stream.deadline();
+        worker.links.transmit(id, now);
+        let deadline = worker.links[id].stream.deadline();
         assert!(deadline.is_none_or(|deadline| deadline > now), "the engine would spin");
     }
     drop(worker);
@@ -67,15 +62,6 @@ fn worker() -> Worker {
     let (table, node) = (Arc::<Table>::default(), NodeId([1; 16]));
     let (memory, _) = Memory::create(SEGMENT_LEN).expect("there is memory for a small segment");
     table.insert(Some(1), Arc::new(memory), None).expect("the table is empty");
-    let own = Address {
-        node,
-        host: HostId::current(""),
-        shares_memory: false,
-        trusts_network: true,
-        contact: None,
-        endpoint: None,
-        engine: None,
-    };
     let settings = Settings {
         key: Key::from_bytes([0; 32]),
         local: node,
@@ -84,7 +70,7 @@ fn worker() -> Worker {
         receive_window: 16,
         peer_timeout: Duration::from_secs(10),
     };
-    Worker::new(own, (None, None), settings, table, Arc::default())
+    Worker::new(Links::new(Vec::new(), settings, Arc::default()), table)
 }
 
 #[cfg(test)]

@@ -6,11 +6,11 @@
 
 use std::net::SocketAddr;
 
-use super::stream::Stream;
-use crate::transport::udp::Socket;
+use super::socket::Socket;
+use crate::transport::driver::Delivery;
 
 /// How often a link sends before it asks for a connected socket. It doubles with each failure.
-const FIRST_PRICE: u32 = 200;
+const FIRST_THRESHOLD: u32 = 200;
 
 #[derive(Debug, Default)]
 pub(super) struct ConnectedSocket {
@@ -22,31 +22,25 @@ pub(super) struct ConnectedSocket {
 #[derive(Debug)]
 struct Open {
     socket: Socket,
-    probation: Option<Probation>,
-}
-
-/// The stream's counts when the connected socket was opened.
-#[derive(Clone, Copy, Debug)]
-struct Probation {
-    sent: u64,
-    retransmissions: u64,
+    /// The counts from when it was opened, until its first chunk has arrived.
+    probation: Option<Delivery>,
 }
 
 impl ConnectedSocket {
-    /// The socket for the data that `stream` has just given out.
+    /// The socket for a batch of data.
     #[inline]
     pub(super) fn choose<'a>(
         &'a mut self,
         main: &'a Socket,
         to: SocketAddr,
-        stream: &Stream,
+        delivery: Delivery,
     ) -> &'a Socket {
         match self.open.as_ref().map(|open| open.probation) {
             None => {
-                self.earn(main, to, stream);
+                self.count(main, to, delivery);
                 return main;
             }
-            Some(Some(probation)) => self.judge(probation, stream),
+            Some(Some(probation)) => self.judge(probation, delivery),
             Some(None) => {}
         }
         self.open.as_ref().map_or(main, |open| &open.socket)
@@ -54,22 +48,21 @@ impl ConnectedSocket {
 
     /// Only a peer that has been heard from knows where to answer, whichever port it hears from.
     #[inline]
-    fn earn(&mut self, main: &Socket, to: SocketAddr, stream: &Stream) {
-        self.sends += u32::from(stream.is_established());
-        if self.sends == FIRST_PRICE << self.failures {
-            let (sent, retransmissions) = (stream.sent_chunks(), stream.retransmissions());
-            let probation = Some(Probation { sent, retransmissions });
+    fn count(&mut self, main: &Socket, to: SocketAddr, delivery: Delivery) {
+        self.sends += u32::from(delivery.is_established);
+        if self.sends == FIRST_THRESHOLD << self.failures {
+            let probation = Some(delivery);
             self.open = main.connected(to).map(|socket| Box::new(Open { socket, probation }));
             self.sends = 0;
         }
     }
 
     #[cold]
-    fn judge(&mut self, probation: Probation, stream: &Stream) {
-        if stream.retransmissions() > probation.retransmissions {
+    fn judge(&mut self, probation: Delivery, delivery: Delivery) {
+        if delivery.retransmitted > probation.retransmitted {
             (self.open, self.failures) = (None, (self.failures + 1).min(20));
         } else if let Some(open) = &mut self.open
-            && stream.delivered_chunks() > probation.sent
+            && delivery.delivered > probation.sent
         {
             open.probation = None;
         }

@@ -1,0 +1,351 @@
+//! What a node's handles and threads share, and which thread runs the worker.
+//!
+//! A thread that waits in the library polls the interfaces itself. The service thread looks in once
+//! a tick, and listens to them only after a tick in which nobody polled, so it is not woken for
+//! traffic that the program handles. The flags below only steer that choice: the worker's lock
+//! orders all real state.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    process,
+    sync::{
+        Arc, Mutex, MutexGuard, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use super::{
+    Statistics,
+    frame::Frame,
+    links::Links,
+    revoke::Loan,
+    stream::{Protection, Settings},
+    tick::{TICK, Tick},
+    worker::Worker,
+};
+use crate::{
+    Address, Config, Departure, Error, NodeId, Peer, Result, Transport,
+    address::HostId,
+    host::{self, Lifelines},
+    peer::Peers,
+    protocol::event_count::EventCount,
+    table::Table,
+    transport::driver::{Driver, LinkId, Miss},
+    unpoisoned,
+    waker::Waker,
+};
+
+/// How long the service thread polls for a next request, when the program sleeps and the core is
+/// free anyway.
+const LINGER: Duration = Duration::from_micros(100);
+
+/// When a frame goes out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    /// When a batch is full, or with the next urgent frame.
+    Coalesce,
+    Now,
+}
+
+#[derive(Debug)]
+pub(crate) struct Engine {
+    pub(crate) config: Config,
+    pub(crate) address: Address,
+    pub(crate) table: Arc<Table>,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) lifelines: Lifelines,
+    pub(crate) waker: Waker,
+    /// Notified after the worker did something that a waiting call may care about.
+    pub(crate) progress: EventCount,
+    worker: Mutex<Worker>,
+    /// `None` once the node has begun to leave.
+    pub(super) loans: Mutex<Option<Vec<Weak<dyn Loan>>>>,
+    has_due_loans: AtomicBool,
+    tick: Tick,
+    has_links: AtomicBool,
+    /// The program has polled since the service thread last looked.
+    attended: AtomicBool,
+    /// The service thread sleeps on the drivers' events, with a time-out that may be long.
+    listening: AtomicBool,
+    sleepers: AtomicUsize,
+    process: u32,
+    /// The most preferred first.
+    pub(crate) drivers: Vec<Arc<dyn Driver>>,
+}
+
+/// What the service thread should sleep on next.
+pub(crate) enum Sleep {
+    /// The program is polling.
+    UntilTick,
+    /// On the drivers' events, for at most this long.
+    Listening(Option<Duration>),
+}
+
+/// A thread of the program sleeps while this lives.
+pub(super) struct Asleep<'a>(&'a Engine);
+
+impl Drop for Asleep<'_> {
+    fn drop(&mut self) {
+        self.0.sleepers.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(
+        config: Config,
+        node: NodeId,
+        drivers: Vec<Arc<dyn Driver>>,
+        waker: Waker,
+    ) -> Result<Self> {
+        let host = HostId::current(&config.host_alias);
+        let mut address = Address::new(node, host, config.trusted_network);
+        drivers.iter().for_each(|driver| driver.advertise(&mut address));
+        let interfaces: Vec<_> =
+            drivers.iter().filter_map(|it| it.clone().interface(&address)).collect();
+        let attributes = || interfaces.iter().map(|interface| interface.attributes());
+        let settings = Settings {
+            key: config.key.clone(),
+            local: node,
+            protection: if config.trusted_network {
+                Protection::Trusted
+            } else {
+                Protection::Encrypted
+            },
+            // A link keeps both if it falls back.
+            datagram_size: attributes().map(|it| it.datagram_size).min().unwrap_or(0),
+            receive_window: attributes().next_back().map_or(0, |it| it.window),
+            peer_timeout: config.peer_timeout,
+        };
+        let (table, peers) = (Arc::<Table>::default(), Arc::<Peers>::default());
+        let worker = Worker::new(Links::new(interfaces, settings, peers.clone()), table.clone());
+        let (progress, has_due_loans, has_links, attended, listening, sleepers) =
+            Default::default();
+        Ok(Self {
+            config,
+            address,
+            table,
+            peers,
+            lifelines: Lifelines::new(waker.clone())?,
+            waker,
+            progress,
+            worker: Mutex::new(worker),
+            loans: Mutex::new(Some(Vec::new())),
+            has_due_loans,
+            tick: Tick::new().map_err(|cause| Error::os("create a timer", cause))?,
+            has_links,
+            attended,
+            listening,
+            sleepers,
+            process: process::id(),
+            drivers,
+        })
+    }
+
+    /// Whether this process is a forked child of the node's.
+    pub(crate) fn is_inherited(&self) -> bool {
+        process::id() != self.process
+    }
+
+    #[inline(always)]
+    pub(super) fn has_links(&self) -> bool {
+        self.has_links.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn worker(&self) -> MutexGuard<'_, Worker> {
+        unpoisoned(self.worker.lock())
+    }
+
+    pub(crate) fn statistics(&self) -> Statistics {
+        self.worker().links.statistics()
+    }
+
+    /// The transport that carries datagrams to a node.
+    pub(crate) fn transport_to(&self, other: &Address) -> Result<Transport, Miss> {
+        let own = &self.address;
+        if own.has_network() && other.has_network() && own.trusts_network != other.trusts_network {
+            return Err(Miss::Unreachable(
+                "only one of them trusts the network; give both the same setting",
+            ));
+        }
+        self.worker().links.transport_to(other, self.config.transport == Transport::Auto)
+    }
+
+    /// Makes the link to a node. One on this host is not lost while its process is stopped.
+    pub(crate) fn connect(&self, other: &Address) -> Result<()> {
+        let id = self.link_to(other)?;
+        let mut worker = self.worker();
+        let link = &mut worker.links[id];
+        if !std::mem::replace(&mut link.introduced, true) && !link.peer.is_gone() {
+            link.is_far = !other.shares_host_with(&self.address);
+            self.send(worker, id, Urgency::Coalesce);
+        }
+        Ok(())
+    }
+
+    pub(super) fn link_to(&self, other: &Address) -> Result<LinkId> {
+        self.has_links.store(true, Relaxed);
+        self.worker().links.connect(other, self.config.transport == Transport::Auto)
+    }
+
+    /// Does a turn of the worker for a thread of the program. Returns whether anything happened.
+    pub(super) fn poll(&self) -> bool {
+        let happened = self.turn(self.worker());
+        self.attend();
+        happened
+    }
+
+    fn turn(&self, mut worker: MutexGuard<'_, Worker>) -> bool {
+        let happened = worker.turn();
+        if happened {
+            self.notify(worker);
+        }
+        happened
+    }
+
+    /// Waiters look under the worker's lock after arming the event count, so the lock orders the
+    /// two.
+    fn notify(&self, worker: MutexGuard<'_, Worker>) {
+        self.has_links.store(worker.links.ids().len() > 0, Relaxed);
+        let has_due_loans = !worker.revocations.due.is_empty();
+        drop(worker);
+        let _ = self.progress.notify();
+        if has_due_loans && !self.has_due_loans.swap(true, Relaxed) {
+            self.waker.wake();
+        }
+    }
+
+    /// Sends what a link has ready. It also polls, or a program that only sends would keep the
+    /// service thread away and never read.
+    pub(super) fn send(&self, mut worker: MutexGuard<'_, Worker>, link: LinkId, urgency: Urgency) {
+        if urgency == Urgency::Now {
+            worker.links[link].stream.push();
+        }
+        worker.links.transmit(link, Instant::now());
+        self.turn(worker);
+        self.attend();
+    }
+
+    /// Follows every use of the engine that may have set a timer. If the service thread is not
+    /// seen listening here, it has yet to take the lock, and will see that timer.
+    pub(super) fn attend(&self) {
+        self.attended.store(true, Relaxed);
+        if self.listening.load(Relaxed) && self.listening.swap(false, Relaxed) {
+            self.waker.wake();
+        }
+    }
+
+    /// For a thread that is about to poll: does the service thread's next tick in its stead.
+    #[inline]
+    pub(super) fn put_off_tick(&self, now: Instant) {
+        if self.tick.is_near(now) {
+            self.attended.store(false, Relaxed);
+            self.tick.restart(now);
+        }
+    }
+
+    /// Leaves the interfaces to the service thread without waiting for its tick.
+    pub(super) fn hand_over(&self) -> Asleep<'_> {
+        self.sleepers.fetch_add(1, Relaxed);
+        self.attended.store(false, Relaxed);
+        if !self.listening.load(Relaxed) {
+            self.waker.wake();
+        }
+        Asleep(self)
+    }
+
+    /// Readable when the service thread's tick is due.
+    pub(crate) fn tick(&self) -> BorrowedFd<'_> {
+        self.tick.as_fd()
+    }
+
+    /// For the service thread: does what is due, and says what to sleep on.
+    pub(crate) fn serve(&self) -> Sleep {
+        // The worker's lock orders the list, and the waker the flag.
+        if self.has_due_loans.swap(false, Relaxed) {
+            let due = std::mem::take(&mut self.worker().revocations.due);
+            due.iter().filter_map(Weak::upgrade).for_each(|loan| loan.give_back());
+        }
+        let away = !self.attended.swap(false, Relaxed);
+        self.listening.store(away, Relaxed);
+        if !away {
+            self.tick.restart(Instant::now());
+            return Sleep::UntilTick;
+        }
+        let began = Instant::now();
+        let mut busy_until = began;
+        loop {
+            let happened = self.turn(self.worker());
+            let now = Instant::now();
+            if happened && !self.config.crowded && self.sleepers.load(Relaxed) > 0 {
+                busy_until = now + LINGER;
+            }
+            let relieved =
+                self.sleepers.load(Relaxed) == 0 && !happened || self.attended.load(Relaxed);
+            if relieved || now >= began + TICK || !happened && now >= busy_until {
+                break;
+            }
+            // The thread that was just woken may need this very core.
+            std::thread::yield_now();
+        }
+        let mut worker = self.worker();
+        let nap = worker.arm();
+        let alarm = worker.alarm().map(|alarm| alarm - Instant::now());
+        if nap == Some(Duration::ZERO) {
+            self.notify(worker);
+        }
+        Sleep::Listening(nap.into_iter().chain(alarm).min())
+    }
+
+    /// Makes the owner of some memory look again at the requests that wait on it.
+    #[cold]
+    pub(crate) fn nudge(&self, owner: NodeId) {
+        if owner == self.address.node {
+            self.poll();
+        } else {
+            host::nudge(owner, &self.config.key);
+        }
+    }
+
+    pub(crate) fn excuse_silence(&self, node: NodeId) {
+        let links = &mut self.worker().links;
+        if let Some(id) = links.find(node) {
+            links[id].stream.excuse_silence(Instant::now());
+        }
+    }
+
+    /// Records every departure that a lifeline shows.
+    pub(crate) fn check_lifelines(&self) {
+        self.lifelines.collect(|peer, departure| self.lose(peer, departure));
+    }
+
+    /// Records a departure, after applying whatever the peer sent before it went.
+    pub(crate) fn lose(&self, peer: &Peer, departure: Departure) {
+        let mut worker = self.worker();
+        worker.drain();
+        worker.lose(peer, departure);
+        worker.retry_parked(Instant::now());
+        self.notify(worker);
+        // Draining may have set timers.
+        self.waker.wake();
+    }
+
+    /// Unlists a segment. With `revokes`, its importers are told to let go of it.
+    pub(crate) fn withdraw(&self, name: u64, is_lendable: bool, revokes: bool) {
+        let Some(serial) = self.table.remove(name) else { return };
+        if is_lendable {
+            self.worker().links.announce_withdrawal(serial);
+            // Falling back sets timers.
+            self.attend();
+        }
+        let importers = self.worker().revocations.importers.remove(&serial);
+        for id in importers.filter(|_| revokes).into_iter().flatten() {
+            let mut worker = self.worker();
+            if !worker.links[id].peer.is_gone() {
+                worker.links[id].write(Frame::Revoke(serial));
+                self.send(worker, id, Urgency::Now);
+            }
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What nodes on one host ask of each other, whichever transport carries their data: a lifeline,
+//! the file of a segment, or whether they still run.
+//!
+//! Each node listens on a local datagram socket that has no file to leave behind. Answering takes
+//! no new descriptor, so a node that has run out still answers.
+
+mod client;
+mod lifeline;
+mod message;
+mod ping;
+mod server;
+
+pub(crate) use client::{fetch_segment, is_gone, nudge};
+pub(crate) use lifeline::Lifelines;
+pub(crate) use message::SharedFile;
+pub(crate) use ping::Pings;
+pub(crate) use server::Server;
