@@ -1,12 +1,11 @@
 //! What one node must know to reach another and its segments.
 
 use std::{
-    fs,
     net::{IpAddr, SocketAddr},
-    os::unix::fs::MetadataExt,
     sync::Arc,
 };
 
+use farside_os::{net, system};
 use ring::digest;
 
 use crate::{
@@ -24,12 +23,9 @@ pub(crate) struct HostId(pub(crate) [u8; 16]);
 impl HostId {
     pub(crate) fn current(alias: &str) -> Self {
         let mut hash = digest::Context::new(&digest::SHA256);
-        hash.update(
-            &fs::read("/proc/sys/kernel/random/boot_id")
-                .unwrap_or_else(|_| rustix::system::uname().nodename().to_bytes().to_vec()),
-        );
-        hash.update(&fs::metadata("/proc/self/ns/net").map_or(0, |net| net.ino()).to_le_bytes());
-        hash.update(&rustix::process::getuid().as_raw().to_le_bytes());
+        hash.update(system::machine_id().as_bytes());
+        hash.update(&net::namespace_id().to_le_bytes());
+        hash.update(&system::user_id().to_le_bytes());
         hash.update(alias.as_bytes());
         let hash = hash.finish();
         Self(std::array::from_fn(|at| hash.as_ref()[at]))

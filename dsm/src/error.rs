@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf};
 
+use farside_os::error::remedy;
+
 use crate::{NodeId, Refusal, Transport};
 
 /// The result of a call in this crate.
@@ -157,16 +159,5 @@ impl Error {
             }
             other => other,
         }
-    }
-}
-
-pub(crate) fn remedy(cause: &io::Error) -> &'static str {
-    match cause.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE) => {
-            "; raise the limit on file descriptors with `ulimit -n`"
-        }
-        Some(libc::EFBIG) => "; raise the limit on file size with `ulimit -f`",
-        Some(libc::ENOMEM) => "; raise `ulimit -v` or the sysctl `vm.max_map_count`",
-        _ => "",
     }
 }

@@ -2,11 +2,11 @@
 
 use std::{
     cmp::Reverse,
-    ffi::CStr,
-    fmt, fs, io, iter,
+    fmt, io,
     net::{IpAddr, Ipv4Addr},
-    ptr,
 };
+
+use farside_os::net;
 
 use crate::{Error, Result};
 
@@ -32,8 +32,9 @@ impl Interfaces {
     /// This host's addresses on those that are up: the most wanted first, then the fastest, then
     /// IPv4. By default a host with no network gives its loopback address.
     pub fn addresses(&self) -> Result<Vec<IpAddr>> {
-        let all = list().map_err(|cause| Error::os("list this host's addresses", cause))?;
-        let addresses = self.select(&all, speed);
+        let all =
+            net::addresses().map_err(|cause| Error::os("list this host's addresses", cause))?;
+        let addresses = self.select(&all, net::speed);
         if !addresses.is_empty() {
             return Ok(addresses);
         }
@@ -85,7 +86,7 @@ impl Pattern {
         if let Ok(address) = text.parse() {
             return Some(Self::Subnet(address, width(address)));
         }
-        let is_name = (1..libc::IFNAMSIZ).contains(&text.len());
+        let is_name = (1..=net::MAX_INTERFACE_NAME).contains(&text.len());
         (is_name && !text.contains(char::is_whitespace)).then(|| Self::Name(text.into()))
     }
 
@@ -108,48 +109,6 @@ pub(crate) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
         (IpAddr::V6(a), IpAddr::V6(b)) => Some((a.to_bits() ^ b.to_bits()).leading_zeros()),
         _ => None,
     }
-}
-
-/// In Mbit/s, or 0 if the driver does not say.
-fn speed(interface: &str) -> u32 {
-    let text = fs::read_to_string(format!("/sys/class/net/{interface}/speed"));
-    text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
-}
-
-/// Leaves out IPv6's link-local addresses, which mean nothing without a peer's own interface.
-fn list() -> io::Result<Vec<(String, IpAddr)>> {
-    let mut first = ptr::null_mut();
-    // SAFETY: the call only stores a pointer to a new list.
-    if unsafe { libc::getifaddrs(&mut first) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: each link is null or points to an entry, which lives until the list is freed.
-    let entries = iter::successors(unsafe { first.as_ref() }, |it| unsafe { it.ifa_next.as_ref() });
-    let read = |entry: &libc::ifaddrs| {
-        // SAFETY: the name is a C string, and the address is null or of the type that its family
-        // names. Both live as long as the entry.
-        let (name, address) = unsafe {
-            let address = match i32::from(entry.ifa_addr.as_ref()?.sa_family) {
-                libc::AF_INET => {
-                    let address = entry.ifa_addr.cast::<libc::sockaddr_in>().read_unaligned();
-                    IpAddr::from(address.sin_addr.s_addr.to_ne_bytes())
-                }
-                libc::AF_INET6 => {
-                    let address = entry.ifa_addr.cast::<libc::sockaddr_in6>().read_unaligned();
-                    IpAddr::from(address.sin6_addr.s6_addr)
-                }
-                _ => return None,
-            };
-            (CStr::from_ptr(entry.ifa_name), address)
-        };
-        let is_scoped = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-        let is_up = entry.ifa_flags & libc::IFF_UP as u32 != 0;
-        (is_up && !is_scoped).then(|| (name.to_string_lossy().into_owned(), address))
-    };
-    let found = entries.filter_map(read).collect();
-    // SAFETY: this is the list from above, and nothing borrows from it any more.
-    unsafe { libc::freeifaddrs(first) };
-    Ok(found)
 }
 
 #[cfg(test)]

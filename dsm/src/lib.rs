@@ -1,8 +1,5 @@
 #![doc = include_str!("../README.md")]
 
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
-compile_error!("farside needs Linux on a 64-bit little-endian processor");
-
 mod address;
 mod barrier;
 mod batch;
@@ -12,14 +9,12 @@ mod config;
 mod deadline;
 mod engine;
 mod error;
-mod fork;
 mod host;
 mod identity;
 mod interfaces;
 mod layout;
 mod memory;
 mod node;
-mod os;
 mod peer;
 #[doc(hidden)]
 pub mod probing;
@@ -30,11 +25,9 @@ mod scalar;
 mod segment;
 mod service;
 pub mod settings;
-mod shim;
 mod table;
 mod transport;
 mod transport_name;
-mod waker;
 mod warning;
 
 pub use address::{Address, Handle};
@@ -49,12 +42,13 @@ pub use engine::Statistics;
 #[cfg(feature = "fuzzing")]
 pub use engine::fuzz_datagrams;
 pub use error::{Error, Result};
-pub(crate) use fork::CloseOnFork;
+use farside_os::sync as shim;
+pub use farside_os::{cpu::prefetch_to_write, signal::with_signals_blocked};
 pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};
 pub use memory::available_memory;
 #[doc(hidden)]
-pub use memory::{backoff::Backoff, copy::prefetch_to_write};
+pub use memory::backoff::Backoff;
 pub use node::Node;
 pub use peer::{Departure, Peer};
 pub use protocol::tree::Broken;
@@ -71,7 +65,6 @@ pub use scalar::{Op, Scalar};
 pub use segment::Segment;
 pub use transport::aperture::Meeting;
 pub use transport_name::Transport;
-pub use waker::with_signals_blocked;
 
 /// No user code runs under this crate's mutexes, so a poisoned one guards nothing half-done that
 /// a second panic would mend.

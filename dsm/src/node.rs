@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use farside_os::poll::Event;
+
 use crate::{
     Address, Config, Departure, Error, Handle, NodeId, Peer, Remote, Result, Segment, Statistics,
     Transport,
@@ -20,7 +22,6 @@ use crate::{
         driver::{Driver, Miss},
     },
     unpoisoned,
-    waker::Waker,
     warning::warn,
 };
 
@@ -54,7 +55,11 @@ pub struct Node {
 impl Node {
     /// Starts a node.
     pub fn new(config: Config) -> Result<Self> {
-        let (node, waker, transport) = (NodeId::random()?, Waker::new()?, config.transport);
+        let (node, waker, transport) = (
+            NodeId::random()?,
+            Arc::new(Event::new().map_err(|cause| Error::os("create an event", cause))?),
+            config.transport,
+        );
         let drivers = transport::open(&config, node, &waker)?;
         let engine = Arc::new(Engine::new(config, node, drivers, waker)?);
         let service = Some(Service::start(engine.clone())?).into();

@@ -8,9 +8,8 @@ const OVERWRITE: &str = "`--overwrite-aperture` (FARSIDE_APERTURE_OVERWRITE=1)";
 ///
 /// ```
 /// # use farside_dsm::{Aperture, Config, Error, Key, Meeting, Refusal};
-/// # use rustix::fs::{MemfdFlags, memfd_create};
 /// # use std::os::fd::AsRawFd;
-/// # let file = std::fs::File::from(memfd_create("example", MemfdFlags::CLOEXEC)?);
+/// # let file = farside_os::fd::anonymous_file("example")?;
 /// # let device = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
 /// let mut config = Config::new(Key::random()?);
 /// config.aperture = Some(Aperture::new(&device)); // An empty file.
@@ -116,6 +115,6 @@ fn remedy(cause: &io::Error) -> &'static str {
         io::ErrorKind::NotFound => "; check the path, or make a file with `truncate -s 1G PATH`",
         io::ErrorKind::PermissionDenied => "; ask its owner for read and write permission",
         io::ErrorKind::StorageFull => "; free some space on its file system",
-        _ => crate::error::remedy(cause),
+        _ => farside_os::error::remedy(cause),
     }
 }

@@ -1,23 +1,25 @@
 //! The thread that answers peers while the program is away.
 
 use std::{
-    mem::MaybeUninit,
+    array,
     os::fd::AsFd,
-    ptr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use farside_os::{
+    poll::{self, Event, Interest},
+    thread,
+};
 
 use crate::{
     Error, Result,
     engine::{Engine, Sleep},
     host::Server,
-    waker::{Waker, with_signals_blocked},
+    transport::MAX_NETWORKS,
 };
 
 #[derive(Debug)]
@@ -25,7 +27,7 @@ pub(crate) struct Service {
     thread: JoinHandle<Server>,
     /// Needs no ordering of its own: the waker's system calls give one.
     stopping: Arc<AtomicBool>,
-    waker: Waker,
+    waker: Arc<Event>,
 }
 
 impl Service {
@@ -37,15 +39,14 @@ impl Service {
             serve(&engine, &server, &is_stopping);
             server
         };
-        let builder = thread::Builder::new().name("farside-service".into());
-        let thread = with_signals_blocked(|| builder.spawn(body))
+        let thread = thread::spawn("farside-service", body)
             .map_err(|cause| Error::os("start the service thread", cause))?;
         Ok(Self { thread, stopping, waker })
     }
 
     pub(crate) fn stop(self, note: u64) {
         self.stopping.store(true, Ordering::Relaxed);
-        self.waker.wake();
+        self.waker.raise();
         if let Ok(server) = self.thread.join() {
             server.close(note);
         }
@@ -53,25 +54,25 @@ impl Service {
 }
 
 fn serve(engine: &Engine, server: &Server, is_stopping: &AtomicBool) {
-    ask_for_short_turns();
-    let always = [engine.waker.0.as_fd(), server.as_fd(), engine.lifelines.as_fd()];
-    let events = engine.drivers.iter().filter_map(|driver| driver.event());
-    let watch = |source| PollFd::from_borrowed_fd(source, PollFlags::IN);
-    let mut listening: Vec<_> = always.into_iter().chain(events).map(watch).collect();
-    let mut ticking: Vec<_> = always.into_iter().chain([engine.tick()]).map(watch).collect();
+    thread::prefer_short_slices();
+    let own = [engine.waker.as_fd(), server.as_fd(), engine.lifelines.as_fd()];
+    let mut sources =
+        own.into_iter().chain(engine.drivers.iter().filter_map(|driver| driver.event()));
+    let listening: [_; 3 + MAX_NETWORKS] =
+        array::from_fn(|_| (sources.next().unwrap_or(own[0]), Interest::Read));
+    let mut ticking = listening;
+    ticking[3..].fill((engine.tick(), Interest::Read));
     while !is_stopping.load(Ordering::Relaxed) {
-        let retry = engine.lifelines.retry(|peer, departure| engine.lose(peer, departure));
-        let (sources, limit) = match engine.serve() {
-            Sleep::UntilTick => (&mut ticking, retry),
-            Sleep::Listening(limit) => (&mut listening, limit.into_iter().chain(retry).min()),
+        let retry_at = engine.lifelines.retry(|peer, departure| engine.lose(peer, departure));
+        let ready = match engine.serve() {
+            Sleep::UntilTick => poll::wait(ticking, retry_at),
+            Sleep::Listening(until) => {
+                poll::wait(listening, until.into_iter().chain(retry_at).min())
+            }
         };
-        if poll(sources, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref()).is_err() {
-            continue;
-        }
-        let [is_woken, is_asked, has_departure] =
-            [0, 1, 2].map(|nth| !sources[nth].revents().is_empty());
+        let [is_woken, is_asked, has_departure, ..] = ready.unwrap_or_default();
         if is_woken {
-            engine.waker.reset();
+            engine.waker.clear();
         }
         if is_asked {
             server.answer(|name| {
@@ -80,23 +81,6 @@ fn serve(engine: &Engine, server: &Server, is_stopping: &AtomicBool) {
         }
         if has_departure {
             engine.check_lifelines();
-        }
-    }
-}
-
-/// Since Linux 6.12, a thread that asks for short time slices preempts one that computes on the
-/// same core as soon as it wakes. Older kernels ignore the request.
-fn ask_for_short_turns() {
-    const SLICE_NS: u64 = 100_000;
-    let size = size_of::<libc::sched_attr>();
-    let mut attributes = MaybeUninit::<libc::sched_attr>::zeroed();
-    // SAFETY: the struct is all integers, and both calls get its address and true size.
-    unsafe {
-        let found = libc::syscall(libc::SYS_sched_getattr, 0, attributes.as_mut_ptr(), size, 0);
-        let attributes = attributes.assume_init_mut();
-        if found == 0 && attributes.sched_policy == libc::SCHED_OTHER as u32 {
-            attributes.sched_runtime = SLICE_NS;
-            libc::syscall(libc::SYS_sched_setattr, 0, ptr::from_mut(attributes), 0);
         }
     }
 }

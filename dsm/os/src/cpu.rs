@@ -1,4 +1,19 @@
-//! The processor's caches.
+//! The processor's caches, and the instructions that Rust does not offer.
+
+pub mod cache;
+pub mod copy;
+pub mod device;
 
 /// The bytes in a cache line. Layouts that processes share are made of these.
 pub const CACHE_LINE: usize = 64;
+
+/// Starts to fetch the line at `address`, in a state that this core may write.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and processors that lack this one ignore it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
+    }
+    let _ = address;
+}

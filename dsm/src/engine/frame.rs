@@ -4,12 +4,14 @@
 
 use std::{mem::MaybeUninit, time::Duration};
 
+use farside_os::cpu::copy;
+
 use super::calls::{CallId, Outcome, Status};
 use crate::{
     Gate, LockMode, LockSite, Op,
     codec::{MAX_VARINT, Reader},
     compound::{LockChange, Terms},
-    memory::{Accumulation, copy},
+    memory::Accumulation,
     scalar::{Kind, Update},
     table::Serial,
 };

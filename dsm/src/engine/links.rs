@@ -21,7 +21,7 @@ use crate::{
     Address, NodeId, Result, Transport,
     peer::Peers,
     table::Serial,
-    transport::driver::{Attributes, Batch, Event, Interface, LinkId, Miss},
+    transport::driver::{Attributes, Datagrams, Interface, LinkEvent, LinkId, Miss},
     warning::warn,
 };
 
@@ -184,8 +184,8 @@ impl Links {
         let events = self.interfaces[interface].0.listen(now);
         for event in &events {
             match *event {
-                Event::Connect(ref from) if self.peers.get(from.node).is_gone() => {}
-                Event::Connect(ref from) => {
+                LinkEvent::Connect(ref from) if self.peers.get(from.node).is_gone() => {}
+                LinkEvent::Connect(ref from) => {
                     let Some(id) = self.welcome(from) else { continue };
                     if !self.interfaces[interface].0.accept(id) {
                         self.fall_back(id, interface);
@@ -193,11 +193,11 @@ impl Links {
                     }
                     self.transmit(id, now);
                 }
-                Event::Refused(id) => {
+                LinkEvent::Refused(id) => {
                     self[id].refusals += 1;
                     self[id].stream.excuse_silence(now);
                 }
-                Event::Down(id) => self.fall_back(id, interface),
+                LinkEvent::Down(id) => self.fall_back(id, interface),
             }
         }
         !events.is_empty()
@@ -224,7 +224,7 @@ impl Links {
                 let (bytes, stride) = (&self.outbox[..batch.len], batch.segment_size);
                 self.statistics.sent += batch.len.div_ceil(stride) as u64;
                 let delivery = batch.has_data.then(|| link.stream.delivery());
-                let batch = Batch { bytes, stride, now, delivery };
+                let batch = Datagrams { bytes, stride, now, delivery };
                 if let Some(largest) = interface.as_mut().and_then(|it| it.send(id, batch)) {
                     link.stream.set_largest_datagram(largest);
                 }

@@ -15,12 +15,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use farside_os::poll::Event;
+
 use super::{
     Statistics,
     frame::Frame,
     links::Links,
     revoke::Loan,
-    stream::{Protection, Settings},
+    stream::{Protection, Settings, earliest},
     tick::{TICK, Tick},
     worker::Worker,
 };
@@ -33,7 +35,6 @@ use crate::{
     table::Table,
     transport::driver::{Driver, LinkId, Miss},
     unpoisoned,
-    waker::Waker,
 };
 
 /// How long the service thread polls for a next request, when the program sleeps and the core is
@@ -55,7 +56,7 @@ pub(crate) struct Engine {
     pub(crate) table: Arc<Table>,
     pub(crate) peers: Arc<Peers>,
     pub(crate) lifelines: Lifelines,
-    pub(crate) waker: Waker,
+    pub(crate) waker: Arc<Event>,
     /// Notified after the worker did something that a waiting call may care about.
     pub(crate) progress: EventCount,
     worker: Mutex<Worker>,
@@ -78,8 +79,8 @@ pub(crate) struct Engine {
 pub(crate) enum Sleep {
     /// The program is polling.
     UntilTick,
-    /// On the drivers' events, for at most this long.
-    Listening(Option<Duration>),
+    /// On the drivers' events, until this at the latest.
+    Listening(Option<Instant>),
 }
 
 /// A thread of the program sleeps while this lives.
@@ -96,7 +97,7 @@ impl Engine {
         config: Config,
         node: NodeId,
         drivers: Vec<Arc<dyn Driver>>,
-        waker: Waker,
+        waker: Arc<Event>,
     ) -> Result<Self> {
         let host = HostId::current(&config.host_alias);
         let mut address = Address::new(node, host, config.trusted_network);
@@ -212,7 +213,7 @@ impl Engine {
         drop(worker);
         let _ = self.progress.notify();
         if has_due_loans && !self.has_due_loans.swap(true, Relaxed) {
-            self.waker.wake();
+            self.waker.raise();
         }
     }
 
@@ -232,7 +233,7 @@ impl Engine {
     pub(super) fn attend(&self) {
         self.attended.store(true, Relaxed);
         if self.listening.load(Relaxed) && self.listening.swap(false, Relaxed) {
-            self.waker.wake();
+            self.waker.raise();
         }
     }
 
@@ -250,7 +251,7 @@ impl Engine {
         self.sleepers.fetch_add(1, Relaxed);
         self.attended.store(false, Relaxed);
         if !self.listening.load(Relaxed) {
-            self.waker.wake();
+            self.waker.raise();
         }
         Asleep(self)
     }
@@ -291,11 +292,11 @@ impl Engine {
         }
         let mut worker = self.worker();
         let nap = worker.arm();
-        let alarm = worker.alarm().map(|alarm| alarm - Instant::now());
+        let alarm = worker.alarm();
         if nap == Some(Duration::ZERO) {
             self.notify(worker);
         }
-        Sleep::Listening(nap.into_iter().chain(alarm).min())
+        Sleep::Listening(earliest(nap.map(|nap| Instant::now() + nap), alarm))
     }
 
     /// Makes the owner of some memory look again at the requests that wait on it.
@@ -328,7 +329,7 @@ impl Engine {
         worker.retry_parked(Instant::now());
         self.notify(worker);
         // Draining may have set timers.
-        self.waker.wake();
+        self.waker.raise();
     }
 
     /// Unlists a segment. With `revokes`, its importers are told to let go of it.

@@ -5,22 +5,19 @@
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
-};
+use farside_os::time::Timer;
 
 /// A request waits at most two of these for a program that has just left the library.
 pub(super) const TICK: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(super) struct Tick {
-    timer: OwnedFd,
+    timer: Timer,
     origin: Instant,
     /// Nanoseconds from `origin` until it is worth restarting. A stale value only costs a tick.
     restart_at: AtomicU64,
@@ -28,17 +25,13 @@ pub(super) struct Tick {
 
 impl Tick {
     pub(super) fn new() -> io::Result<Self> {
-        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        Ok(Self { timer, origin: Instant::now(), restart_at: 0.into() })
+        Ok(Self { timer: Timer::new()?, origin: Instant::now(), restart_at: 0.into() })
     }
 
     /// Makes the descriptor readable one tick from now, and not before.
     pub(super) fn restart(&self, now: Instant) {
         self.restart_at.store(self.nanos(now + TICK * 3 / 4), Relaxed);
-        let it_value = Timespec { tv_sec: 0, tv_nsec: TICK.subsec_nanos().into() };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        // It fails only for arguments that are not these.
-        let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
+        self.timer.restart(TICK);
     }
 
     #[inline]

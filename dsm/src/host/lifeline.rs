@@ -1,42 +1,37 @@
-//! Learning at once that a peer on this host is gone, and how.
-//!
-//! A lifeline is one end of a socket pair whose other end only the peer holds. It becomes readable
-//! when the peer leaves a note in it, and hangs up when the peer dies. Unlike a pidfd, it tells
-//! those two apart and works across PID namespaces.
+//! The [lifelines](farside_os::lifeline) of a node's peers on its host.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    mem::MaybeUninit,
+    io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::Mutex,
-    time::Duration,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
-use rustix::{
-    event::{Timespec, epoll},
-    io::Errno,
-    net::{self, RecvFlags},
+use farside_os::{
+    lifeline::{End, Watcher},
+    poll::Event,
 };
 
 use super::{
     client::{ASK_AGAIN, Query},
-    message::Wish,
+    message::Kind,
 };
-use crate::{Departure, Error, Key, NodeId, Peer, Result, unpoisoned, waker::Waker};
+use crate::{Departure, Error, Key, NodeId, Peer, Result, unpoisoned};
 
 #[derive(Debug)]
 pub(crate) struct Lifelines {
-    ready: OwnedFd,
+    watcher: Watcher,
     held: Mutex<HashMap<NodeId, (Peer, OwnedFd)>>,
     /// Peers that had not answered by a thread's deadline. The service thread keeps asking.
     awaited: Mutex<HashMap<NodeId, (Peer, Query)>>,
-    waker: Waker,
+    waker: Arc<Event>,
 }
 
 impl Lifelines {
-    pub(crate) fn new(waker: Waker) -> Result<Self> {
-        let ready = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(cannot_watch)?;
-        Ok(Self { ready, held: Mutex::default(), awaited: Mutex::default(), waker })
+    pub(crate) fn new(waker: Arc<Event>) -> Result<Self> {
+        let watcher = Watcher::new().map_err(cannot_watch)?;
+        Ok(Self { watcher, held: Mutex::default(), awaited: Mutex::default(), waker })
     }
 
     /// Fetches the peer's lifeline, unless it is held already.
@@ -52,12 +47,12 @@ impl Lifelines {
         {
             return Ok(());
         }
-        let query = Query::new(node, key, Wish::LIFELINE, 0);
+        let query = Query::new(node, key, Kind::LIFELINE, 0);
         match query.map(|query| (query.wait(), query)) {
-            Ok((Ok((line, _)), _)) => return self.hold(peer, line.file),
+            Ok((Ok((line, _)), _)) => return self.hold(peer, line),
             Ok((Err(Error::TimedOut), query)) => {
                 unpoisoned(self.awaited.lock()).insert(node, (peer.clone(), query));
-                self.waker.wake();
+                self.waker.raise();
             }
             Ok((Err(Error::PeerLost { .. }), _)) | Err(Error::PeerLost { .. }) => {
                 lose(peer, Departure::Vanished);
@@ -68,23 +63,22 @@ impl Lifelines {
     }
 
     /// For the service thread: asks again for the awaited lifelines, and says when to come back.
-    pub(crate) fn retry(&self, lose: impl Fn(&Peer, Departure)) -> Option<Duration> {
+    pub(crate) fn retry(&self, lose: impl Fn(&Peer, Departure)) -> Option<Instant> {
         let mut awaited = unpoisoned(self.awaited.lock());
         awaited.retain(|_, (peer, query)| {
             match query.ask(Duration::ZERO) {
-                Ok(Some((line, _))) => return self.hold(peer, line.file).is_err(),
+                Ok(Some((line, _))) => return self.hold(peer, line).is_err(),
                 Err(Error::PeerLost { .. }) => lose(peer, Departure::Vanished),
                 Ok(None) | Err(_) => {}
             }
             !peer.is_gone()
         });
-        (!awaited.is_empty()).then_some(ASK_AGAIN)
+        (!awaited.is_empty()).then(|| Instant::now() + ASK_AGAIN)
     }
 
     fn hold(&self, peer: &Peer, line: OwnedFd) -> Result<()> {
         if let Entry::Vacant(place) = unpoisoned(self.held.lock()).entry(peer.node()) {
-            epoll::add(&self.ready, &line, epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-                .map_err(cannot_watch)?;
+            self.watcher.watch(&line).map_err(cannot_watch)?;
             place.insert((peer.clone(), line));
         }
         Ok(())
@@ -93,37 +87,24 @@ impl Lifelines {
     /// Records every departure that a lifeline shows.
     pub(crate) fn collect(&self, lose: impl Fn(&Peer, Departure)) {
         let mut held = unpoisoned(self.held.lock());
-        let mut event = [MaybeUninit::uninit()];
-        if epoll::wait(&self.ready, &mut event, Some(&Timespec::default()))
-            .is_ok_and(|(events, _)| events.is_empty())
-        {
-            return;
+        if self.watcher.has_news() {
+            held.retain(|_, (peer, line)| {
+                let departure = self.watcher.take_end(line).map(|end| match end {
+                    End::Left(note) => Departure::Left { note },
+                    End::Died => Departure::Died,
+                });
+                departure.map(|departure| lose(peer, departure)).is_none()
+            });
         }
-        held.retain(|_, (peer, line)| {
-            let Some(departure) = inspect(line) else { return true };
-            // Other processes have the same open file, so closing it would not unregister it.
-            let _ = epoll::delete(&self.ready, &*line);
-            lose(peer, departure);
-            false
-        });
     }
 }
 
 impl AsFd for Lifelines {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.ready.as_fd()
+        self.watcher.as_fd()
     }
 }
 
-fn inspect(line: &OwnedFd) -> Option<Departure> {
-    let mut note = [0; 8];
-    match net::recv(line, &mut note, RecvFlags::PEEK | RecvFlags::DONTWAIT) {
-        Ok((8, _)) => Some(Departure::Left { note: u64::from_le_bytes(note) }),
-        Err(Errno::AGAIN | Errno::INTR) => None,
-        _ => Some(Departure::Died),
-    }
-}
-
-fn cannot_watch(cause: Errno) -> Error {
+fn cannot_watch(cause: io::Error) -> Error {
     Error::os("watch a peer", cause)
 }

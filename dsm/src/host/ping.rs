@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{client::Query, message::Wish};
+use super::{client::Query, message::Kind};
 use crate::{Error, Key, NodeId};
 
 /// Spread over the peer time-out. One answer proves little: the process may just have been
@@ -33,7 +33,7 @@ impl Pings {
             return false;
         }
         let query =
-            self.open.take().map_or_else(|| Query::new(node, key, Wish::SEGMENT, NO_SEGMENT), Ok);
+            self.open.take().map_or_else(|| Query::new(node, key, Kind::SEGMENT, NO_SEGMENT), Ok);
         match query.and_then(|query| query.ask(Duration::ZERO).map(|_| query)) {
             Ok(unanswered) => self.open = Some(unanswered),
             Err(Error::PeerLost { .. }) => return true,

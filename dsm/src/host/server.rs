@@ -1,82 +1,66 @@
 //! The owner's side: hands descriptors to processes of the same user that have the key.
 
 use std::{
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    io,
+    os::fd::{AsFd, BorrowedFd},
     sync::Arc,
 };
 
-use rustix::{
-    io::Errno,
-    net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType},
-};
+use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
+use farside_os::{fork::CloseOnFork, lifeline::Lifeline, local::LocalSocket};
 
-use super::message::{self, Answer, Pass, Request, SharedFile, Verdict, Wish};
-use crate::{CloseOnFork, Error, Key, NodeId, Result};
+use super::message::{self, Answer, Credential, Kind, Request, SharedFile, Status};
+use crate::{Error, Key, NodeId, Result};
 
 /// Requests answered before the service thread looks at its other work.
 const AT_A_TIME: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Server {
-    socket: CloseOnFork<OwnedFd>,
-    pass: Pass,
-    /// Only this process holds this end, so the kernel closes it when the process dies.
-    held_end: CloseOnFork<OwnedFd>,
-    /// Peers get copies of this end.
-    lent_end: OwnedFd,
+    socket: CloseOnFork<LocalSocket>,
+    credential: Credential,
+    lifeline: Lifeline,
 }
 
 impl Server {
     pub(crate) fn open(node: NodeId, key: &Key) -> Result<Self> {
         let open = || {
-            let socket = CloseOnFork::new(message::socket()?);
-            net::bind(&socket, &message::fd_server_address(node.tag())?)?;
-            let (held_end, lent_end) = net::socketpair(
-                AddressFamily::UNIX,
-                SocketType::STREAM,
-                SocketFlags::CLOEXEC,
-                None,
-            )?;
-            let held_end = CloseOnFork::new(held_end);
-            Ok(Self { socket, pass: Pass::new(node, key), held_end, lent_end })
+            let socket = CloseOnFork::new(LocalSocket::bind(&message::server_name(node.tag()))?);
+            Ok(Self { socket, credential: Credential::new(node, key), lifeline: Lifeline::new()? })
         };
-        open().map_err(|cause: Errno| Error::os("open the node's sockets", cause))
+        open().map_err(|cause: io::Error| Error::os("open the node's sockets", cause))
     }
 
     /// Answers the requests that are waiting. `segment` gives the file and length for a name.
     pub(crate) fn answer(&self, segment: impl Fn(u64) -> Option<(Arc<SharedFile>, usize)>) {
         for _ in 0..AT_A_TIME {
-            let Ok(received) = message::receive::<Request>(&self.socket) else { return };
-            let (Some(request), Some(from)) = (received.body, received.from) else { continue };
-            let reply = |verdict, (len, offset): (usize, u64), file| {
+            let mut request = Request::zeroed();
+            let Ok(received) = self.socket.receive(bytes_of_mut(&mut request)) else { return };
+            let reply = |status, (len, offset): (usize, u64), fd| {
+                let answer = Answer { status, len: len as u64, offset };
                 // A client whose answer is lost asks again.
-                let _ = message::answer(
-                    &self.socket,
-                    &from,
-                    Answer { verdict, len: len as u64, offset },
-                    file,
-                );
+                let _ = self.socket.reply(&received, bytes_of(&answer), fd);
             };
-            match request.wish {
-                Wish::NUDGE => {}
+            match request.kind {
+                Kind::NUDGE => {}
                 // Unread answers fill this socket's buffer, so another user gets none.
-                _ if !received.same_user => {}
-                _ if !self.pass.admits(&request) => reply(Verdict::REFUSED, (0, 0), None),
-                Wish::LIFELINE => reply(Verdict::GRANTED, (0, 0), Some(self.lent_end.as_fd())),
+                _ if !received.is_from_same_user || !received.is_whole => {}
+                _ if !self.credential.admits(&request) => reply(Status::REFUSED, (0, 0), None),
+                Kind::LIFELINE => reply(Status::GRANTED, (0, 0), Some(self.lifeline.as_fd())),
                 _ => match segment(request.name) {
                     Some((shared, len)) => {
-                        reply(Verdict::GRANTED, (len, shared.offset), Some(shared.file.as_fd()))
+                        reply(Status::GRANTED, (len, shared.offset), Some(shared.file.as_fd()))
                     }
-                    None => reply(Verdict::NO_SUCH_SEGMENT, (0, 0), None),
+                    None => reply(Status::NO_SUCH_SEGMENT, (0, 0), None),
                 },
             }
         }
     }
 
-    /// Leaves `note` in the lifeline, where every peer can peek at it, and then stops listening.
+    /// Leaves `note` in the lifeline, and then stops listening.
     pub(crate) fn close(self, note: u64) {
-        let _ = net::send(&self.held_end, &note.to_le_bytes(), SendFlags::NOSIGNAL);
-        let _ = net::shutdown(&self.socket, Shutdown::Both);
+        self.lifeline.leave(note);
+        self.socket.shut_down();
     }
 }
 

@@ -2,6 +2,8 @@
 //! the [prefix](crate::protocol::stripe::AtomicPrefix) that atomics use, each scalar is updated by
 //! an atomic instead.
 
+use farside_os::cpu::CACHE_LINE;
+
 use super::{
     Memory,
     combine::combine,
@@ -118,7 +120,7 @@ impl Memory {
     #[inline]
     fn prefetch_block(&self, offset: usize, len: usize) {
         (0..len.min(PREFETCHED_BYTES))
-            .step_by(64)
+            .step_by(CACHE_LINE)
             .for_each(|at| self.prefetch_to_write(offset + at));
     }
 }

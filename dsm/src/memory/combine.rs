@@ -1,9 +1,10 @@
 //! Combining operands into shared bytes, with the widest vectors that the processor has.
 //!
-//! As in [`super::copy`], the shared bytes are loaded and stored by assembly. The arithmetic in
+//! As in [`copy`], the shared bytes are loaded and stored by assembly. The arithmetic in
 //! between is plain Rust on private values, which the compiler vectorises.
 
-use super::copy::transfer;
+use farside_os::cpu::copy::{self, transfer};
+
 use crate::{
     Op, Scalar,
     scalar::{Kind, WithScalar},
@@ -46,12 +47,15 @@ impl WithScalar for Work<'_> {
 
 impl Work<'_> {
     fn run<T: Scalar>(&self, op: impl Fn(T, T) -> T + Copy) {
-        let mut done = 0;
-        #[cfg(target_arch = "x86_64")]
-        if self.operands.len() >= 64 && is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has AVX2.
-            done = unsafe { self.by_lines(op) };
-        }
+        // SAFETY: the target is valid for the length of the operands.
+        let mut done = unsafe {
+            copy::combine_lines(
+                self.target,
+                self.operands,
+                #[inline(always)]
+                |values, operands| lanes(values, operands, op),
+            )
+        };
         let mut buffer = [0_u64; 32];
         for operands in self.operands[done..].chunks(size_of_val(&buffer)) {
             // SAFETY: these bytes of the target are valid, and the buffer has room for them.
@@ -61,40 +65,6 @@ impl Work<'_> {
             unsafe { transfer(self.target.add(done), buffer.as_ptr().cast(), operands.len()) };
             done += operands.len();
         }
-    }
-
-    /// Does the whole 64-byte pieces, and returns how many bytes they are.
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    fn by_lines<T: Scalar>(&self, op: impl Fn(T, T) -> T + Copy) -> usize {
-        use std::arch::{asm, x86_64::__m256i};
-
-        let (lines, _) = self.operands.as_chunks::<64>();
-        for (nth, operands) in lines.iter().enumerate() {
-            let (line, low, high): (_, __m256i, __m256i);
-            line = self.target.wrapping_add(64 * nth);
-            // SAFETY: these 64 bytes of the target are valid.
-            unsafe {
-                asm!(
-                    "vmovdqu {low}, [{line}]", "vmovdqu {high}, [{line} + 32]",
-                    line = in(reg) line,
-                    low = out(ymm_reg) low, high = out(ymm_reg) high,
-                    options(nostack, readonly, preserves_flags),
-                );
-            }
-            let mut values: [u64; 8] = bytemuck::cast([low, high]);
-            lanes(&mut values, operands, op);
-            let [low, high]: [__m256i; 2] = bytemuck::cast(values);
-            // SAFETY: as above.
-            unsafe {
-                asm!(
-                    "vmovdqu [{line}], {low}", "vmovdqu [{line} + 32], {high}",
-                    line = in(reg) line, low = in(ymm_reg) low, high = in(ymm_reg) high,
-                    options(nostack, preserves_flags),
-                );
-            }
-        }
-        64 * lines.len()
     }
 }
 

@@ -10,14 +10,15 @@ mod block;
 mod budget;
 mod cached;
 mod combine;
-pub(crate) mod copy;
 mod file;
 mod narrow;
 mod strided;
 mod stripes;
 mod updates;
 
-use std::{fmt::Debug, ptr::NonNull, sync::Arc};
+use std::{fmt::Debug, io, ptr::NonNull, sync::Arc};
+
+use farside_os::cpu::{self, copy};
 
 pub(crate) use crate::host::SharedFile;
 pub(crate) use accumulate::Accumulation;
@@ -126,9 +127,9 @@ impl Memory {
     /// Maps the file of a segment of this process or another.
     pub(crate) fn map(file: &SharedFile, len: usize) -> Result<Self> {
         let map = file::map(&file.file, file.offset, file_len(len).unwrap_or(usize::MAX))?;
-        let header = NonNull::new(map.as_mut_ptr())
+        let header = NonNull::new(map.as_ptr())
             .filter(|start| start.addr().get().is_multiple_of(ALIGNMENT))
-            .ok_or_else(|| Error::os("map a segment", rustix::io::Errno::FAULT))?;
+            .ok_or_else(|| Error::os("map a segment", io::ErrorKind::InvalidInput))?;
         // SAFETY: the mapping has at least that many bytes.
         let span = Span { data: unsafe { header.add(ALIGNMENT) }, len, header: header.cast() };
         Ok(Self { span, place: None, is_registered: false, cache: None, _keeper: Box::new(map) })
@@ -216,7 +217,7 @@ impl Memory {
     /// Starts to fetch the cache line at `offset`, in a state that this core may write.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(&self, offset: usize) {
-        copy::prefetch_to_write(self.span.data.as_ptr().wrapping_add(offset));
+        cpu::prefetch_to_write(self.span.data.as_ptr().wrapping_add(offset));
     }
 
     /// The event count of the word at `offset`.
@@ -233,14 +234,9 @@ impl Memory {
     /// Frees the whole pages of the data in every process that maps them. They then read as zeros.
     /// An interconnect's block is left alone: it will serve again, and its driver may have pinned it.
     pub(crate) fn discard(&self) {
-        let page = rustix::param::page_size();
-        let skipped = self.span.data.align_offset(page);
-        let len = self.len().saturating_sub(skipped) / page * page;
-        let is_block = self.place.is_some() && !self.is_registered;
-        if let Some(start) = self.locate(skipped, len).filter(|_| !is_block) {
-            // SAFETY: the pages lie in the segment and stay mapped, so this acts as a put of zeros.
-            // If it fails, they are freed with the last mapping.
-            unsafe { libc::madvise(start.cast(), len, libc::MADV_REMOVE) };
+        if self.place.is_none() || self.is_registered {
+            // SAFETY: the bytes are the segment's, where this acts as a put of zeros.
+            unsafe { farside_os::memory::discard(self.span.data.as_ptr(), self.len()) };
         }
     }
 

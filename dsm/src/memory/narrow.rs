@@ -2,7 +2,7 @@
 //!
 //! The owner may have lent the rest of the word as a reference, so these touch no other byte. The
 //! processor keeps them atomic against the [updates](super::updates) of whole words. Rust defines no
-//! atomics of mixed widths, so as in [`super::copy`], the compiler is kept from seeing the access.
+//! atomics of mixed widths, so as in [`farside_os::cpu::copy`], the compiler is kept from seeing the access.
 
 use std::{
     hint::black_box,

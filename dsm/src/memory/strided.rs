@@ -1,6 +1,8 @@
 //! Copies between packed bytes and the places that a layout names.
 
-use super::{Memory, copy};
+use farside_os::cpu::{copy, prefetch_to_write};
+
+use super::Memory;
 use crate::layout::{Placement, Row};
 
 /// Blocks to look ahead by. Hardware prefetchers give up on strides that cross pages.
@@ -24,9 +26,9 @@ impl Memory {
                 // SAFETY: `walk` gives blocks of the segment whose lengths add up to that of `data`.
                 unsafe {
                     if len == 8 && stride.is_multiple_of(CROWDED_STRIDE) {
-                        copy::store_at_leisure(target, source.cast::<u64>().read_unaligned());
+                        copy::store_slowly(target, source.cast::<u64>().read_unaligned());
                     } else {
-                        copy::prefetch_to_write(target.wrapping_add(stride.wrapping_mul(AHEAD)));
+                        prefetch_to_write(target.wrapping_add(stride.wrapping_mul(AHEAD)));
                         copy::transfer(target, source, len);
                     }
                     source = source.add(len);

@@ -9,16 +9,23 @@
 
 use std::{
     collections::HashSet,
-    io::{self, PipeReader, PipeWriter, Write},
+    io,
     net::{IpAddr, SocketAddr, UdpSocket},
     ops::RangeInclusive,
-    sync::{Arc, Condvar, Mutex, MutexGuard},
-    thread::{self, JoinHandle},
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread::{JoinHandle, sleep},
     time::{Duration, Instant},
 };
 
+use farside_os::{
+    poll::{Interest, Poller, Watched},
+    thread,
+    udp::bind_first_free,
+};
 use ring::{hkdf, hmac};
-use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
     Card, Findings, MAX_ADDRESSES,
@@ -28,8 +35,7 @@ use crate::{
     Error, Key, NodeId, Result,
     address::HostId,
     codec::{Reader, put_socket},
-    transport::udp::bind_first_free,
-    unpoisoned, with_signals_blocked,
+    unpoisoned,
 };
 
 const PROBE: u8 = 0xf0;
@@ -51,7 +57,6 @@ struct Answers {
 #[derive(Debug)]
 pub struct Prober {
     shared: Arc<Shared>,
-    stop: PipeWriter,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -59,7 +64,9 @@ pub struct Prober {
 struct Shared {
     key: hmac::Key,
     card: Card,
-    sockets: Vec<UdpSocket>,
+    sockets: Vec<Watched<UdpSocket>>,
+    poller: Poller<usize>,
+    is_stopping: AtomicBool,
     ports: RangeInclusive<u16>,
     answers: Mutex<Answers>,
     answered: Condvar,
@@ -93,14 +100,16 @@ impl Prober {
         };
         let secret = hkdf::Salt::new(hkdf::HKDF_SHA256, b"farside reach").extract(key.as_bytes());
         let key = secret.expand(&[], hmac::HMAC_SHA256).expect("HKDF can give 32 bytes").into();
-        let (answers, answered) = Default::default();
-        let shared = Arc::new(Shared { key, card, sockets, ports, answers, answered });
-        let (stopped, stop) = io::pipe().map_err(failed)?;
-        let (thread, listener) =
-            (thread::Builder::new().name("farside-beacon".into()), shared.clone());
-        let thread = with_signals_blocked(|| thread.spawn(move || listener.listen(&stopped)))
+        let poller = Poller::new().map_err(failed)?;
+        let watch = |(nth, socket)| poller.watch(socket, nth, Interest::Read).map_err(failed);
+        let sockets = sockets.into_iter().enumerate().map(watch).collect::<Result<_>>()?;
+        let (answers, answered, is_stopping) = Default::default();
+        let shared =
+            Arc::new(Shared { key, card, sockets, poller, is_stopping, ports, answers, answered });
+        let listener = shared.clone();
+        let thread = thread::spawn("farside-prober", move || listener.listen())
             .map_err(|cause| Error::os("start a thread", cause))?;
-        Ok(Self { shared, stop, thread: Some(thread) })
+        Ok(Self { shared, thread: Some(thread) })
     }
 
     /// What another host needs to try this one.
@@ -125,7 +134,7 @@ impl Prober {
             }
             // One more round gives a better path that lost its probe another chance.
             if is_complete(&found) {
-                thread::sleep(FIRST_WAIT);
+                sleep(FIRST_WAIT);
                 return find(&shared.answers());
             }
             let left = patience.saturating_sub(began.elapsed());
@@ -144,9 +153,9 @@ impl Prober {
 impl Drop for Prober {
     /// The ports are free when this returns.
     fn drop(&mut self) {
-        if self.stop.write_all(&[0]).is_ok() {
-            self.thread.take().map(JoinHandle::join);
-        }
+        self.shared.is_stopping.store(true, Ordering::Release);
+        self.shared.poller.wake();
+        self.thread.take().map(JoinHandle::join);
     }
 }
 
@@ -177,15 +186,11 @@ impl Shared {
         from.send_to(&datagram, to).map(drop)
     }
 
-    fn listen(&self, stopped: &PipeReader) {
-        let mut watched: Vec<_> =
-            self.sockets.iter().map(|socket| PollFd::new(socket, PollFlags::IN)).collect();
-        watched.push(PollFd::new(stopped, PollFlags::IN));
-        while watched[self.sockets.len()].revents().is_empty() {
-            let _ = poll(&mut watched, None);
-            let mut datagram = [0; 64];
-            for (ours, socket) in self.sockets.iter().enumerate() {
-                if let Ok((len, from)) = socket.recv_from(&mut datagram) {
+    fn listen(&self) {
+        let mut datagram = [0; 64];
+        while !self.is_stopping.load(Ordering::Acquire) {
+            for ours in self.poller.wait(None).unwrap_or_default() {
+                if let Ok((len, from)) = self.sockets[ours].recv_from(&mut datagram) {
                     self.receive(ours, from, &datagram[..len]);
                 }
             }

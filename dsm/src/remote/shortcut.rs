@@ -6,13 +6,10 @@ use std::sync::{
 };
 
 use bytemuck::Pod;
+use farside_os::cpu::{copy, prefetch_to_write};
 
 use super::Remote;
-use crate::{
-    Op, Scalar,
-    memory::{Memory, copy},
-    scalar::Update,
-};
+use crate::{Op, Scalar, memory::Memory, scalar::Update};
 
 /// A switch in front of the tail of one mapped segment, for inner loops.
 ///
@@ -84,7 +81,7 @@ impl Shortcut {
         let is_ready = index < self.atomic_len.load(Ordering::Acquire) / size_of::<T>();
         if is_ready {
             let data = self.data.load(Ordering::Relaxed);
-            copy::prefetch_to_write(data.wrapping_add(index * size_of::<T>()));
+            prefetch_to_write(data.wrapping_add(index * size_of::<T>()));
         }
         is_ready
     }

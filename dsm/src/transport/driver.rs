@@ -80,13 +80,13 @@ pub(crate) trait Interface: Debug + Send {
         has_fallback: bool,
     ) -> Result<bool>;
 
-    /// Answers an [`Event::Connect`], or sets up a link to the sender of the last [`Arrival`].
+    /// Answers an [`LinkEvent::Connect`], or sets up a link to the sender of the last [`Arrival`].
     fn accept(&mut self, _link: LinkId) -> bool {
         false
     }
 
     /// Sends or queues datagrams. Returns the path's largest datagram, if it has learned that.
-    fn send(&mut self, link: LinkId, batch: Batch<'_>) -> Option<usize>;
+    fn send(&mut self, link: LinkId, batch: Datagrams<'_>) -> Option<usize>;
 
     /// Sends what is queued.
     fn flush(&mut self, _link: LinkId) -> Result<(), LinkDown> {
@@ -103,7 +103,7 @@ pub(crate) trait Interface: Debug + Send {
     fn confirm(&mut self, _link: LinkId) {}
 
     /// Looks for what is too rare to look for in every round.
-    fn listen(&mut self, _now: Instant) -> Vec<Event> {
+    fn listen(&mut self, _now: Instant) -> Vec<LinkEvent> {
         Vec::new()
     }
 
@@ -165,7 +165,7 @@ impl Miss {
 
 /// Datagrams of `stride` bytes, end to end. The last may be shorter.
 #[derive(Clone, Copy)]
-pub(crate) struct Batch<'a> {
+pub(crate) struct Datagrams<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) stride: usize,
     pub(crate) now: Instant,
@@ -193,7 +193,7 @@ pub(crate) struct Arrival {
     pub(crate) has_more: bool,
 }
 
-pub(crate) enum Event {
+pub(crate) enum LinkEvent {
     /// This node asks for a link, or answers the request for one.
     Connect(Address),
     /// The link's peer has no room for it.

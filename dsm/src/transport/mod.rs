@@ -7,23 +7,32 @@ mod interconnect;
 pub(crate) mod rma;
 mod sci;
 mod shm;
-pub(crate) mod udp;
+mod udp;
 
 use std::sync::Arc;
 
+use farside_os::poll::Event;
+
 use self::driver::Driver;
-use crate::{Config, NodeId, Result, Transport, waker::Waker};
+use crate::{Config, NodeId, Result, Transport};
+
+/// The most drivers of one node that carry datagrams: one, and another to fall back on.
+pub(crate) const MAX_NETWORKS: usize = 2;
 
 /// The drivers that a node's settings and its machine give it, the most preferred first. A driver
 /// may use `waker` to wake the service thread.
-pub(crate) fn open(config: &Config, node: NodeId, waker: &Waker) -> Result<Vec<Arc<dyn Driver>>> {
+pub(crate) fn open(
+    config: &Config,
+    node: NodeId,
+    waker: &Arc<Event>,
+) -> Result<Vec<Arc<dyn Driver>>> {
     let key = &config.key;
     let sci = || interconnect::open(sci::Sci::open(config, waker)?, node, key);
     let aperture =
         || aperture::open(config)?.map(|it| interconnect::open(it, node, key)).transpose();
     let fabric = || fabric::open(config);
     let udp = || udp::open(config);
-    let networks = match config.transport {
+    let networks: [_; MAX_NETWORKS] = match config.transport {
         Transport::Shm => [None, None],
         Transport::Udp => [None, Some(udp()?)],
         // UDP only to fall back on.

@@ -73,7 +73,7 @@ pub struct Network {
     now: Instant,
     events: BinaryHeap<Reverse<(Instant, End, Event)>>,
     loss: f64,
-    random: u64,
+    random: fastrand::Rng,
     out: Vec<u8>,
 }
 
@@ -104,7 +104,14 @@ impl Network {
             Host { memory, windows: 0, has_answer: false, ports, sends_until: now, counts }
         };
         let (hosts, out) = ((0..size).map(host).collect(), vec![0; MAX_BATCH_BYTES]);
-        Self { hosts, now, events: BinaryHeap::new(), loss, random: 1, out }
+        Self {
+            hosts,
+            now,
+            events: BinaryHeap::new(),
+            loss,
+            random: fastrand::Rng::with_seed(1),
+            out,
+        }
     }
 
     pub fn now(&self) -> Instant {
@@ -215,8 +222,7 @@ impl Network {
         host.counts.datagrams += 1;
         host.counts.bytes_sent += datagram.len();
         host.sends_until = host.sends_until.max(self.now) + SEND;
-        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        if (self.random >> 32) as f64 >= self.loss * 2_f64.powi(32) {
+        if self.random.f64() >= self.loss {
             let (at, to) = (host.sends_until + FLIGHT, host.ports[from.edge].far);
             self.events.push(Reverse((at, to, Event::Arrival(datagram.to_vec()))));
         }

@@ -7,10 +7,11 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use farside_os::cpu::CACHE_LINE;
+
 use super::{
     Refusal,
     heap::Heap,
-    lines::LINE,
     region::{PAGE, Region},
     tenancy::Tenancy,
     wipe::PIECE,
@@ -174,7 +175,7 @@ struct Opening {
 
 impl Port for Opening {
     fn granule(&self) -> usize {
-        LINE
+        CACHE_LINE
     }
 
     fn can_fail(&self) -> bool {

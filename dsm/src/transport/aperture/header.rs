@@ -11,14 +11,14 @@
 //!
 //! A seat counts only while its first word names the tenant, so none ever needs clearing.
 
-use std::ops::Range;
+use std::{ops::Range, path::Path};
 
 use bytemuck::{bytes_of, bytes_of_mut, cast_slice};
+use farside_os::cpu::CACHE_LINE;
 use ring::digest;
 
 use super::{
     Refusal,
-    lines::LINE,
     region::{PAGE, Region},
 };
 use crate::{Key, Result, protocol::claim::Chunks};
@@ -85,7 +85,7 @@ fn header_len(seats: usize) -> usize {
 }
 
 /// With room for each node's wire-up area and a few segments, and no more.
-pub(super) fn least_len(seats: usize) -> usize {
+fn least_len(seats: usize) -> usize {
     header_len(seats) + seats * 16 * PAGE
 }
 
@@ -95,11 +95,12 @@ pub(super) fn hash(parts: &[&[u8]]) -> u64 {
 }
 
 impl Header {
+    pub(super) fn open(path: &Path, seats: usize) -> Result<Self> {
+        Self::new(Region::open(path, least_len(seats))?, seats)
+    }
+
+    /// The region must be large enough for that many seats.
     pub(super) fn new(region: Region, seats: usize) -> Result<Self> {
-        let (len, needed) = (region.len(), least_len(seats));
-        if len < needed {
-            return Err(region.refuse(Refusal::TooSmall { len, needed }));
-        }
         region.back(0..header_len(seats))?;
         Ok(Self { region, seats })
     }
@@ -227,7 +228,7 @@ impl Header {
 
     /// Clears all of a seat but its first line. An earlier job may have had data there.
     pub(super) fn clear_seat(&self, rank: usize) {
-        self.region.zero(seat_at(rank) + LINE..seat_at(rank + 1));
+        self.region.zero(seat_at(rank) + CACHE_LINE..seat_at(rank + 1));
     }
 
     pub(super) fn claims(&self, rank: usize) -> Chunks<CLAIM_WORDS> {

@@ -4,7 +4,7 @@ use std::{ops::Range, thread::sleep, time::Duration};
 
 use super::{
     Refusal,
-    header::{CLAIM_WORDS, Seat, hash},
+    header::{CLAIM_WORDS, Seat},
     region::PAGE,
     tenancy::Tenancy,
 };
@@ -62,7 +62,7 @@ impl Heap {
     }
 
     fn claim(&mut self, tenancy: &Tenancy, bytes: usize) -> Result<Range<usize>, Refusal> {
-        let mut tries = 0;
+        let (mut tries, mut random) = (0, fastrand::Rng::with_seed(tenancy.rank as u64));
         loop {
             match self.claims.attempt(tenancy, bytes.div_ceil(self.chunk)) {
                 Attempt::Won(chunks) => return Ok(self.bytes_of(chunks)),
@@ -73,8 +73,7 @@ impl Heap {
                 }
                 _ => tries += 1,
             }
-            let chance = hash(&[&tenancy.rank.to_le_bytes(), &tries.to_le_bytes()]);
-            sleep(Duration::from_micros(chance % (32 << tries.min(10))));
+            sleep(Duration::from_micros(random.u64(..32 << tries.min(10))));
         }
     }
 

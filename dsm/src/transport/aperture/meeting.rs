@@ -23,9 +23,8 @@ const GLANCE: Duration = Duration::from_millis(2);
 ///
 /// ```
 /// # use farside_dsm::{Address, Aperture, Config, Key, Meeting, Node, Transport};
-/// # use rustix::fs::{MemfdFlags, memfd_create};
 /// # use std::os::fd::AsRawFd;
-/// # let file = std::fs::File::from(memfd_create("example", MemfdFlags::CLOEXEC)?);
+/// # let file = farside_os::fd::anonymous_file("example")?;
 /// # file.set_len(16 << 20)?;
 /// # let device = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
 /// let mut config = Config::new(Key::random()?);

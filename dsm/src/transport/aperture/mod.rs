@@ -7,7 +7,6 @@
 mod driver;
 mod header;
 mod heap;
-mod lines;
 mod meeting;
 mod region;
 #[cfg(feature = "simulated-cache")]
@@ -18,7 +17,7 @@ mod wipe;
 pub(crate) use driver::open;
 pub use meeting::Meeting;
 
-use self::{header::Header, region::Region, tenancy::Tenancy};
+use self::{header::Header, tenancy::Tenancy};
 use crate::{Aperture, Config, Error, Key, Refusal, Result};
 
 impl Aperture {
@@ -28,9 +27,8 @@ impl Aperture {
     ///
     /// ```
     /// # use farside_dsm::{Aperture, Key};
-    /// # use rustix::fs::{MemfdFlags, memfd_create};
     /// # use std::os::fd::AsRawFd;
-    /// # let file = std::fs::File::from(memfd_create("example", MemfdFlags::CLOEXEC)?);
+    /// # let file = farside_os::fd::anonymous_file("example")?;
     /// # file.set_len(1 << 20)?;
     /// # let device = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
     /// # let key = Key::random()?;
@@ -56,7 +54,7 @@ impl Aperture {
     /// Says how large the region is and what it holds, or why it cannot be used. It writes nothing.
     #[doc(hidden)]
     pub fn probe(&self) -> Result<String> {
-        let header = Header::new(Region::open(&self.path)?, 1)?;
+        let header = Header::open(&self.path, 1)?;
         let state = tenancy::describe(&header)?;
         Ok(format!("{} has {} bytes, and {state}", self.path.display(), header.region.len()))
     }
@@ -70,6 +68,6 @@ impl Aperture {
             let (value, expected) = (self.rank.to_string(), "a number below the job's size");
             return Err(Error::Setting { name: "a rank", value, expected });
         }
-        Header::new(Region::open(&self.path)?, self.size)
+        Header::open(&self.path, self.size)
     }
 }

@@ -4,26 +4,18 @@ use std::{
     fs::{self, File},
     io,
     ops::Range,
-    os::unix::fs::{FileTypeExt, MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     ptr::NonNull,
 };
 
-use memmap2::{MmapOptions, MmapRaw};
-use rustix::{
-    fs::{FallocateFlags, SeekFrom, fallocate, major, minor, seek},
-    io::{Errno, retry_on_intr},
+use farside_os::{
+    cpu::{CACHE_LINE, cache, copy::transfer},
+    file,
+    memory::Mapping,
 };
 
-use super::{
-    Refusal,
-    lines::{self, LINE},
-};
-use crate::os;
-use crate::{
-    Error, Result,
-    memory::{ALIGNMENT, copy::transfer},
-};
+use crate::{Error, Refusal, Result, memory::ALIGNMENT};
 
 pub(super) const PAGE: usize = ALIGNMENT;
 
@@ -31,7 +23,7 @@ pub(super) const PAGE: usize = ALIGNMENT;
 pub(super) struct Region {
     path: PathBuf,
     file: File,
-    map: MmapRaw,
+    map: Mapping,
     /// An ordinary file, which may have holes.
     is_stored: bool,
     #[cfg(feature = "simulated-cache")]
@@ -49,13 +41,14 @@ macro_rules! unless_simulated {
 }
 
 impl Region {
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        Self::map(path).map_err(|refusal| Error::Aperture { path: path.into(), refusal })
+    /// It must have at least `needed` bytes, which is a page or more.
+    pub(super) fn open(path: &Path, needed: usize) -> Result<Self> {
+        Self::map(path, needed).map_err(|refusal| Error::Aperture { path: path.into(), refusal })
     }
 
-    fn map(path: &Path) -> Result<Self, Refusal> {
+    fn map(path: &Path, needed: usize) -> Result<Self, Refusal> {
         let os = |action| move |cause| Refusal::Os { action, cause };
-        lines::check_support().map_err(Refusal::Unsupported)?;
+        cache::check_support().map_err(Refusal::Unsupported)?;
         // Before it is opened, which some devices take as an order.
         let about = fs::metadata(path).map_err(|cause| match dax_name(path) {
             Some(device) if cause.kind() == io::ErrorKind::NotFound => {
@@ -63,20 +56,14 @@ impl Region {
             }
             _ => os("open")(cause),
         })?;
-        let len = match about.file_type() {
-            kind if kind.is_file() => Some(about.len()),
-            kind if kind.is_char_device() => dax_len(about.rdev()),
-            _ => None,
-        };
         let kinds = "it is not a DAX device, a PCI resource or an ordinary file; name one of those";
-        let len = len.ok_or(Refusal::Unsupported(kinds))? as usize;
-        if len < PAGE {
-            return Err(Refusal::TooSmall { len, needed: super::header::least_len(1) });
+        let len = file::mappable_len(&about).ok_or(Refusal::Unsupported(kinds))? as usize;
+        if len < needed {
+            return Err(Refusal::TooSmall { len, needed });
         }
         let file = File::options().read(true).write(true).open(path).map_err(os("open"))?;
-        let map = || MmapOptions::new().len(len / PAGE * PAGE).map_raw(&file).map_err(os("map"));
-        const SYSFS: u64 = 0x6265_6572;
-        let is_bar = rustix::fs::fstatfs(&file).is_ok_and(|system| system.f_type as u64 == SYSFS);
+        let map = || Mapping::of_file(&file, len / PAGE * PAGE).map_err(os("map"));
+        let is_bar = file::is_pci_resource(&file);
         if is_bar && !cfg!(target_arch = "x86_64") {
             let reason = "only x86-64 can use a PCI resource as memory; use a DAX device";
             return Err(Refusal::Unsupported(reason));
@@ -107,7 +94,7 @@ impl Region {
 
     fn base(&self) -> *mut u8 {
         unless_simulated!(self.base());
-        self.map.as_mut_ptr()
+        self.map.as_ptr()
     }
 
     pub(super) fn offset_of(&self, address: NonNull<u8>) -> usize {
@@ -123,23 +110,23 @@ impl Region {
         self.check(offset, len);
         unless_simulated!(self.invalidate(offset, len));
         // SAFETY: the bytes are in the map.
-        unsafe { lines::invalidate(self.map.as_ptr().add(offset), len) }
+        unsafe { cache::invalidate(self.map.as_ptr().add(offset), len) }
     }
 
     pub(super) fn write_back(&self, offset: usize, len: usize) {
         self.check(offset, len);
         unless_simulated!(self.write_back(offset, len));
         // SAFETY: the bytes are in the map.
-        unsafe { lines::write_back(self.map.as_ptr().add(offset), len) }
+        unsafe { cache::write_back(self.map.as_ptr().add(offset), len) }
     }
 
     /// Writes whole lines to memory, ahead of every later access.
     pub(super) fn write(&self, offset: usize, data: &[u8]) {
         self.check(offset, data.len());
-        assert!((offset | data.len()).is_multiple_of(LINE), "not whole lines");
+        assert!((offset | data.len()).is_multiple_of(CACHE_LINE), "not whole lines");
         unless_simulated!(self.stream(offset, data));
         // SAFETY: those are whole lines of the map, to which no reference exists.
-        unsafe { lines::stream(self.map.as_mut_ptr().add(offset), data) }
+        unsafe { cache::stream(self.map.as_ptr().add(offset), data) }
     }
 
     /// Reads what is in memory now.
@@ -158,30 +145,17 @@ impl Region {
 
     /// Fills a file's holes, so that touching them cannot raise SIGBUS.
     pub(super) fn back(&self, range: Range<usize>) -> Result<()> {
-        let (start, len) = (range.start as u64, range.len() as u64);
-        let fill = || fallocate(&self.file, FallocateFlags::KEEP_SIZE, start, len);
-        match self.is_stored.then(|| retry_on_intr(fill)) {
-            None | Some(Ok(()) | Err(Errno::OPNOTSUPP)) => Ok(()),
-            Some(Err(cause)) => {
-                Err(self.refuse(Refusal::Os { action: "find room for", cause: cause.into() }))
-            }
-        }
+        let filled = if self.is_stored { file::fill_holes(&self.file, range) } else { Ok(()) };
+        filled.map_err(|cause| self.refuse(Refusal::Os { action: "find room for", cause }))
     }
 
     /// The parts of `range` that may hold data. Touching a hole would take up space.
     pub(super) fn without_holes(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let (mut at, end) = (range.start, range.end.min(self.len()));
-        let find = |what| self.is_stored.then(|| seek(&self.file, what).map(|it| it as usize));
         std::iter::from_fn(move || {
-            let start = match find(SeekFrom::Data(at as u64)) {
-                Some(Ok(data)) => at.max(data / PAGE * PAGE),
-                Some(Err(Errno::NXIO)) => end,
-                _ => at,
-            };
-            at = match find(SeekFrom::Hole(start as u64)) {
-                Some(Ok(hole)) => end.min(hole.max(start + 1).next_multiple_of(PAGE)),
-                _ => end,
-            };
+            let data = if self.is_stored { file::next_data(&self.file, at)? } else { at..end };
+            let start = at.max(data.start / PAGE * PAGE);
+            at = end.min(data.end.min(end).max(start + 1).next_multiple_of(PAGE));
             (start < at).then_some(start..at)
         })
     }
@@ -207,12 +181,12 @@ impl Region {
 
     /// Sets a mark that this kernel keeps until the region closes, however that happens.
     pub(super) fn mark(&self, mark: u64) -> io::Result<()> {
-        os::mark(&self.file, byte_for(mark))
+        file::lock_shared(&self.file, byte_for(mark))
     }
 
     /// Whether some other opening of the file has that mark.
     pub(super) fn is_marked(&self, mark: u64) -> io::Result<bool> {
-        os::is_marked(&self.file, byte_for(mark))
+        file::is_locked(&self.file, byte_for(mark))
     }
 }
 
@@ -224,11 +198,4 @@ fn byte_for(mark: u64) -> Range<usize> {
 fn dax_name(path: &Path) -> Option<String> {
     let name = path.strip_prefix("/dev").ok()?.to_str()?;
     name.starts_with("dax").then(|| name.into())
-}
-
-/// A DAX device has no length of its own, and lets a map run past its end.
-fn dax_len(device: u64) -> Option<u64> {
-    let folder = PathBuf::from(format!("/sys/dev/char/{}:{}", major(device), minor(device)));
-    fs::read_link(folder.join("subsystem")).ok().filter(|bus| bus.ends_with("dax"))?;
-    fs::read_to_string(folder.join("size")).ok()?.trim().parse().ok()
 }

@@ -19,12 +19,13 @@ use std::{
     },
 };
 
-use memmap2::{MmapOptions, MmapRaw};
+use farside_os::cpu::CACHE_LINE;
+use farside_os::memory::Mapping;
 
-use super::{Refusal, lines::LINE};
+use super::Refusal;
 use crate::unpoisoned;
 
-type Line = [AtomicU64; LINE / 8];
+type Line = [AtomicU64; CACHE_LINE / 8];
 
 /// How many of the latest ranges an eviction picks from.
 const RECENT: usize = 64;
@@ -33,45 +34,38 @@ const BATCH: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Cache {
-    memory: MmapRaw,
-    copy: MmapRaw,
-    fetched: MmapRaw,
+    memory: Mapping,
+    copy: Mapping,
+    fetched: Mapping,
     chance: Mutex<Chance>,
 }
 
 #[derive(Debug)]
 struct Chance {
-    state: u64,
+    random: fastrand::Rng,
     recent: [Range<usize>; RECENT],
-}
-
-impl Chance {
-    fn below(&mut self, bound: usize) -> usize {
-        self.state = self.state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (self.state >> 33) as usize % bound
-    }
 }
 
 impl Cache {
     pub(super) fn if_asked_for(
-        map: impl Fn() -> Result<MmapRaw, Refusal>,
+        map: impl Fn() -> Result<Mapping, Refusal>,
     ) -> Result<Option<Self>, Refusal> {
         let Ok(seed) = env::var("FARSIDE_SIMULATED_CACHE") else { return Ok(None) };
-        let state = seed.parse().or(Err(Refusal::Unsupported("the cache's seed is no number")))?;
-        Self::new(map()?, state).map(Some)
+        let seed = seed.parse().or(Err(Refusal::Unsupported("the cache's seed is no number")))?;
+        Self::new(map()?, seed).map(Some)
     }
 
-    fn new(memory: MmapRaw, state: u64) -> Result<Self, Refusal> {
+    fn new(memory: Mapping, seed: u64) -> Result<Self, Refusal> {
         let private = || {
-            let map = MmapOptions::new().len(memory.len()).no_reserve_swap().map_anon();
-            map.map(MmapRaw::from).map_err(|cause| Refusal::Os { action: "copy", cause })
+            Mapping::private(memory.len()).map_err(|cause| Refusal::Os { action: "copy", cause })
         };
-        let chance = Mutex::new(Chance { state, recent: array::from_fn(|_| 0..1) });
+        let random = fastrand::Rng::with_seed(seed);
+        let chance = Mutex::new(Chance { random, recent: array::from_fn(|_| 0..1) });
         Ok(Self { copy: private()?, fetched: private()?, memory, chance })
     }
 
     pub(super) fn base(&self) -> *mut u8 {
-        self.copy.as_mut_ptr()
+        self.copy.as_ptr()
     }
 
     pub(super) fn invalidate(&self, offset: usize, len: usize) {
@@ -84,7 +78,7 @@ impl Cache {
 
     pub(super) fn stream(&self, offset: usize, data: &[u8]) {
         self.each_line(offset, data.len(), |line| {
-            let words = data[line * LINE - offset..][..LINE].as_chunks().0;
+            let words = data[line * CACHE_LINE - offset..][..CACHE_LINE].as_chunks().0;
             for map in [&self.memory, &self.copy, &self.fetched] {
                 for (word, bytes) in lines(map)[line].iter().zip(words).rev() {
                     // Spares the private maps a page for each that is zeroed.
@@ -101,20 +95,20 @@ impl Cache {
         if len == 0 {
             return;
         }
-        let all = offset / LINE..(offset + len).div_ceil(LINE);
+        let all = offset / CACHE_LINE..(offset + len).div_ceil(CACHE_LINE);
         fence(SeqCst);
         for start in all.clone().step_by(BATCH) {
             let mut chance = unpoisoned(self.chance.lock());
             let end = all.end.min(start + BATCH);
-            let first = start + chance.below(end - start);
+            let first = start + chance.random.usize(..end - start);
             (first..end).chain(start..first).for_each(&act);
-            let [forgotten, victim] = [(); 2].map(|()| chance.below(RECENT));
+            let [forgotten, victim] = [(); 2].map(|()| chance.random.usize(..RECENT));
             if !chance.recent.contains(&all) {
                 chance.recent[forgotten] = all.clone();
             }
             let victim = chance.recent[victim].clone();
-            if chance.below(4) == 0 {
-                self.evict(victim.start + chance.below(victim.len()));
+            if chance.random.usize(..4) == 0 {
+                self.evict(victim.start + chance.random.usize(..victim.len()));
             }
         }
         fence(SeqCst);
@@ -134,7 +128,7 @@ impl Cache {
     fn evict(&self, line: usize) {
         self.clean(line);
         let [memory, copy, fetched] = self.versions(line);
-        for nth in 0..LINE / 8 {
+        for nth in 0..CACHE_LINE / 8 {
             let (old, new) = (fetched[nth].load(Relaxed), memory[nth].load(Relaxed));
             // A word that another thread has stored meanwhile is kept, and counts as changed.
             if old != new && copy[nth].compare_exchange(old, new, Relaxed, Relaxed).is_ok() {
@@ -148,23 +142,19 @@ impl Cache {
     }
 }
 
-fn lines(map: &MmapRaw) -> &[Line] {
+fn lines(map: &Mapping) -> &[Line] {
     // SAFETY: a map is page-aligned and valid for its length, and any bits are valid words.
-    unsafe { std::slice::from_raw_parts(map.as_ptr().cast(), map.len() / LINE) }
+    unsafe { std::slice::from_raw_parts(map.as_ptr().cast(), map.len() / CACHE_LINE) }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs::File;
-
-    use rustix::fs::{MemfdFlags, memfd_create};
-
     use super::*;
 
     fn two_hosts() -> [Cache; 2] {
-        let file = File::from(memfd_create("region", MemfdFlags::CLOEXEC).unwrap());
+        let file = farside_os::fd::anonymous_file("region").unwrap();
         file.set_len(4096).unwrap();
-        [1, 2].map(|seed| Cache::new(MmapRaw::map_raw(&file).unwrap(), seed).unwrap())
+        [1, 2].map(|seed| Cache::new(Mapping::of_file(&file, 4096).unwrap(), seed).unwrap())
     }
 
     fn word(cache: &Cache, nth: usize) -> &AtomicU64 {
@@ -175,21 +165,21 @@ mod tests {
     fn a_store_needs_a_write_back_and_an_invalidation() {
         let [writer, reader] = two_hosts();
         word(&writer, 0).store(7, Relaxed);
-        reader.invalidate(LINE, 8);
-        writer.write_back(LINE, 8);
+        reader.invalidate(CACHE_LINE, 8);
+        writer.write_back(CACHE_LINE, 8);
         assert_eq!(word(&reader, 0).load(Relaxed), 0);
-        reader.invalidate(LINE, 8);
+        reader.invalidate(CACHE_LINE, 8);
         assert_eq!(word(&reader, 0).load(Relaxed), 7);
     }
 
     #[test]
     fn an_eviction_comes_unasked_and_clobbers_the_rest_of_its_line() {
         let [careless, victim] = two_hosts();
-        careless.invalidate(LINE, 8);
+        careless.invalidate(CACHE_LINE, 8);
         word(&careless, 0).store(7, Relaxed);
-        victim.stream(LINE, &[1; LINE]);
-        (0..10_000).for_each(|_| careless.write_back(2 * LINE, 8));
-        victim.invalidate(LINE, LINE);
+        victim.stream(CACHE_LINE, &[1; CACHE_LINE]);
+        (0..10_000).for_each(|_| careless.write_back(2 * CACHE_LINE, 8));
+        victim.invalidate(CACHE_LINE, CACHE_LINE);
         assert_eq!([0, 1].map(|nth| word(&victim, nth).load(Relaxed)), [7, 0]);
     }
 }

@@ -20,16 +20,14 @@ use std::{
 };
 
 use bytemuck::bytes_of;
-use rustix::time::{ClockId, clock_gettime};
+use farside_os::{signal::with_signals_blocked, time::uptime_nanos as now};
 
 use super::{
     Aperture, Refusal,
     header::{Header, JobId, Seat, Tenant, hash},
     wipe,
 };
-use crate::{
-    Config, Error, NodeId, Result, address::HostId, unpoisoned, waker::with_signals_blocked,
-};
+use crate::{Config, Error, NodeId, Result, address::HostId, unpoisoned};
 
 const SETTLE: Duration = Duration::from_millis(10);
 const BEAT: Duration = Duration::from_millis(100);
@@ -152,8 +150,7 @@ impl Tenancy {
             // No error could be handled: the program may hold references into the region.
             let notice = "farside: another job has taken the aperture, and this one's memory in it";
             let _ = writeln!(io::stderr(), "{notice}");
-            // SAFETY: it only ends the process.
-            unsafe { libc::_exit(1) };
+            farside_os::process::exit_now(1);
         }
         if !seat.has(Seat::HAS_LEFT) {
             self.lease_end.fetch_max(lease_end, Ordering::Relaxed);
@@ -192,23 +189,14 @@ impl Drop for Tenancy {
     }
 }
 
-/// A destructor runs after every `atexit` handler, any of which may still read a window.
-// The number puts it after destructors that have none, which may still use a node.
-#[used]
-#[unsafe(link_section = ".fini_array.00200")]
-static AT_EXIT: extern "C" fn() = leave_all;
+// An `atexit` handler would be too early: another may still read a segment.
+farside_os::run_at_exit!(leave_all);
 
 extern "C" fn leave_all() {
     // A forked child may have inherited the lock in any state.
     if let Ok(held) = HELD.try_lock() {
         held.iter().filter_map(Weak::upgrade).for_each(|tenancy| tenancy.leave());
     }
-}
-
-/// Nanoseconds, counting those for which the host was suspended.
-fn now() -> u64 {
-    let time = clock_gettime(ClockId::Boottime);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// The same for nodes that see each other's marks on the region.

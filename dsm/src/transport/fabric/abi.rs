@@ -93,6 +93,8 @@ constants! {
 
     FI_EAGAIN: c_int = 11;
     FI_ENOMEM: c_int = 12;
+    FI_ENODATA: c_int = 61;
+    FI_ESHUTDOWN: c_int = 108;
     FI_EAVAIL: c_int = 259;
     FI_ENOKEY: c_int = 266;
 }

@@ -143,7 +143,7 @@ impl Domain {
             _domain: self.clone(),
         };
         if self.terms.needs(FI_MR_ENDPOINT) {
-            let closed = || self.library.error(ACTION, -libc::ESHUTDOWN);
+            let closed = || self.library.error(ACTION, -FI_ESHUTDOWN);
             let endpoint = registration.endpoint.insert(endpoint.upgrade().ok_or_else(closed)?);
             self.library.check(ACTION, registration.object.bind(endpoint.object(), 0))?;
             self.library.check(ACTION, registration.object.enable())?;

@@ -1,8 +1,7 @@
 //! Closes the endpoints of nodes that are still there when the process exits.
 //!
-//! libfabric's destructor frees its providers, which a service thread may be calling. A program's
-//! own destructors run before those of its libraries, and after every `atexit` handler, one of
-//! which may be a job's goodbye.
+//! libfabric's destructor frees its providers, which a service thread may be calling. This runs
+//! before it, and after every `atexit` handler, one of which may be a job's goodbye.
 
 use std::{
     process,
@@ -19,10 +18,7 @@ static OPEN: Mutex<Vec<Weak<Fabric>>> = Mutex::new(Vec::new());
 /// The process that they belong to. A forked child must not even take the lock.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
-// The number puts it after destructors that have none, which may still use a node.
-#[used]
-#[unsafe(link_section = ".fini_array.00200")]
-static DESTRUCTOR: extern "C" fn() = close_all;
+farside_os::run_at_exit!(close_all);
 
 extern "C" fn close_all() {
     if OWNER.load(Relaxed) == process::id() {

@@ -1,18 +1,20 @@
-//! Loads libfabric, and undoes what that does to the process. It is never unloaded.
+//! Loads libfabric. It is never unloaded.
 
 use std::{
-    ffi::{CStr, c_char, c_int, c_void},
-    mem::{self, MaybeUninit},
+    ffi::{c_char, c_int, c_void},
     path::Path,
-    ptr::{self, NonNull},
-    sync::Mutex,
+};
+
+use farside_os::{
+    error::remedy,
+    library::{self, Scope, text},
 };
 
 use super::{
     abi::{FI_ENOMEM, fi_fabric_attr, fi_info, fid_fabric},
     unavailable,
 };
-use crate::{Error, Result, error::remedy, os::load_library, unpoisoned, with_signals_blocked};
+use crate::{Error, Result};
 
 const USUAL_NAME: &str = "libfabric.so.1";
 const OLDEST: u32 = 1 << 16 | 9;
@@ -42,16 +44,16 @@ pub(super) struct Library {
 }
 
 impl Library {
-    /// Call it within [`contained`].
+    /// Call it within [`keeping_signal_handlers`](farside_os::foreign::keeping_signal_handlers).
     pub(super) fn load(chosen: Option<&Path>) -> Result<Self> {
         const REMEDY: &str = "install libfabric 1.9 or later, or set FARSIDE_LIBFABRIC to its path";
         let path = chosen.unwrap_or(USUAL_NAME.as_ref());
-        let handle = load_library(path)
+        // SAFETY: whoever installed or named the library vouches for it.
+        let loaded = unsafe { library::Library::load(path, Scope::Local) }
             .map_err(|why| unavailable(format!("cannot load libfabric ({why}); {REMEDY}")))?;
         // SAFETY: a library that has all of libfabric's symbols is taken to be libfabric.
-        let library = unsafe { Self::resolve(handle) }.map_err(|symbol| {
-            let (path, symbol) = (path.display(), symbol.to_string_lossy());
-            unavailable(format!("{path} has no symbol {symbol}; {REMEDY}"))
+        let library = unsafe { Self::resolve(&loaded) }.map_err(|symbol| {
+            unavailable(format!("{} has no symbol {symbol}; {REMEDY}", path.display()))
         })?;
         if library.version < OLDEST {
             return Err(unavailable(format!("{} is too old; {REMEDY}", library.name())));
@@ -59,29 +61,27 @@ impl Library {
         Ok(library)
     }
 
+    /// Fails with the name of a missing symbol.
+    ///
     /// # Safety
-    /// `handle` must be loaded for good, and its symbols must have libfabric's types.
-    unsafe fn resolve(handle: NonNull<c_void>) -> Result<Self, &'static CStr> {
-        /// # Safety
-        /// `F` must be the type of the function.
-        unsafe fn find<F>(from: NonNull<c_void>, name: &'static CStr) -> Result<F, &'static CStr> {
-            // SAFETY: the library is loaded, the name ends in NUL, and the caller knows the type.
-            unsafe {
-                let symbol = NonNull::new(libc::dlsym(from.as_ptr(), name.as_ptr())).ok_or(name)?;
-                Ok(mem::transmute_copy(&symbol))
-            }
+    /// The library's symbols must have libfabric's types.
+    unsafe fn resolve(loaded: &library::Library) -> Result<Self, &'static str> {
+        macro_rules! find {
+            ($name:literal) => {
+                // SAFETY: the caller's promise.
+                unsafe { loaded.function($name) }.or(Err($name))?
+            };
         }
-        // SAFETY: the caller's promise.
-        unsafe {
-            Ok(Self {
-                get_info: find(handle, c"fi_getinfo")?,
-                copy_info: find(handle, c"fi_dupinfo")?,
-                free_info: find(handle, c"fi_freeinfo")?,
-                open_fabric: find(handle, c"fi_fabric")?,
-                describe: find(handle, c"fi_strerror")?,
-                version: find::<unsafe extern "C" fn() -> u32>(handle, c"fi_version")?(),
-            })
-        }
+        let (get_info, version): (_, extern "C" fn() -> u32) =
+            (find!("fi_getinfo"), find!("fi_version"));
+        Ok(Self {
+            version: version(),
+            get_info,
+            copy_info: find!("fi_dupinfo"),
+            free_info: find!("fi_freeinfo"),
+            open_fabric: find!("fi_fabric"),
+            describe: find!("fi_strerror"),
+        })
     }
 
     pub(super) fn name(&self) -> String {
@@ -109,62 +109,4 @@ impl Library {
         };
         unavailable(format!("libfabric could not {action}: {cause}{remedy}"))
     }
-}
-
-/// # Safety
-/// `string` must be null, or end in NUL.
-pub(super) unsafe fn text(string: *const c_char) -> String {
-    if string.is_null() {
-        return String::new();
-    }
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
-}
-
-/// The signals that libfabric's providers and their libraries are known to take over.
-const COVETED: [c_int; 6] =
-    [libc::SIGINT, libc::SIGILL, libc::SIGABRT, libc::SIGBUS, libc::SIGSEGV, libc::SIGTERM];
-
-/// Runs `start` so that the threads which it spawns take no signals, and then puts the program's
-/// signal handlers back.
-///
-/// Merely loading Debian's build installs handlers that turn a crash or a SIGTERM into a backtrace
-/// file and `exit(1)`.
-pub(super) fn contained<R>(start: impl FnOnce() -> R) -> R {
-    // Otherwise one thread could take the handlers that another has let in for the program's.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = unpoisoned(TURN.lock());
-    with_signals_blocked(|| {
-        let before = COVETED.map(action);
-        let result = start();
-        for (signal, before) in COVETED.into_iter().zip(before) {
-            if is_in_another_library(action(signal).sa_sigaction) {
-                // SAFETY: this was the signal's action a moment ago.
-                unsafe { libc::sigaction(signal, &before, ptr::null_mut()) };
-            }
-        }
-        result
-    })
-}
-
-fn action(signal: c_int) -> libc::sigaction {
-    let mut action = MaybeUninit::zeroed();
-    // SAFETY: this only reads the action, into a struct that is valid as zeros too.
-    unsafe {
-        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
-        action.assume_init()
-    }
-}
-
-/// Tells a provider's handler from one that another thread of the program has just installed.
-fn is_in_another_library(handler: libc::sighandler_t) -> bool {
-    let object = |code: *const c_void| {
-        let mut found = MaybeUninit::<libc::Dl_info>::zeroed();
-        // SAFETY: the address is only looked up, and the struct is valid as zeros too.
-        unsafe {
-            (libc::dladdr(code, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase)
-        }
-    };
-    let own = object(is_in_another_library as *const c_void);
-    object(handler as *const c_void).is_some_and(|other| Some(other) != own)
 }

@@ -21,7 +21,7 @@ use crate::{
     Address, NodeId, Peer, Result, Transport,
     codec::Reader,
     transport::{
-        driver::{Arrival, Attributes, Batch, Interface, LinkId, Miss, PerLink},
+        driver::{Arrival, Attributes, Datagrams, Interface, LinkId, Miss, PerLink},
         rma::{Access, LinkDown, Opener},
     },
 };
@@ -127,7 +127,7 @@ impl Interface for Messages {
         Ok(connection.is_some())
     }
 
-    fn send(&mut self, link: LinkId, batch: Batch<'_>) -> Option<usize> {
+    fn send(&mut self, link: LinkId, batch: Datagrams<'_>) -> Option<usize> {
         let Connection { lane, state } = self.peers.get(link)?;
         let heading = &self.headings[usize::from(*state == State::Answered)];
         self.fabric.with_traffic(|traffic| {

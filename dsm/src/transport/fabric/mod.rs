@@ -24,15 +24,13 @@ mod traffic;
 
 use std::{
     fmt,
-    os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::net::UnixDatagram,
-    },
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     ptr::NonNull,
     sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
+use farside_os::local::LocalSocket;
 use ring::hmac;
 
 use self::{
@@ -74,7 +72,7 @@ struct Fabric {
     piece: usize,
     patience: Duration,
     /// Makes the job's next node on this host take the next adapter.
-    _local_rank: Option<UnixDatagram>,
+    _local_rank: Option<LocalSocket>,
 }
 
 struct Open {
@@ -118,7 +116,7 @@ impl Driver for Fabric {
 impl Fabric {
     /// Takes the best offer that works. If none does, the error is that of the best.
     fn open(config: &Config) -> Result<Self> {
-        library::contained(|| {
+        farside_os::foreign::keeping_signal_handlers(|| {
             let library = Library::load(config.libfabric.as_deref())?;
             let key = hmac::Key::new(hmac::HMAC_SHA256, config.key.as_bytes());
             let key =

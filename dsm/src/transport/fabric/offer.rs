@@ -8,10 +8,12 @@ use std::{
     slice,
 };
 
+use farside_os::{foreign::allocate_string, library::text, net::ip_of};
+
 use super::{
     abi::*,
     hardware::{Adapters, Link},
-    library::{Library, text},
+    library::Library,
     unavailable,
 };
 use crate::{Config, Result, Transport};
@@ -97,7 +99,7 @@ impl Offer {
         // SAFETY: the hints are live, and `first` is writable.
         let code =
             unsafe { (library.get_info)(version, null, null, 0, hints.first.as_ptr(), &mut first) };
-        if code != -libc::ENODATA {
+        if code != -FI_ENODATA {
             library.check("list its providers", code)?;
         }
         let Some(first) = NonNull::new(first) else { return Ok(Vec::new()) };
@@ -136,8 +138,7 @@ fn hints(library: Library, config: &Config, capabilities: u64) -> Result<List> {
 fn allocate(name: Option<&str>) -> *mut c_char {
     // With a NUL in it, it is the name of nothing.
     let name = name.map(|name| CString::new(name).unwrap_or_else(|_| c"?".into()));
-    // SAFETY: the string ends in NUL.
-    name.map_or(ptr::null_mut(), |name| unsafe { libc::strdup(name.as_ptr()) })
+    name.map_or(ptr::null_mut(), |name| allocate_string(&name))
 }
 
 pub(super) fn none_fits(library: Library, config: &Config) -> crate::Error {
@@ -189,14 +190,5 @@ impl Terms {
 
     pub(super) fn registration_modes(&self) -> impl Iterator<Item = &'static str> {
         REGISTRATION_MODES.into_iter().filter(|&(mode, _)| self.needs(mode)).map(|(_, name)| name)
-    }
-}
-
-/// Reads a `sockaddr_in` or a `sockaddr_in6`.
-fn ip_of(socket: &[u8]) -> Option<IpAddr> {
-    match u16::from_ne_bytes(*socket.first_chunk()?).into() {
-        libc::AF_INET => Some((*socket.get(4..)?.first_chunk::<4>()?).into()),
-        libc::AF_INET6 => Some((*socket.get(8..)?.first_chunk::<16>()?).into()),
-        _ => None,
     }
 }

@@ -1,14 +1,8 @@
 //! The order in which a node tries libfabric's offers.
 
-use std::{
-    cmp::Reverse,
-    net::IpAddr,
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixDatagram},
-    },
-};
+use std::{cmp::Reverse, net::IpAddr};
 
+use farside_os::local::LocalSocket;
 use ring::hmac;
 
 use super::{
@@ -25,7 +19,7 @@ pub(super) fn order(
     offers: &mut [Offer],
     interface: IpAddr,
     key: &hmac::Key,
-) -> Option<UnixDatagram> {
+) -> Option<LocalSocket> {
     offers.sort_by_key(|offer| drawbacks(&offer.terms, interface));
     let best =
         offers.first().map(|it| &it.terms).filter(|it| it.link.network != Network::Software)?;
@@ -64,11 +58,10 @@ fn is_equivalent(one: &Terms, other: &Terms) -> bool {
 }
 
 /// The lowest number that no other node of the job has on this host. Each holds its own by
-/// binding an abstract socket, which works under any launcher and ends with the process.
-fn claim_local_rank(key: &hmac::Key) -> Option<(usize, UnixDatagram)> {
+/// binding a local socket, which works under any launcher and ends with the process.
+fn claim_local_rank(key: &hmac::Key) -> Option<(usize, LocalSocket)> {
     (0..MOST_LOCAL_RANKS).find_map(|rank| {
         let tag = hmac::sign(key, format!("local rank {rank}").as_bytes());
-        let name = SocketAddr::from_abstract_name([b"farside/", tag.as_ref()].concat()).ok()?;
-        Some((rank, UnixDatagram::bind_addr(&name).ok()?))
+        Some((rank, LocalSocket::bind(&[b"farside/", tag.as_ref()].concat()).ok()?))
     })
 }

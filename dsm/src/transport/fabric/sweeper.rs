@@ -6,10 +6,16 @@
 use std::{
     ffi::OsStr,
     io::{self, PipeWriter, Write},
-    os::unix::{ffi::OsStrExt, process::CommandExt},
+    os::{
+        fd::AsFd,
+        unix::{ffi::OsStrExt, process::CommandExt},
+    },
     path::Path,
     process::{Command, Stdio},
+    time::Instant,
 };
+
+use farside_os::poll::{self, Interest};
 
 /// The shell leaves the waiting to a child of its own, which is then no child of the program's.
 const SCRIPT: &str = r#"trap '' HUP INT TERM; exec 3<&0; { read -r _ <&3 || rm -f -- "$0"; } &"#;
@@ -39,9 +45,8 @@ impl Sweeper {
 impl Drop for Sweeper {
     fn drop(&mut self) {
         // A sweeper that was killed would earn this thread a SIGPIPE.
-        let mut pipe = [rustix::event::PollFd::new(&self.0, rustix::event::PollFlags::OUT)];
-        let _ = rustix::event::poll(&mut pipe, Some(&Default::default()));
-        if pipe[0].revents() == rustix::event::PollFlags::OUT {
+        let is_closed = poll::wait([(self.0.as_fd(), Interest::HangUp)], Some(Instant::now()));
+        if matches!(is_closed, Ok([false])) {
             let _ = self.0.write(b"\n");
         }
     }

@@ -4,7 +4,6 @@
 //! Puts and gets go through a [`Port`]. Datagrams travel through a [`ring_pair`].
 
 pub(crate) mod extents;
-pub(crate) mod ordering;
 mod ring_pair;
 mod rings;
 mod wireup;

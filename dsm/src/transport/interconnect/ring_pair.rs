@@ -9,9 +9,10 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+use farside_os::cpu::{CACHE_LINE, device::load_barrier};
+
 use super::{
     Interconnect,
-    ordering::load_barrier,
     wireup::{Greeting, RemoteWireup},
 };
 use crate::{
@@ -21,11 +22,10 @@ use crate::{
     transport::rma::{LinkDown, Port, Watch, retry},
 };
 
-const LINE: usize = 64;
 const AWAITED: usize = 0;
 const WITHDRAWALS: usize = Watch::WITHDRAWALS;
 /// The counts have a pair of lines to themselves, as processors fetch lines in pairs.
-const FIRST_SLOT: usize = 2 * LINE;
+const FIRST_SLOT: usize = 2 * CACHE_LINE;
 pub(super) const SLOT_BYTES: usize = 1536;
 /// The datagrams of data that may be on their way.
 pub(super) const WINDOW: usize = 64;
@@ -62,7 +62,7 @@ impl RingPair {
         let [incoming, outgoing] = seeds.map(|seed| Shape {
             slots: SLOTS as u64,
             slot_bytes: SLOT_BYTES,
-            line: LINE,
+            line: CACHE_LINE,
             seed,
         });
         Self {
@@ -184,7 +184,7 @@ impl RingPair {
 }
 
 fn tell(port: &mut dyn Port, counts: [u64; 2]) -> Result<(), LinkDown> {
-    let mut line = [0_u64; LINE / 8];
+    let mut line = [0_u64; CACHE_LINE / 8];
     line[..2].copy_from_slice(&counts);
     retry(port, |port| port.write(0, bytemuck::cast_slice(&line)))
 }

@@ -19,7 +19,8 @@ use crate::{
     memory::{Memory, Place, SharedFile},
     transport::{
         driver::{
-            Arrival, Attributes, Batch, Driver, Event, Interface, LinkId, Miss, PerLink, nap,
+            Arrival, Attributes, Datagrams, Driver, Interface, LinkEvent, LinkId, Miss, PerLink,
+            nap,
         },
         rma::{Access, LinkDown, Opener, Watch},
     },
@@ -98,9 +99,9 @@ struct Rings {
     spare: Vec<Arc<Memory>>,
     /// The links that have rings, each with the time at which its peer was first seen gone.
     open: Vec<(LinkId, Peer, Option<Instant>)>,
-    /// Those of the latest [`Event::Connect`]s that are not accepted yet.
+    /// Those of the latest [`LinkEvent::Connect`]s that are not accepted yet.
     greetings: Vec<Greeting>,
-    /// For the next [`Event::Down`]s.
+    /// For the next [`LinkEvent::Down`]s.
     failed: Vec<LinkId>,
     /// How many of `open` this round has looked at.
     polled: usize,
@@ -193,7 +194,7 @@ impl Interface for Rings {
         })
     }
 
-    fn send(&mut self, link: LinkId, batch: Batch<'_>) -> Option<usize> {
+    fn send(&mut self, link: LinkId, batch: Datagrams<'_>) -> Option<usize> {
         let pair = self.pairs.get_mut(link)?;
         batch.bytes.chunks(batch.stride).for_each(|datagram| pair.queue(datagram));
         None
@@ -223,7 +224,7 @@ impl Interface for Rings {
     }
 
     /// It also recycles the rings of peers that are long gone.
-    fn listen(&mut self, now: Instant) -> Vec<Event> {
+    fn listen(&mut self, now: Instant) -> Vec<LinkEvent> {
         self.open.retain_mut(|(link, peer, gone_since)| {
             let is_over = peer.is_gone() && now >= *gone_since.get_or_insert(now) + LINGER;
             if is_over {
@@ -231,15 +232,17 @@ impl Interface for Rings {
             }
             !is_over
         });
-        let mut events: Vec<_> = self.failed.drain(..).map(Event::Down).collect();
+        let mut events: Vec<_> = self.failed.drain(..).map(LinkEvent::Down).collect();
         self.greetings = self.wireup.collect();
         for Greeting { from, .. } in self.greetings.extract_if(.., |it| it.ring.is_none()) {
             let link = self.open.iter().find(|it| it.1.node() == from.node).map(|it| it.0);
             let is_unanswered =
                 |link: &_| self.pairs.get(*link).is_some_and(|it| it.is_unanswered());
-            events.extend(link.filter(is_unanswered).map(Event::Refused));
+            events.extend(link.filter(is_unanswered).map(LinkEvent::Refused));
         }
-        events.extend(self.greetings.iter().map(|greeting| Event::Connect(greeting.from.clone())));
+        events.extend(
+            self.greetings.iter().map(|greeting| LinkEvent::Connect(greeting.from.clone())),
+        );
         events
     }
 

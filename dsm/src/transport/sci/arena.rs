@@ -5,12 +5,15 @@
 //! until the last of them has unmapped the block or died, and only then is the range used again.
 
 use std::{
-    fs::File,
     io,
     ops::Range,
-    os::fd::{AsRawFd, OwnedFd},
     ptr::NonNull,
     sync::{Arc, Mutex},
+};
+
+use farside_os::{
+    file::{is_locked, lock_shared},
+    memory::SharedMemory,
 };
 
 use super::{
@@ -20,7 +23,6 @@ use super::{
 use crate::{
     Error, Result,
     memory::{self, Block, Place, SharedFile},
-    os,
     transport::interconnect::extents::Extents,
     unpoisoned,
 };
@@ -38,7 +40,7 @@ pub(super) struct Arenas {
 #[derive(Debug)]
 struct Arena {
     segment: Exported,
-    file: OwnedFd,
+    file: SharedMemory,
     len: usize,
     free: Extents,
     /// Blocks that this node has dropped, and peers on its host may not have.
@@ -111,7 +113,7 @@ impl Drop for Tenancy {
 fn sweep(arenas: &mut Vec<Arena>) {
     arenas.retain_mut(|Arena { file, len, free, retired, .. }| {
         let is_unlocked =
-            |range: &mut Range<usize>| matches!(os::is_marked(&*file, range.clone()), Ok(false));
+            |range: &mut Range<usize>| matches!(is_locked(&*file, range.clone()), Ok(false));
         retired.extract_if(.., is_unlocked).for_each(|range| _ = free.give_back(range));
         !free.is_all_of(*len)
     });
@@ -124,10 +126,9 @@ impl Arena {
         Ok(Self { segment, file, len, free: Extents::new(len), retired: Vec::new(), used: 0 })
     }
 
-    fn lend(&self, range: &Range<usize>) -> io::Result<OwnedFd> {
-        let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        let file = File::options().read(true).write(true).open(path)?.into();
-        os::mark(&file, range.clone())?;
+    fn lend(&self, range: &Range<usize>) -> io::Result<SharedMemory> {
+        let file = self.file.reopen()?;
+        lock_shared(&file, range.clone())?;
         Ok(file)
     }
 }

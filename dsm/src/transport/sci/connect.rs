@@ -3,16 +3,15 @@
 //! SISCI implements no time-out for that but the infinite one. So each attempt runs on a thread of
 //! its own, which is left behind if it takes too long, and releases whatever it gets later.
 
-use std::{
-    sync::{Arc, mpsc},
-    thread,
-};
+use std::sync::{Arc, mpsc};
+
+use farside_os::thread;
 
 use super::{
     handles::{Adapter, Descriptor},
     library::{self, Code},
 };
-use crate::{transport::driver::Miss, unpoisoned, waker::with_signals_blocked};
+use crate::{transport::driver::Miss, unpoisoned};
 
 const NO_ANSWER: Miss = Miss::Unreachable("its adapter does not answer; check it with `dis_diag`");
 
@@ -31,12 +30,8 @@ pub(super) fn connect<T: Send + 'static>(
     let descriptor = Descriptor::open(adapter)
         .map_err(|_| Miss::Unreachable("SISCI has no more descriptors; raise `ulimit -n`"))?;
     let (sender, outcome) = mpsc::channel();
-    let builder = thread::Builder::new().name("farside-connect".into());
-    let thread =
-        with_signals_blocked(|| builder.spawn(move || _ = sender.send(attempt(descriptor))))
-            .map_err(|_| {
-                Miss::Unreachable("no thread can be started to connect; raise `ulimit -u`")
-            })?;
+    let thread = thread::spawn("farside-connect", move || _ = sender.send(attempt(descriptor)))
+        .map_err(|_| Miss::Unreachable("no thread can be started to connect; raise `ulimit -u`"))?;
     let Ok(outcome) = outcome.recv_timeout(adapter.connect_timeout) else {
         abandoned.push((node, thread));
         library::abandon_call();

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use memmap2::MmapRaw;
+use farside_os::memory::Mapping;
 
 use super::{
     connect::connect,
@@ -128,12 +128,12 @@ pub(super) struct Exported {
     start: usize,
     /// Both are `None` only in `drop`.
     descriptor: Option<Descriptor>,
-    memory: Option<MmapRaw>,
+    memory: Option<Mapping>,
 }
 
 impl Exported {
-    pub(super) fn new(adapter: &Arc<Adapter>, memory: MmapRaw) -> Result<Self> {
-        let (start, len) = (memory.as_mut_ptr(), memory.len());
+    pub(super) fn new(adapter: &Arc<Adapter>, memory: Mapping) -> Result<Self> {
+        let (start, len) = (memory.as_ptr(), memory.len());
         let refused = |step: &'static str, advice: &'static str| {
             move |code| {
                 unavailable(format!("{step} refused a segment of {len} bytes ({code}); {advice}"))

@@ -6,28 +6,27 @@ use std::{
     sync::Arc,
 };
 
+use farside_os::{poll::Event, signal::with_signals_blocked};
+
 use super::{
     connect::connect,
     handles::{Adapter, Descriptor},
     library::{CALLBACK_CONTINUE, Code, Raw, checked},
 };
-use crate::{
-    transport::{driver::Miss, interconnect::Interrupt},
-    waker::{Waker, with_signals_blocked},
-};
+use crate::transport::{driver::Miss, interconnect::Interrupt};
 
 #[derive(Debug)]
 pub(super) struct LocalInterrupt {
     raw: Raw,
     number: u32,
     /// The library's thread has a pointer to it.
-    waker: Arc<Waker>,
+    waker: Arc<Event>,
     descriptor: Descriptor,
 }
 
 impl LocalInterrupt {
-    pub(super) fn create(adapter: &Arc<Adapter>, waker: Waker) -> Result<Self, Code> {
-        let (descriptor, waker) = (Descriptor::open(adapter)?, Arc::new(waker));
+    pub(super) fn create(adapter: &Arc<Adapter>, waker: Arc<Event>) -> Result<Self, Code> {
+        let descriptor = Descriptor::open(adapter)?;
         let (api, argument) = (descriptor.api(), Arc::as_ptr(&waker).cast_mut().cast());
         let (own, flags, mut raw, mut number) = (descriptor.raw, api.use_callback, Raw::NULL, 0);
         // SAFETY: the descriptor is live, both results are writable, and the waker outlives the
@@ -66,10 +65,10 @@ impl Drop for LocalInterrupt {
 }
 
 /// # Safety
-/// `waker` must point to a live [`Waker`].
+/// `waker` must point to a live [`Event`].
 unsafe extern "C" fn wake(waker: *mut c_void, _: Raw, _: Code) -> c_uint {
     // SAFETY: the caller's promise.
-    unsafe { &*waker.cast::<Waker>() }.wake();
+    unsafe { &*waker.cast::<Event>() }.raise();
     CALLBACK_CONTINUE
 }
 

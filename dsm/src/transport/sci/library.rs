@@ -4,20 +4,25 @@
 //! never unloaded, as it may have started threads.
 
 use std::{
-    ffi::{CString, c_uint, c_void},
+    ffi::{c_uint, c_void},
     fmt,
     fs::File,
     mem,
     path::{Path, PathBuf},
-    ptr::{self, NonNull},
+    ptr,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
     },
 };
 
+use farside_os::{
+    error::is_out_of_descriptors,
+    library::{self, Scope},
+};
+
 use super::{turns::Turns, unavailable};
-use crate::{Result, os::load_library, unpoisoned};
+use crate::{Result, unpoisoned};
 
 /// Where Dolphin installs it, and then wherever the dynamic linker looks.
 const USUAL_PATHS: [&str; 2] = ["/opt/DIS/lib64/libsisci.so", "libsisci.so"];
@@ -111,13 +116,10 @@ macro_rules! api {
             /// Fails with the name of a missing symbol.
             ///
             /// # Safety
-            /// `library` must be loaded for good, and be SISCI if it has SISCI's symbols.
-            unsafe fn resolve(library: NonNull<c_void>) -> Result<Self, String> {
-                let find = |name: String| {
-                    let symbol = CString::new(&*name).unwrap_or_default();
-                    // SAFETY: the library is loaded, and the name ends in NUL.
-                    NonNull::new(unsafe { libc::dlsym(library.as_ptr(), symbol.as_ptr()) }).ok_or(name)
-                };
+            /// `library` must be SISCI if it has SISCI's symbols.
+            unsafe fn resolve(library: &library::Library) -> Result<Self, String> {
+                // SAFETY: it is only the symbol's address.
+                let find = |name: String| unsafe { library.function::<*mut c_void>(&name) }.or(Err(name));
                 // The two sets must not be mixed.
                 let is_reentrant = find("_SISCI_PUBLIC_FUNC_MT_SCIInitialize".into()).is_ok();
                 TAKES_TURNS.fetch_or(!is_reentrant, Ordering::Relaxed);
@@ -129,8 +131,8 @@ macro_rules! api {
                 unsafe {
                     Ok(Self {
                         $($function: mem::transmute(function($name)?),)*
-                        $($flag: flag($flag_name)?.cast().read(),)*
-                        flush_read_buffers: mem::transmute(function("SCIFlushReadBuffers").ok()),
+                        $($flag: flag($flag_name)?.cast::<Flags>().read(),)*
+                        flush_read_buffers: mem::transmute(function("SCIFlushReadBuffers").unwrap_or_default()),
                     })
                 }
             }
@@ -186,7 +188,7 @@ api! {
     }
 }
 
-/// The address of a library for each [`Library`] that uses it. The first initialises it and the
+/// An address in a library for each [`Library`] that uses it. The first initialises it and the
 /// last terminates it.
 static USERS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
@@ -202,14 +204,14 @@ impl Library {
     pub(super) fn load(chosen: Option<&Path>) -> Result<Self> {
         let (library, path) = find(chosen)?;
         let shown = path.display();
-        // SAFETY: it is never closed, and whoever installed or named it vouches for it.
-        let api = unsafe { Api::resolve(library) }.map_err(|symbol| {
+        // SAFETY: whoever installed or named it vouches for it.
+        let api = unsafe { Api::resolve(&library) }.map_err(|symbol| {
             unavailable(format!(
                 "{shown} has no symbol {symbol}; set FARSIDE_SISCI_LIBRARY to the libsisci.so of \
                  Dolphin's eXpressWare 5.0 or later"
             ))
         })?;
-        let (mut users, address) = (unpoisoned(USERS.lock()), library.addr().get());
+        let (mut users, address) = (unpoisoned(USERS.lock()), api.initialize as usize);
         if !users.contains(&address) {
             // SAFETY: the library is not initialised yet.
             checked(|code| unsafe { (api.initialize)(0, code) }).map_err(|code| {
@@ -232,16 +234,17 @@ impl Drop for Library {
     }
 }
 
-fn find(chosen: Option<&Path>) -> Result<(NonNull<c_void>, PathBuf)> {
+fn find(chosen: Option<&Path>) -> Result<(library::Library, PathBuf)> {
     let mut failures = Vec::new();
     for path in chosen.map_or(USUAL_PATHS.map(Path::new).to_vec(), |path| vec![path]) {
-        match load_library(path) {
+        // SAFETY: whoever installed or named the library vouches for it.
+        match unsafe { library::Library::load(path, Scope::Local) } {
             Ok(library) => return Ok((library, path.into())),
             Err(failure) => failures.push(failure),
         }
     }
     let remedy = match File::open("/") {
-        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => "raise `ulimit -n`",
+        Err(error) if is_out_of_descriptors(&error) => "raise `ulimit -n`",
         _ => "install Dolphin's eXpressWare, or set FARSIDE_SISCI_LIBRARY to its libsisci.so",
     };
     Err(unavailable(format!("cannot load the SISCI library ({}); {remedy}", failures.join("; "))))

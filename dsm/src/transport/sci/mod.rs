@@ -9,13 +9,14 @@ mod handles;
 mod interrupt;
 mod library;
 mod port;
-mod stream;
 mod turns;
 
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, Weak},
 };
+
+use farside_os::poll::Event;
 
 use self::{
     arena::Arenas,
@@ -32,7 +33,6 @@ use crate::{
         rma::Port,
     },
     unpoisoned,
-    waker::Waker,
 };
 
 /// The library gives no alignment for segments and maps. Whole pages are what its users pass.
@@ -50,7 +50,7 @@ pub(crate) struct Sci {
 }
 
 impl Sci {
-    pub(crate) fn open(config: &Config, waker: &Waker) -> Result<Self> {
+    pub(crate) fn open(config: &Config, waker: &Arc<Event>) -> Result<Self> {
         let adapter = Adapter::open(config)?;
         let interrupt = LocalInterrupt::create(&adapter, waker.clone()).ok();
         let arenas = Arc::new(Arenas::new(adapter.clone()));

@@ -7,16 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
+use farside_os::cpu::device::{self, load_barrier, store_barrier};
+
 use super::{
     PAGE,
     handles::Connection,
     library::{Api, Raw, Status, checked},
-    stream,
 };
 use crate::{
     transport::{
         driver::Miss,
-        interconnect::ordering::{load_barrier, store_barrier},
         rma::{Port, Verdict},
     },
     unpoisoned,
@@ -171,8 +171,8 @@ impl Port for SciPort {
         // SAFETY: `locate` checked the target, and the rest of `data` lies around the middle.
         unsafe {
             let (start, end) = self.copy_middle(data.as_ptr(), offset, data.len(), 0);
-            stream::store(target, &data[..start]);
-            stream::store(target.add(end), &data[end..]);
+            device::store(target, &data[..start]);
+            device::store(target.add(end), &data[end..]);
         }
         if cfg!(not(target_arch = "x86_64")) {
             store_barrier();
@@ -186,8 +186,8 @@ impl Port for SciPort {
             api.flush_read_buffers.map(|flush| checked(|_| flush(self.sequence)));
             let (start, end) =
                 self.copy_middle(out.as_mut_ptr(), offset, out.len(), api.block_read);
-            stream::load(source, &mut out[..start]);
-            stream::load(source.add(end), &mut out[end..]);
+            device::load(source, &mut out[..start]);
+            device::load(source.add(end), &mut out[end..]);
         }
         load_barrier();
     }

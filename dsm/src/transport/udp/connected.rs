@@ -4,16 +4,24 @@
 //! unless its first chunk arrives without repair. Datagrams without data never use it: they keep
 //! the link alive, and the first port's way open.
 
-use std::net::SocketAddr;
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Weak},
+};
 
-use super::socket::Socket;
+use farside_os::udp::Socket;
+
 use crate::transport::driver::Delivery;
 
 /// How often a link sends before it asks for a connected socket. It doubles with each failure.
 const FIRST_THRESHOLD: u32 = 200;
+/// Enough for the neighbours of a node in a three-dimensional grid, and in a barrier.
+const MAX_CONNECTED: usize = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct ConnectedSocket {
+    /// Each open socket has a clone, which counts them. `None` if there must be none.
+    counter: Option<Weak<()>>,
     open: Option<Box<Open>>,
     sends: u32,
     failures: u8,
@@ -22,11 +30,16 @@ pub(super) struct ConnectedSocket {
 #[derive(Debug)]
 struct Open {
     socket: Socket,
+    _count: Arc<()>,
     /// The counts from when it was opened, until its first chunk has arrived.
     probation: Option<Delivery>,
 }
 
 impl ConnectedSocket {
+    pub(super) fn new(counter: Option<&Arc<()>>) -> Self {
+        Self { counter: counter.map(Arc::downgrade), ..Self::default() }
+    }
+
     /// The socket for a batch of data.
     #[inline]
     pub(super) fn choose<'a>(
@@ -52,7 +65,10 @@ impl ConnectedSocket {
         self.sends += u32::from(delivery.is_established);
         if self.sends == FIRST_THRESHOLD << self.failures {
             let probation = Some(delivery);
-            self.open = main.connected(to).map(|socket| Box::new(Open { socket, probation }));
+            let counter = self.counter.as_ref().filter(|it| it.strong_count() <= MAX_CONNECTED);
+            self.open = counter.and_then(Weak::upgrade).and_then(|_count| {
+                Some(Box::new(Open { socket: main.connected(to).ok()?, _count, probation }))
+            });
             self.sends = 0;
         }
     }

@@ -1,38 +1,49 @@
 //! The `udp` transport: datagrams through one socket, and nothing else.
 
 mod connected;
-mod filter;
 mod path;
-mod socket;
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, BorrowedFd},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
-pub(crate) use socket::bind_first_free;
+use farside_os::udp::Socket;
 
-use self::{connected::ConnectedSocket, filter::SocketFilter, path::PathState, socket::Socket};
-use super::driver::{Arrival, Attributes, Batch, Driver, Interface, LinkId, Miss, PerLink};
-use crate::{Address, Config, Error, Peer, Result, Transport, unpoisoned};
+use self::{connected::ConnectedSocket, path::PathState};
+use super::driver::{Arrival, Attributes, Datagrams, Driver, Interface, LinkId, Miss, PerLink};
+use crate::{Address, Config, Error, Peer, Result, Transport};
 
 pub(super) fn open(config: &Config) -> Result<Arc<dyn Driver>> {
     let failed = |cause| Error::os("open a UDP socket", cause);
-    let socket = Socket::bind(filter::interface(config), config.ports.clone()).map_err(failed)?;
-    let filter = config.filtered.then(|| SocketFilter::raise(&socket)).transpose()?.into();
+    let interface = match config.interface {
+        IpAddr::V4(_) if config.filtered => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) if config.filtered => Ipv6Addr::UNSPECIFIED.into(),
+        interface => interface,
+    };
+    let socket = Socket::bind(interface, config.ports.clone().unwrap_or(0..=0)).map_err(failed)?;
+    if config.filtered {
+        socket.filter_other_hosts().map_err(|cause| Error::os("filter a UDP socket", cause))?;
+    }
     let window = socket.reserve(config.socket_buffer).map_err(failed)?;
     let address = (config.interface, socket.address().port()).into();
-    Ok(Arc::new(Udp { socket, filter, address, window }))
+    Ok(Arc::new(Udp {
+        socket,
+        address,
+        window,
+        connected: config.ports.is_none().then(Arc::default),
+    }))
 }
 
 #[derive(Debug)]
 struct Udp {
     socket: Socket,
-    filter: Mutex<Option<SocketFilter>>,
     /// Where peers send.
     address: SocketAddr,
     window: usize,
+    /// Counts the connected sockets. `None` if the user has chosen the ports.
+    connected: Option<Arc<()>>,
 }
 
 impl Driver for Udp {
@@ -45,7 +56,7 @@ impl Driver for Udp {
     }
 
     fn interface(self: Arc<Self>, _: &Address) -> Option<Box<dyn Interface>> {
-        Some(Box::new(Datagrams {
+        Some(Box::new(UdpInterface {
             udp: self,
             peers: PerLink::new(),
             sender: None,
@@ -58,12 +69,12 @@ impl Driver for Udp {
     }
 
     fn remove_filter(&self) {
-        unpoisoned(self.filter.lock()).take().into_iter().for_each(SocketFilter::lower);
+        self.socket.remove_filter();
     }
 }
 
 #[derive(Debug)]
-struct Datagrams {
+struct UdpInterface {
     udp: Arc<Udp>,
     peers: PerLink<Destination>,
     /// Of the last arrival.
@@ -79,7 +90,7 @@ struct Destination {
     connected: ConnectedSocket,
 }
 
-impl Datagrams {
+impl UdpInterface {
     fn find(&self, other: &Address) -> Result<SocketAddr, Miss> {
         let address = other.socket.ok_or(Miss::NO_TRANSPORT)?;
         let mixed = Miss::Unreachable("one is on IPv4 and one on IPv6; bind both to the same kind");
@@ -87,13 +98,14 @@ impl Datagrams {
     }
 
     fn send_to(&mut self, link: LinkId, address: SocketAddr) {
-        let (path, connected) = Default::default();
+        let (path, connected) =
+            (PathState::default(), ConnectedSocket::new(self.udp.connected.as_ref()));
         self.peers.slot(link).get_or_insert(Destination { address, path, connected }).address =
             address;
     }
 }
 
-impl Interface for Datagrams {
+impl Interface for UdpInterface {
     fn attributes(&self) -> Attributes {
         Attributes {
             transport: Transport::Udp,
@@ -116,7 +128,7 @@ impl Interface for Datagrams {
         self.sender.map(|address| self.send_to(link, address)).is_some()
     }
 
-    fn send(&mut self, link: LinkId, batch: Batch<'_>) -> Option<usize> {
+    fn send(&mut self, link: LinkId, batch: Datagrams<'_>) -> Option<usize> {
         let (Destination { address, path, connected }, main) =
             (self.peers.get_mut(link)?, &self.udp.socket);
         let socket = batch.delivery.map_or(main, |it| connected.choose(main, *address, it));

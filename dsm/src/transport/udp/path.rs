@@ -8,7 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::socket::Socket;
+use farside_os::udp::Socket;
+
 use crate::transport::driver::LEAST_DATAGRAM;
 
 /// How often a link that carries bulk data looks at its route again.

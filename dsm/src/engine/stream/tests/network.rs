@@ -111,7 +111,7 @@ pub struct Network {
     /// By arrival time, then by serial number.
     in_transit: BTreeMap<(Instant, u64), (usize, Vec<u8>)>,
     serial: u64,
-    random: Random,
+    random: fastrand::Rng,
     out: Vec<u8>,
 }
 
@@ -130,7 +130,7 @@ impl Network {
             link_free_at: [now; 2],
             in_transit: BTreeMap::new(),
             serial: 0,
-            random: Random(seed),
+            random: fastrand::Rng::with_seed(seed),
             out: vec![0; MAX_BATCH_BYTES],
         };
         network.add_pair();
@@ -213,7 +213,7 @@ impl Network {
         let mut tcp = self.tcp.take()?;
         let next = tcp.step(self.now, || {
             let (has_room, link) = (self.enqueue(0, 1472), self.links[0]);
-            let jitter = link.jitter.mul_f64(2.0 * self.random.fraction());
+            let jitter = link.jitter.mul_f64(2.0 * self.random.f64());
             (self.link_free_at[0] + 2 * link.delay + jitter, has_room)
         });
         self.tcp = Some(tcp);
@@ -266,24 +266,12 @@ impl Network {
             return;
         }
         let free_at = self.link_free_at[from % 2];
-        for _ in 0..1 + u8::from(self.random.fraction() < link.duplication) {
-            if self.random.fraction() >= link.loss {
-                let at = free_at + link.delay + link.jitter.mul_f64(self.random.fraction());
+        for _ in 0..1 + u8::from(self.random.f64() < link.duplication) {
+            if self.random.f64() >= link.loss {
+                let at = free_at + link.delay + link.jitter.mul_f64(self.random.f64());
                 self.serial += 1;
                 self.in_transit.insert((at, self.serial), (from ^ 1, datagram.to_vec()));
             }
         }
-    }
-}
-
-/// SplitMix64.
-struct Random(u64);
-
-impl Random {
-    fn fraction(&mut self) -> f64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) >> 11) as f64 / (1u64 << 53) as f64
     }
 }

@@ -1,15 +1,13 @@
-//! The UDP socket, with segmentation offload in both directions, and its connected sockets.
+//! A UDP socket with segmentation offload in both directions.
 //!
-//! This is a few system calls rather than `quinn-engine`, which asks for a time stamp and three
-//! other control messages on every datagram: a cost on each round trip, for facts that go unused
-//! here. Datagrams state their own length, so reading needs no control message at all.
+//! This is a few system calls rather than `quinn-udp`, which asks for a time stamp and three other
+//! control messages on every datagram: a cost on each round trip, for facts that go unused here.
 
 use std::{
     io, mem,
     net::{IpAddr, SocketAddr, UdpSocket},
     ops::RangeInclusive,
     os::fd::{AsFd, AsRawFd, BorrowedFd},
-    sync::Arc,
     time::Duration,
 };
 
@@ -18,7 +16,7 @@ use rustix::{
     net::{RecvFlags, SendFlags, SocketAddrAny, sockopt},
 };
 
-use crate::CloseOnFork;
+use crate::fork::CloseOnFork;
 
 const ETHERNET_MTU: usize = 1500;
 /// What the kernel charges against a buffer for one Ethernet-sized datagram.
@@ -26,16 +24,12 @@ const DATAGRAM_CHARGE: usize = 2304;
 /// A send that finds the interface's queue full waits this long, and then counts as lost.
 const SEND_PATIENCE: Duration = Duration::from_millis(10);
 
-/// Enough for the neighbours of a rank in a three-dimensional grid, and in a barrier.
-const MAX_CONNECTED: usize = 8;
-
+/// It never fragments unless told to, and a forked child gets no copy of it.
 #[derive(Debug)]
-pub(crate) struct Socket {
+pub struct Socket {
     socket: CloseOnFork<UdpSocket>,
     address: SocketAddr,
     is_connected: bool,
-    /// Shared with the connected sockets, to count them. `None` if the user has chosen the ports.
-    family: Option<Arc<()>>,
 }
 
 /// Room for one control message that holds an integer.
@@ -46,31 +40,53 @@ struct Control {
 }
 
 impl Socket {
-    pub(crate) fn bind(interface: IpAddr, ports: Option<RangeInclusive<u16>>) -> io::Result<Self> {
-        let family = ports.is_none().then(Arc::default);
-        let socket = Self::new(bind_first_free(interface, ports.unwrap_or(0..=0))?, family)?;
+    /// Binds the first of `ports` that is free. Port 0 lets the system choose.
+    pub fn bind(interface: IpAddr, ports: RangeInclusive<u16>) -> io::Result<Self> {
+        let socket = Self::new(bind_first_free(interface, ports)?, false)?;
         // A kernel that refuses this simply delivers datagrams one by one.
-        socket.set_option(libc::SOL_UDP, libc::UDP_GRO, 1);
+        let _ = socket.set_option(libc::SOL_UDP, libc::UDP_GRO, &1);
         Ok(socket)
     }
 
-    fn new(socket: UdpSocket, family: Option<Arc<()>>) -> io::Result<Self> {
+    fn new(socket: UdpSocket, is_connected: bool) -> io::Result<Self> {
         socket.set_write_timeout(Some(SEND_PATIENCE))?;
-        let (address, socket) = (socket.local_addr()?, CloseOnFork::new(socket));
-        let socket = Self { address, socket, is_connected: false, family };
+        let socket =
+            Self { address: socket.local_addr()?, socket: CloseOnFork::new(socket), is_connected };
         socket.allow_fragmentation(false);
         Ok(socket)
     }
 
-    /// A socket on another port that only sends, and only to `to`, if one more is allowed. It looks
-    /// up no route, and shares no cache line with the core that delivers to this one.
-    pub(crate) fn connected(&self, to: SocketAddr) -> Option<Self> {
-        let family = self.family.as_ref().filter(|it| Arc::strong_count(it) <= MAX_CONNECTED)?;
-        let connected = Self::new(self.connect_another(to).ok()?, Some(family.clone())).ok()?;
+    /// A socket on another port that only sends, and only to `to`. It looks up no route, and shares
+    /// no cache line with the core that delivers to this one.
+    pub fn connected(&self, to: SocketAddr) -> io::Result<Self> {
+        let connected = Self::new(self.connect_another(to)?, true)?;
         // The kernel reports twice what was asked for.
-        let buffer = sockopt::socket_send_buffer_size(&self.socket).ok()? / 2;
-        sockopt::set_socket_send_buffer_size(&connected.socket, buffer).ok()?;
-        Some(Self { is_connected: true, ..connected })
+        let buffer = sockopt::socket_send_buffer_size(&self.socket)? / 2;
+        sockopt::set_socket_send_buffer_size(&connected.socket, buffer)?;
+        Ok(connected)
+    }
+
+    /// Has the kernel drop all that comes from other hosts, until [`Socket::remove_filter`]. Binding
+    /// to loopback, or to its device, could not be undone without privileges.
+    pub fn filter_other_hosts(&self) -> io::Result<()> {
+        use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+        /// The index of the loopback interface, in every network namespace.
+        const LOOPBACK: u32 = 1;
+        let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+        let mut steps = [
+            step(BPF_LD | BPF_W | BPF_ABS, (libc::SKF_AD_OFF + libc::SKF_AD_IFINDEX) as u32, 0),
+            step(BPF_JMP | BPF_JEQ | BPF_K, LOOPBACK, 1),
+            step(BPF_RET | BPF_K, u32::MAX, 0),
+            step(BPF_RET | BPF_K, 0, 0),
+        ];
+        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        self.set_option(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, &program)
+    }
+
+    /// Lets it hear other hosts.
+    pub fn remove_filter(&self) {
+        // It fails only if there is no filter.
+        let _ = self.set_option(libc::SOL_SOCKET, libc::SO_DETACH_FILTER, &0);
     }
 
     /// Connecting sends nothing.
@@ -81,10 +97,11 @@ impl Socket {
         socket.connect(to).map(|()| socket)
     }
 
-    fn set_option(&self, level: libc::c_int, name: libc::c_int, value: libc::c_int) {
-        let (value, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
-        // SAFETY: this passes the address and size of an integer, which the kernel only reads.
-        unsafe { libc::setsockopt(self.socket.as_raw_fd(), level, name, value, len) };
+    fn set_option<T>(&self, level: libc::c_int, name: libc::c_int, value: &T) -> io::Result<()> {
+        let (value, len) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+        // SAFETY: the call gets the value's address and true size, and only reads.
+        let status = unsafe { libc::setsockopt(self.socket.as_raw_fd(), level, name, value, len) };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 
     /// A socket for IPv6 may speak IPv4 too, and one for IPv4 refuses the second option.
@@ -93,16 +110,17 @@ impl Socket {
             true => [libc::IP_PMTUDISC_DONT, libc::IPV6_PMTUDISC_DONT],
             false => [libc::IP_PMTUDISC_DO, libc::IPV6_PMTUDISC_DO],
         };
-        self.set_option(libc::SOL_IP, libc::IP_MTU_DISCOVER, v4);
-        self.set_option(libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, v6);
+        let _ = self.set_option(libc::SOL_IP, libc::IP_MTU_DISCOVER, &v4);
+        let _ = self.set_option(libc::SOL_IPV6, libc::IPV6_MTU_DISCOVER, &v6);
     }
 
-    pub(crate) fn address(&self) -> SocketAddr {
+    /// Where it is bound.
+    pub fn address(&self) -> SocketAddr {
         self.address
     }
 
     /// What fills an Ethernet frame.
-    pub(crate) fn datagram_size(&self) -> usize {
+    pub fn datagram_size(&self) -> usize {
         ETHERNET_MTU - self.header_len()
     }
 
@@ -111,14 +129,14 @@ impl Socket {
     }
 
     /// The most that the kernel would send whole, by its route and by what ICMP has told it.
-    pub(crate) fn largest_datagram(&self, to: SocketAddr) -> io::Result<usize> {
+    pub fn largest_datagram(&self, to: SocketAddr) -> io::Result<usize> {
         let scout = self.connect_another(to)?;
         let mtu = if to.is_ipv4() { sockopt::ip_mtu(&scout) } else { sockopt::ipv6_mtu(&scout) }?;
         Ok((mtu as usize).saturating_sub(self.header_len()))
     }
 
     /// Asks for buffers of `bytes`, and says how many Ethernet-sized datagrams can wait to be read.
-    pub(crate) fn reserve(&self, bytes: usize) -> io::Result<usize> {
+    pub fn reserve(&self, bytes: usize) -> io::Result<usize> {
         sockopt::set_socket_recv_buffer_size(&self.socket, bytes.min(1 << 30))?;
         sockopt::set_socket_send_buffer_size(&self.socket, bytes.min(1 << 30))?;
         // The kernel gives back the space of what has been read only a quarter at a time.
@@ -128,7 +146,7 @@ impl Socket {
     /// Sends one datagram, or returns false if it is too large for the route. One that cannot be
     /// sent for any other reason is as good as lost, and is sent again later.
     #[inline]
-    pub(crate) fn send(&self, to: SocketAddr, datagram: &[u8]) -> bool {
+    pub fn send(&self, to: SocketAddr, datagram: &[u8]) -> bool {
         let sent = match self.is_connected {
             true => rustix::net::send(&self.socket, datagram, SendFlags::empty()),
             false => rustix::net::sendto(&self.socket, datagram, SendFlags::empty(), &to),
@@ -138,14 +156,15 @@ impl Socket {
 
     /// Sends one datagram that the kernel and routers may cut up.
     #[cold]
-    pub(crate) fn send_in_fragments(&self, to: SocketAddr, datagram: &[u8]) {
+    pub fn send_in_fragments(&self, to: SocketAddr, datagram: &[u8]) {
         self.allow_fragmentation(true);
         self.send(to, datagram);
         self.allow_fragmentation(false);
     }
 
     /// Sends datagrams of `stride` bytes in one call. Returns false if this route cannot do that.
-    pub(crate) fn send_batch(&self, to: SocketAddr, batch: &[u8], stride: usize) -> bool {
+    #[inline]
+    pub fn send_batch(&self, to: SocketAddr, batch: &[u8], stride: usize) -> bool {
         let to = SocketAddrAny::from(to);
         let mut data =
             libc::iovec { iov_base: batch.as_ptr().cast_mut().cast(), iov_len: batch.len() };
@@ -172,7 +191,7 @@ impl Socket {
 
     /// Reads the next datagrams of one sender, end to end, without waiting. Gives their length.
     #[inline]
-    pub(crate) fn receive(&self, buffer: &mut [u8]) -> Option<(usize, Option<SocketAddr>)> {
+    pub fn receive(&self, buffer: &mut [u8]) -> Option<(usize, Option<SocketAddr>)> {
         let (len, _, from) =
             rustix::net::recvfrom(&self.socket, buffer, RecvFlags::DONTWAIT).ok()?;
         Some((len, from.and_then(|from| from.try_into().ok())))
@@ -185,10 +204,8 @@ impl AsFd for Socket {
     }
 }
 
-pub(crate) fn bind_first_free(
-    interface: IpAddr,
-    ports: RangeInclusive<u16>,
-) -> io::Result<UdpSocket> {
+/// A plain socket on the first of `ports` that is free.
+pub fn bind_first_free(interface: IpAddr, ports: RangeInclusive<u16>) -> io::Result<UdpSocket> {
     let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
     let mut attempts = ports.clone().map(|port| UdpSocket::bind((interface, port)));
     attempts.find(|bound| !bound.as_ref().is_err_and(is_taken)).unwrap_or_else(|| {

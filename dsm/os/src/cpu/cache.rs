@@ -1,10 +1,11 @@
-//! The processor's instructions for moving cache lines to and from memory.
+//! Moving cache lines to and from memory that other hosts share without coherence.
 
-pub(super) const LINE: usize = 64;
+pub use arch::{check_support, invalidate, stream, write_back};
 
-pub(super) use arch::{check_support, invalidate, stream, write_back};
+use super::CACHE_LINE as LINE;
 
 /// The first byte of each line that holds some of the `len` at `start`.
+#[inline]
 fn covering(start: *const u8, len: usize, line: usize) -> impl Iterator<Item = *const u8> {
     let before = start.addr() % line;
     let reach = if len == 0 { 0 } else { before + len };
@@ -29,7 +30,8 @@ mod arch {
         if __cpuid_count(0, 0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 }
     });
 
-    pub(in crate::transport::aperture) fn check_support() -> Result<(), &'static str> {
+    /// Says why the other functions cannot be used on this processor, if so.
+    pub fn check_support() -> Result<(), &'static str> {
         Ok(())
     }
 
@@ -37,7 +39,8 @@ mod arch {
     ///
     /// # Safety
     /// The bytes must be mapped.
-    pub(in crate::transport::aperture) unsafe fn invalidate(start: *const u8, len: usize) {
+    #[inline]
+    pub unsafe fn invalidate(start: *const u8, len: usize) {
         let is_optimised = *FEATURES & CLFLUSHOPT != 0;
         // SAFETY: the lines are mapped, the processor has each instruction that is used, and none
         // changes what this host has stored. Only `mfence` orders a flush against loads.
@@ -54,9 +57,12 @@ mod arch {
         }
     }
 
+    /// Writes back the lines that are changed.
+    ///
     /// # Safety
     /// The bytes must be mapped.
-    pub(in crate::transport::aperture) unsafe fn write_back(start: *const u8, len: usize) {
+    #[inline]
+    pub unsafe fn write_back(start: *const u8, len: usize) {
         // SAFETY: as in `invalidate`.
         unsafe {
             if *FEATURES & CLWB == 0 {
@@ -73,7 +79,8 @@ mod arch {
     ///
     /// # Safety
     /// `target` must start a line, and be writable for `data`, which must be whole lines.
-    pub(in crate::transport::aperture) unsafe fn stream(target: *mut u8, data: &[u8]) {
+    #[inline]
+    pub unsafe fn stream(target: *mut u8, data: &[u8]) {
         // SAFETY: each step moves 16 of those bytes, to an address that is a multiple of 16.
         unsafe {
             for at in (0..data.len()).step_by(LINE) {
@@ -117,7 +124,8 @@ mod arch {
         [16, 24].map(|field| 4 << (cache_type >> field & 15))
     });
 
-    pub(in crate::transport::aperture) fn check_support() -> Result<(), &'static str> {
+    /// Says why the other functions cannot be used on this processor, if so.
+    pub fn check_support() -> Result<(), &'static str> {
         // A processor that gives no size for its write-backs reads as 4.
         if (8..=LINE).contains(&SIZES[1]) {
             return Ok(());
@@ -129,7 +137,8 @@ mod arch {
     ///
     /// # Safety
     /// The bytes must be mapped.
-    pub(in crate::transport::aperture) unsafe fn invalidate(start: *const u8, len: usize) {
+    #[inline]
+    pub unsafe fn invalidate(start: *const u8, len: usize) {
         // SAFETY: the lines are mapped, and nothing that this host has stored changes.
         unsafe {
             asm!("dsb sy", options(nostack, preserves_flags));
@@ -140,9 +149,12 @@ mod arch {
         }
     }
 
+    /// Writes back the lines that are changed.
+    ///
     /// # Safety
     /// The bytes must be mapped.
-    pub(in crate::transport::aperture) unsafe fn write_back(start: *const u8, len: usize) {
+    #[inline]
+    pub unsafe fn write_back(start: *const u8, len: usize) {
         // SAFETY: as in `invalidate`.
         unsafe {
             for line in covering(start, len, SIZES[0]) {
@@ -156,7 +168,8 @@ mod arch {
     ///
     /// # Safety
     /// `target` must start a line, and be writable for `data`, which must be whole lines.
-    pub(in crate::transport::aperture) unsafe fn stream(target: *mut u8, data: &[u8]) {
+    #[inline]
+    pub unsafe fn stream(target: *mut u8, data: &[u8]) {
         // SAFETY: each word is aligned and among those bytes.
         unsafe {
             // Or a line that is evicted half-way would bring back what it held long ago.
@@ -171,18 +184,22 @@ mod arch {
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[allow(missing_docs, clippy::missing_safety_doc, reason = "they are never called")]
 mod arch {
-    pub(in crate::transport::aperture) use invalidate as write_back;
+    pub use invalidate as write_back;
 
-    pub(in crate::transport::aperture) fn check_support() -> Result<(), &'static str> {
+    /// Says why the other functions cannot be used on this processor, if so.
+    pub fn check_support() -> Result<(), &'static str> {
         Err("farside can flush caches only on x86-64 and AArch64; use another transport")
     }
 
-    pub(in crate::transport::aperture) unsafe fn invalidate(_: *const u8, _: usize) {
+    #[inline]
+    pub unsafe fn invalidate(_: *const u8, _: usize) {
         unreachable!("no region opens on this processor")
     }
 
-    pub(in crate::transport::aperture) unsafe fn stream(_: *mut u8, _: &[u8]) {
+    #[inline]
+    pub unsafe fn stream(_: *mut u8, _: &[u8]) {
         unreachable!("no region opens on this processor")
     }
 }

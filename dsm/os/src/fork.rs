@@ -9,10 +9,8 @@ use std::{
     mem::{self, ManuallyDrop},
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
-    sync::{Mutex, MutexGuard, Once},
+    sync::{Mutex, MutexGuard, Once, PoisonError},
 };
-
-use crate::unpoisoned;
 
 static LISTED: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 static FORKING: Forking = Forking(UnsafeCell::new(None));
@@ -26,18 +24,18 @@ unsafe impl Sync for Forking {}
 /// Owns a descriptor that a child made by `fork` gets no copy of. There, its number names an event
 /// counter instead, so that using or dropping it harms nothing.
 #[derive(Debug)]
-pub(crate) struct CloseOnFork<T: AsFd>(T);
+pub struct CloseOnFork<T: AsFd>(T);
 
 impl<T: AsFd> CloseOnFork<T> {
     /// `file` must own its descriptor, and keep the same one.
-    pub(crate) fn new(file: T) -> Self {
+    pub fn new(file: T) -> Self {
         static HANDLERS: Once = Once::new();
         // SAFETY: the handlers cannot unwind, and the C library forgets them if this code is
         // unloaded. If it has no room for them, children keep their copies.
         HANDLERS.call_once(|| unsafe {
             libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
         });
-        unpoisoned(LISTED.lock()).insert(file.as_fd().as_raw_fd());
+        listed().insert(file.as_fd().as_raw_fd());
         Self(file)
     }
 }
@@ -58,12 +56,16 @@ impl<T: AsFd> AsFd for CloseOnFork<T> {
 
 impl<T: AsFd> Drop for CloseOnFork<T> {
     fn drop(&mut self) {
-        unpoisoned(LISTED.lock()).remove(&self.0.as_fd().as_raw_fd());
+        listed().remove(&self.0.as_fd().as_raw_fd());
     }
 }
 
+fn listed() -> MutexGuard<'static, BTreeSet<RawFd>> {
+    LISTED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 extern "C" fn before() {
-    let listed = unpoisoned(LISTED.lock());
+    let listed = listed();
     // SAFETY: this thread holds the lock.
     unsafe { *FORKING.0.get() = Some(listed) };
 }

@@ -1,19 +1,56 @@
-//! Short copies to and from another host's memory.
+//! Memory that is across PCIe, or that a device writes.
 //!
-//! Every access is aligned, and touches each byte once and no neighbour. Whole lines go by
-//! streaming stores, so that each leaves the processor as one packet.
+//! Every access of a copy is aligned, and touches each byte once and no neighbour. Whole lines go
+//! by streaming stores, so that each leaves the processor as one packet.
+//!
+//! Rust's fences order accesses only among processors. On AArch64 a device is in the outer
+//! shareable domain, which their `dmb ish` does not cover.
 
-const LINE: usize = 64;
+use std::sync::atomic::{Ordering, fence};
+
+use super::CACHE_LINE as LINE;
+
+/// Sends this processor's buffered stores on their way, ahead of all later ones.
+#[inline]
+pub fn store_barrier() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it only orders accesses.
+    unsafe {
+        std::arch::asm!("dmb oshst", options(nostack, preserves_flags));
+    }
+    fence(Ordering::SeqCst);
+}
+
+/// Keeps earlier loads ahead of all later accesses.
+#[inline]
+pub fn load_barrier() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it only orders accesses.
+    unsafe {
+        std::arch::asm!("dmb oshld", options(nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    fence(Ordering::Acquire);
+}
 
 /// The widest aligned access at `address` that `len` bytes fill.
+#[inline]
 fn width(address: usize, len: usize) -> usize {
     let fits = |&width: &usize| address.is_multiple_of(width) && len >= width;
     [LINE, 8, 4].into_iter().find(fits).unwrap_or(1)
 }
 
+/// Copies a few bytes to a device.
+///
 /// # Safety
 /// `target` must be writable for the length of `data`, and be reached by no reference.
-pub(super) unsafe fn store(mut target: *mut u8, mut data: &[u8]) {
+#[inline]
+pub unsafe fn store(mut target: *mut u8, mut data: &[u8]) {
     while !data.is_empty() {
         let (width, source) = (width(target.addr(), data.len()), data.as_ptr());
         // SAFETY: both ends have `width` bytes, and the target is aligned to that.
@@ -29,9 +66,12 @@ pub(super) unsafe fn store(mut target: *mut u8, mut data: &[u8]) {
     }
 }
 
+/// Copies a few bytes from a device.
+///
 /// # Safety
 /// `source` must be readable for the length of `out`, and be reached by no reference.
-pub(super) unsafe fn load(mut source: *const u8, mut out: &mut [u8]) {
+#[inline]
+pub unsafe fn load(mut source: *const u8, mut out: &mut [u8]) {
     while !out.is_empty() {
         let (width, target) = (width(source.addr(), out.len()), out.as_mut_ptr());
         // SAFETY: both ends have `width` bytes, and the source is aligned to that.
@@ -50,6 +90,7 @@ pub(super) unsafe fn load(mut source: *const u8, mut out: &mut [u8]) {
 /// # Safety
 /// Both must be valid for a line, to which `target` is aligned.
 #[cfg(target_arch = "x86_64")]
+#[inline]
 unsafe fn store_line(target: *mut u8, source: *const u8) {
     for at in (0..LINE).step_by(16) {
         // SAFETY: the caller's promise.
@@ -67,6 +108,7 @@ unsafe fn store_line(target: *mut u8, source: *const u8) {
 /// # Safety
 /// Both must be valid for a line, to which `target` is aligned.
 #[cfg(not(target_arch = "x86_64"))]
+#[inline]
 unsafe fn store_line(target: *mut u8, source: *const u8) {
     for at in (0..LINE).step_by(8) {
         // SAFETY: the caller's promise.
@@ -83,6 +125,7 @@ unsafe fn store_line(target: *mut u8, source: *const u8) {
 ///
 /// # Safety
 /// Both must be valid for a line, to which `source` is aligned.
+#[inline]
 unsafe fn load_line(target: *mut u8, source: *const u8) {
     #[cfg(target_arch = "x86_64")]
     type Wide = std::arch::x86_64::__m128i;
@@ -109,7 +152,7 @@ mod tests {
             // SAFETY: `far` has `len` bytes from `shift` on.
             unsafe {
                 super::store(far.as_mut_ptr().add(shift), &data[..len]);
-                crate::transport::interconnect::ordering::store_barrier();
+                super::store_barrier();
                 super::load(far.as_ptr().add(shift), &mut back);
             }
             assert_eq!((&far[shift..][..len], &back[..]), (&data[..len], &data[..len]));

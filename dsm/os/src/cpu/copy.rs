@@ -13,7 +13,7 @@ use std::arch::asm;
 /// # Safety
 /// `source` must be readable and `target` writable for `len` bytes.
 #[inline(always)]
-pub(crate) unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
+pub unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     macro_rules! through_register {
         ($class:ident, $load:literal, $store:literal) => {
@@ -45,7 +45,7 @@ pub(crate) unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
 /// # Safety
 /// `target` must be writable for 8 bytes.
 #[inline(always)]
-pub(super) unsafe fn store_at_leisure(target: *mut u8, word: u64) {
+pub unsafe fn store_slowly(target: *mut u8, word: u64) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the caller's promise.
     unsafe {
@@ -59,15 +59,57 @@ pub(super) unsafe fn store_at_leisure(target: *mut u8, word: u64) {
     }
 }
 
-/// Starts to fetch the line at `address`, in a state that this core may write.
+/// Has `combine` change the words of each whole line from `target` on, given the operands at the
+/// same place, if the processor has wide vectors. Returns how many bytes that was, which may be 0.
+///
+/// # Safety
+/// `target` must be readable and writable for `operands.len()` bytes.
 #[inline(always)]
-pub fn prefetch_to_write(address: *const u8) {
+pub unsafe fn combine_lines(
+    target: *mut u8,
+    operands: &[u8],
+    combine: impl Fn(&mut [u64; 8], &[u8; 64]),
+) -> usize {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and processors that lack this one ignore it.
-    unsafe {
-        asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
+    if operands.len() >= 64 && is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2, and the caller's promise.
+        return unsafe { combine_with_avx2(target, operands, combine) };
     }
-    let _ = address;
+    let _ = (target, operands, combine);
+    0
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn combine_with_avx2(
+    target: *mut u8,
+    operands: &[u8],
+    combine: impl Fn(&mut [u64; 8], &[u8; 64]),
+) -> usize {
+    use std::{arch::x86_64::__m256i, mem::transmute};
+
+    let (lines, _) = operands.as_chunks();
+    for (nth, operands) in lines.iter().enumerate() {
+        let (low, high): (__m256i, __m256i);
+        // SAFETY: these 64 bytes of the target are valid, and any bits are valid in both types.
+        unsafe {
+            let line = target.add(64 * nth);
+            asm!(
+                "vmovdqu {low}, [{line}]", "vmovdqu {high}, [{line} + 32]",
+                line = in(reg) line, low = out(ymm_reg) low, high = out(ymm_reg) high,
+                options(nostack, readonly, preserves_flags),
+            );
+            let mut values = transmute::<[__m256i; 2], [u64; 8]>([low, high]);
+            combine(&mut values, operands);
+            let [low, high] = transmute::<[u64; 8], [__m256i; 2]>(values);
+            asm!(
+                "vmovdqu [{line}], {low}", "vmovdqu [{line} + 32], {high}",
+                line = in(reg) line, low = in(ymm_reg) low, high = in(ymm_reg) high,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+    64 * lines.len()
 }
 
 /// glibc copies more than the second-level cache holds by a loop that is a fifth slower than its way

@@ -1,0 +1,75 @@
+//! Living in one process with C libraries.
+
+use std::{
+    ffi::{CStr, c_char, c_int, c_void},
+    mem::MaybeUninit,
+    ptr,
+    sync::{Mutex, PoisonError},
+};
+
+use crate::signal::with_signals_blocked;
+
+/// Has an `extern "C" fn()` run when the process exits: after every `atexit` handler and the
+/// program's other destructors, but before those of its libraries.
+#[macro_export]
+macro_rules! run_at_exit {
+    ($function:path) => {
+        #[used]
+        #[unsafe(link_section = ".fini_array.00200")]
+        static DESTRUCTOR: extern "C" fn() = $function;
+    };
+}
+
+/// A copy of a string for a library to `free`, or null if there is no memory.
+pub fn allocate_string(string: &CStr) -> *mut c_char {
+    // SAFETY: the string ends in NUL.
+    unsafe { libc::strdup(string.as_ptr()) }
+}
+
+/// The signals that libraries are known to take over.
+const TAKEN_OVER: [c_int; 6] =
+    [libc::SIGINT, libc::SIGILL, libc::SIGABRT, libc::SIGBUS, libc::SIGSEGV, libc::SIGTERM];
+
+/// Runs `start` so that the threads which it spawns take no signals, and then puts the program's
+/// signal handlers back.
+///
+/// Merely loading Debian's libfabric installs handlers that turn a crash or a `SIGTERM` into a
+/// backtrace file and `exit(1)`.
+pub fn keeping_signal_handlers<R>(start: impl FnOnce() -> R) -> R {
+    // Otherwise one thread could take the handlers that another has let in for the program's.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    with_signals_blocked(|| {
+        let before = TAKEN_OVER.map(action);
+        let result = start();
+        for (signal, before) in TAKEN_OVER.into_iter().zip(before) {
+            if is_in_another_library(action(signal).sa_sigaction) {
+                // SAFETY: this was the signal's action a moment ago.
+                unsafe { libc::sigaction(signal, &before, ptr::null_mut()) };
+            }
+        }
+        result
+    })
+}
+
+fn action(signal: c_int) -> libc::sigaction {
+    let mut action = MaybeUninit::zeroed();
+    // SAFETY: this only reads the action, into a struct that is valid as zeros too.
+    unsafe {
+        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
+        action.assume_init()
+    }
+}
+
+/// Tells a library's handler from one that another thread of the program has just installed.
+fn is_in_another_library(handler: libc::sighandler_t) -> bool {
+    let object = |code: *const c_void| {
+        let mut found = MaybeUninit::<libc::Dl_info>::zeroed();
+        // SAFETY: the address is only looked up, and the struct is valid as zeros too.
+        unsafe {
+            (libc::dladdr(code, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase)
+        }
+    };
+    let own = object(is_in_another_library as *const c_void);
+    object(handler as *const c_void).is_some_and(|other| Some(other) != own)
+}

@@ -1,0 +1,122 @@
+//! Datagrams between processes on one host, which tell their sender's user and may carry a
+//! descriptor. A socket's name is no file, so it ends with its process.
+
+use std::{
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use rustix::{
+    cmsg_space,
+    io::Errno,
+    net::{
+        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+        SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, SocketAddrAny,
+        SocketAddrUnix, SocketFlags, SocketType,
+    },
+};
+
+/// No call on it waits. One that finds the other end gone gives `ConnectionRefused`,
+/// `ConnectionReset`, `NotConnected` or `BrokenPipe`.
+#[derive(Debug)]
+pub struct LocalSocket(OwnedFd);
+
+/// A datagram that has arrived.
+#[derive(Debug)]
+pub struct Received {
+    /// It had exactly the length of the buffer.
+    pub is_whole: bool,
+    /// Its sender runs as this process's user.
+    pub is_from_same_user: bool,
+    /// The descriptor that came with it. It is an error if this process had no room for that.
+    pub fd: Option<io::Result<OwnedFd>>,
+    from: Option<SocketAddrAny>,
+}
+
+impl LocalSocket {
+    fn new() -> io::Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
+        // This also gives a socket that connects a name, to get answers at.
+        net::sockopt::set_socket_passcred(&socket, true)?;
+        Ok(Self(socket))
+    }
+
+    /// Takes a name, if no other socket has it.
+    pub fn bind(name: &[u8]) -> io::Result<Self> {
+        let socket = Self::new()?;
+        net::bind(&socket, &SocketAddrUnix::new_abstract_name(name)?)?;
+        Ok(socket)
+    }
+
+    /// One that sends to the socket with this name.
+    pub fn connect(name: &[u8]) -> io::Result<Self> {
+        let socket = Self::new()?;
+        net::connect(&socket, &SocketAddrUnix::new_abstract_name(name)?)?;
+        Ok(socket)
+    }
+
+    /// Sends on a connected socket.
+    pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        Ok(net::send(self, bytes, SendFlags::NOSIGNAL).map(drop)?)
+    }
+
+    /// Sends to the sender of `request`.
+    pub fn reply(
+        &self,
+        request: &Received,
+        bytes: &[u8],
+        fd: Option<BorrowedFd<'_>>,
+    ) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        let to = request.from.as_ref().ok_or(Errno::DESTADDRREQ)?;
+        Ok(net::sendmsg_addr(self, to, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+            .map(drop)?)
+    }
+
+    /// Reads the next datagram.
+    pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
+        let mut space = [MaybeUninit::uninit(); cmsg_space!(ScmCredentials(1), ScmRights(1))];
+        let (mut control, len) = (RecvAncillaryBuffer::new(&mut space), buffer.len());
+        let message = net::recvmsg(
+            self,
+            &mut [IoSliceMut::new(buffer)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
+        let mut received = Received {
+            is_whole: message.bytes == len && !message.flags.contains(ReturnFlags::TRUNC),
+            is_from_same_user: false,
+            fd: message.flags.contains(ReturnFlags::CTRUNC).then(|| Err(Errno::MFILE.into())),
+            from: message.address,
+        };
+        for part in control.drain() {
+            match part {
+                RecvAncillaryMessage::ScmRights(mut fds) => {
+                    received.fd = fds.next().map(Ok).or(received.fd)
+                }
+                RecvAncillaryMessage::ScmCredentials(sender) => {
+                    received.is_from_same_user = sender.uid == rustix::process::getuid();
+                }
+                _ => {}
+            }
+        }
+        Ok(received)
+    }
+
+    /// Makes senders find it gone, even if another process still has a copy of it.
+    pub fn shut_down(&self) {
+        let _ = net::shutdown(self, Shutdown::Both);
+    }
+}
+
+impl AsFd for LocalSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,37 @@
+//! This host's network interfaces.
+
+use std::{fs, io, net::IpAddr, os::unix::fs::MetadataExt};
+
+/// The longest name of an interface.
+pub const MAX_INTERFACE_NAME: usize = libc::IFNAMSIZ - 1;
+
+/// Each address of the interfaces that are running, with the interface's name. It leaves out IPv6's
+/// link-local addresses, which mean nothing without a peer's own interface.
+pub fn addresses() -> io::Result<Vec<(String, IpAddr)>> {
+    let is_scoped = |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let all = if_addrs::get_if_addrs()?.into_iter();
+    Ok(all
+        .filter(|it| it.is_oper_up() && !is_scoped(it.ip()))
+        .map(|it| (it.name, it.addr.ip()))
+        .collect())
+}
+
+/// In Mbit/s, or 0 if the driver does not say.
+pub fn speed(interface: &str) -> u32 {
+    let text = fs::read_to_string(format!("/sys/class/net/{interface}/speed"));
+    text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+}
+
+/// Differs among the processes of one machine that have different interfaces, as in containers.
+pub fn namespace_id() -> u64 {
+    fs::metadata("/proc/self/ns/net").map_or(0, |namespace| namespace.ino())
+}
+
+/// Reads a C library's `sockaddr_in` or a `sockaddr_in6`.
+pub fn ip_of(socket: &[u8]) -> Option<IpAddr> {
+    match u16::from_ne_bytes(*socket.first_chunk()?).into() {
+        libc::AF_INET => Some((*socket.get(4..)?.first_chunk::<4>()?).into()),
+        libc::AF_INET6 => Some((*socket.get(8..)?.first_chunk::<16>()?).into()),
+        _ => None,
+    }
+}

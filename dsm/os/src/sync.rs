@@ -1,0 +1,87 @@
+//! What the lock-free protocols are built on. Each crate names this module `shim`, and the loom
+//! models compile the same protocols against a `shim` of their own.
+
+pub use std::sync::{
+    Mutex,
+    atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence},
+};
+use std::{
+    ops::Deref,
+    sync::{LazyLock, atomic::compiler_fence},
+    time::Duration,
+};
+
+use rustix::thread::{
+    MembarrierCommand,
+    futex::{self, Flags, Timespec},
+    membarrier, membarrier_query,
+};
+
+/// A `SeqCst` fence that directly follows a read-modify-write.
+#[inline(always)]
+pub fn fence_after_update() {
+    if cfg!(target_arch = "x86_64") {
+        // A locked instruction is already a full fence.
+        compiler_fence(Ordering::SeqCst);
+    } else {
+        fence(Ordering::SeqCst);
+    }
+}
+
+/// A word on which threads of any process that maps it can sleep.
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub struct Futex(AtomicU32);
+
+impl Futex {
+    /// Sleeps while the word is `expected`. Returns false if `limit` ran out.
+    pub fn wait(&self, expected: u32, limit: Duration) -> bool {
+        let limit = Timespec::try_from(limit).ok();
+        futex::wait(&self.0, Flags::empty(), expected, limit.as_ref())
+            != Err(rustix::io::Errno::TIMEDOUT)
+    }
+
+    /// Wakes all that sleep on the word.
+    pub fn wake_all(&self) {
+        // Fails only for a bad address, which a reference is not.
+        let _ = futex::wake(&self.0, Flags::empty(), i32::MAX as u32);
+    }
+}
+
+impl Deref for Futex {
+    type Target = AtomicU32;
+
+    #[inline(always)]
+    fn deref(&self) -> &AtomicU32 {
+        &self.0
+    }
+}
+
+/// Acts as a `SeqCst` fence, but only against a [`heavy_fence`].
+#[inline(always)]
+pub fn light_fence() {
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Whether [`heavy_fence`] works. A sandbox may forbid it.
+#[inline]
+pub fn has_heavy_fence() -> bool {
+    static HAS_IT: LazyLock<bool> =
+        LazyLock::new(|| membarrier_query().contains_command(MembarrierCommand::PrivateExpedited));
+    *HAS_IT
+}
+
+/// Makes a `SeqCst` fence in every thread of this process, given [`has_heavy_fence`].
+pub fn heavy_fence() {
+    // The first registration takes milliseconds, so it is left to the programs that need it.
+    membarrier(MembarrierCommand::RegisterPrivateExpedited)
+        .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
+        .expect("the kernel offers this barrier");
+}
+
+/// Differs among the threads that are alive, and is neither 0 nor 1. It makes no system call.
+#[inline(always)]
+pub fn this_thread() -> usize {
+    thread_local!(static MARK: u16 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
+}
