@@ -9,15 +9,26 @@ pub use farside_dsm::{Layout, Op, Scalar, Statistics, Transport};
 #[cfg(feature = "pvm")]
 pub use farside_msg::pvm;
 pub use farside_onesided::{
-    Direct, Epoch, Error, Exposure, Job, Local, LocalMut, Request, Result, Team, Window, check,
-    within,
+    Direct, Epoch, Error, Exposure, Job, Local, LocalMut, Request, Result, Team, Window, within,
 };
 #[cfg(feature = "arrays")]
 pub use farside_onesided::{array, cache};
-#[doc(hidden)]
-pub use launch::cluster;
-pub use launch::{Launch, launch};
+pub use launch::{Launch, cluster, launch};
 pub use messages::Messages;
+
+/// What `farside run --check` finds in a job.
+///
+/// ```
+/// use farside::{Error, check::Fault};
+///
+/// fn has_race(result: &Result<(), Error>) -> bool {
+///     matches!(result, Err(Error::Check { reports }) if reports[0].fault == Fault::Race)
+/// }
+/// # assert!(!has_race(&Ok(())));
+/// ```
+pub mod check {
+    pub use farside_runtime::check::{EXIT_STATUS, Fault, Report, Site};
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/collectives.md")]

@@ -10,6 +10,7 @@ mod error;
 mod fastbox;
 mod inbox;
 mod limits;
+pub mod messages;
 mod progress;
 #[cfg(feature = "pvm")]
 pub mod pvm;

@@ -2,29 +2,17 @@
 
 #[cfg(feature = "arrays")]
 pub mod array;
-#[doc(hidden)]
-pub mod bridge;
 #[cfg(feature = "arrays")]
 pub mod cache;
-pub mod check;
-#[doc(hidden)]
-pub mod control;
-mod deadline;
 mod element;
-mod error;
 mod job;
-#[doc(hidden)]
-pub mod meter;
-mod pmi;
-mod process_table;
-mod rank_assignment;
-mod shim;
 mod team;
 mod timed_lock;
 mod window;
 
-pub use deadline::within;
-pub use error::{Error, Result};
+use farside_os::sync as shim;
+pub use farside_runtime::{Error, Result, deadline::within};
+use farside_runtime::{check, control, deadline, error, meter, process_table};
 pub use job::Job;
 pub use team::Team;
 pub use window::{Direct, Epoch, Exposure, Local, LocalMut, Request, Window};

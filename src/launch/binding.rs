@@ -2,18 +2,16 @@
 //!
 //! Shares are equal and disjoint, and two ranks share a physical core only if they must.
 
-use std::{collections::BTreeMap, fs, thread};
+use std::{collections::BTreeMap, thread};
 
-use rustix::thread::{CpuSet, sched_getaffinity};
+use farside_os::affinity::{self, Core};
 
 /// The processors in the caller's affinity mask.
 pub(super) struct Processors(Vec<usize>);
 
 impl Processors {
     pub fn usable() -> Self {
-        // The call fails on a host too large for a `CpuSet`, and then nothing is bound.
-        let mask = sched_getaffinity(None).unwrap_or_default();
-        Self((0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect())
+        Self(affinity::usable())
     }
 
     pub fn count(&self) -> usize {
@@ -25,31 +23,15 @@ impl Processors {
 
     /// The same for processes that compete for the same processors, even from different containers.
     pub fn identity(&self) -> String {
-        let kernel = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        format!("{}{:?}", kernel.unwrap_or_else(|_| host()), self.0)
+        format!("{}{:?}", farside_os::system::machine_id(), self.0)
     }
 
-    /// One set for each rank, or none if the ranks do not fit.
-    pub fn divide(&self, ranks: usize) -> Vec<CpuSet> {
+    /// One share for each rank, or none if the ranks do not fit.
+    pub fn divide(&self, ranks: usize) -> Vec<Vec<usize>> {
         let mut cores = BTreeMap::<_, Vec<_>>::new();
-        for &cpu in &self.0 {
-            let package = first_number(cpu, "physical_package_id");
-            let core = first_number(cpu, "thread_siblings_list").unwrap_or(cpu);
-            cores.entry((package, core)).or_default().push(cpu);
-        }
-        let to_set = |share: Vec<usize>| {
-            let mut set = CpuSet::new();
-            share.into_iter().for_each(|cpu| set.set(cpu));
-            set
-        };
-        shares(&cores.into_values().collect::<Vec<_>>(), ranks).into_iter().map(to_set).collect()
+        self.0.iter().for_each(|&cpu| cores.entry(Core::of(cpu)).or_default().push(cpu));
+        shares(&cores.into_values().collect::<Vec<_>>(), ranks)
     }
-}
-
-fn first_number(cpu: usize, file: &str) -> Option<usize> {
-    let text = fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{file}"));
-    text.ok()?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// `cores` lists each physical core's hardware threads.

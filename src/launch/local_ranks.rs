@@ -1,84 +1,128 @@
 //! The ranks that run on this host.
 
-use std::io::{self, PipeReader, PipeWriter};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::ExitStatus;
+use std::fs::File;
+use std::io::{self, PipeReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitStatus, Stdio};
 
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::process::Signal;
+use farside_dsm::settings;
+use farside_os::fd;
+use farside_os::poll::{Interest, Watched};
+use farside_os::process::{ProcessGroup, ProcessHandle, SpawnOptions};
+use farside_os::signal::Signal;
+use farside_runtime::control::{Launcher, codec};
 
-use super::Launch;
 use super::outcome::LaunchError;
-use super::process::{Process, Program, Seat};
+use super::program::{Program, Script};
+use super::source::{Poller, Source};
+use super::spec::Spec;
 
-/// Its descriptor is readable when a rank has ended. Dropping it kills the rest.
+/// Dropping it kills those that still run.
+#[derive(Default)]
 pub(super) struct LocalRanks {
-    epoll: OwnedFd,
-    members: Vec<Member>,
+    started: Vec<LocalRank>,
+    /// The program's script, once a rank has needed it.
+    script: Option<File>,
 }
 
-struct Member {
+struct LocalRank {
     rank: usize,
-    process: Process,
-    pidfd: Option<OwnedFd>,
+    process: ProcessGroup,
+    /// Until it has ended.
+    handle: Option<Watched<ProcessHandle>>,
+}
+
+/// What differs from rank to rank.
+pub(super) struct RankSetup<'a> {
+    pub rank: usize,
+    pub control: OwnedFd,
+    /// Rank 0's.
+    pub stdin: Option<OwnedFd>,
+    /// 1 if stdout and stderr share a pipe, or else 2.
+    pub streams: usize,
+    /// Empty to leave it unbound.
+    pub processors: &'a [usize],
 }
 
 impl LocalRanks {
-    pub fn new() -> io::Result<Self> {
-        Ok(Self { epoll: epoll::create(CreateFlags::CLOEXEC)?, members: Vec::new() })
-    }
-
+    /// Returns the pipes of the rank's output.
     pub fn spawn(
         &mut self,
-        launch: &Launch,
+        spec: &Spec,
         program: &Program,
-        seat: Seat,
-    ) -> Result<(), LaunchError> {
-        let rank = seat.rank;
-        let process = Process::spawn(launch, program, seat).map_err(|cause| {
+        setup: RankSetup<'_>,
+        poller: &Poller,
+    ) -> Result<Vec<PipeReader>, LaunchError> {
+        let RankSetup { rank, control, mut stdin, streams, processors } = setup;
+        let mut command = command(spec, program, rank);
+        let output = pipe_output(&mut command, streams).map_err(LaunchError::set_up)?;
+        if let (None, Some(script)) = (&self.script, &program.script) {
+            let mut file = fd::anonymous_file("farside-replay").map_err(LaunchError::set_up)?;
+            file.write_all(&codec::to_bytes(script)).map_err(LaunchError::set_up)?;
+            self.script = Some(file);
+        }
+        // A program on its way to the call must not eat the job's input, so that is passed aside.
+        command
+            .stdin(stdin.take_if(|_| self.script.is_none()).map_or_else(Stdio::null, Stdio::from));
+        let mut inherited = Vec::new();
+        for (variable, fd) in [
+            (Launcher::VARIABLE, Some(control.as_fd())),
+            (Script::VARIABLE, self.script.as_ref().map(AsFd::as_fd)),
+            (Script::STDIN_VARIABLE, stdin.as_ref().map(AsFd::as_fd)),
+        ] {
+            match fd {
+                Some(fd) => command.env(variable, fd::name(fd).map_err(LaunchError::set_up)?),
+                None => command.env_remove(variable),
+            };
+            inherited.extend(fd);
+        }
+        let options = SpawnOptions { inherited: &inherited, processors, ..SpawnOptions::default() };
+        let process = ProcessGroup::spawn(command, options).map_err(|cause| {
             LaunchError::os(&format!("start `{}`", program.path.display()), cause)
         })?;
-        let pidfd = process.watch().map_err(LaunchError::set_up)?;
-        let token = EventData::new_u64(self.members.len() as u64);
-        epoll::add(&self.epoll, &pidfd, token, EventFlags::IN).map_err(LaunchError::set_up)?;
-        self.members.push(Member { rank, process, pidfd: Some(pidfd) });
-        Ok(())
+        let watch = |it| poller.watch(it, Source::Process(self.started.len()), Interest::Read);
+        let handle = Some(process.handle().and_then(watch).map_err(LaunchError::set_up)?);
+        self.started.push(LocalRank { rank, process, handle });
+        Ok(output)
     }
 
-    /// The ranks that have ended since the last call, and how.
-    pub fn reap(&mut self) -> io::Result<Vec<(usize, ExitStatus)>> {
-        let mut events = [MaybeUninit::uninit(); 256];
-        let (ready, _) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()))?;
-        let mut ended = Vec::new();
-        for event in &*ready {
-            let member = &mut self.members[event.data.u64() as usize];
-            if let Some(pidfd) = member.pidfd.take() {
-                epoll::delete(&self.epoll, pidfd)?;
-                ended.push((member.rank, member.process.reap()?));
-            }
-        }
-        Ok(ended)
+    /// For a [`Source::Process`]: which rank that was, and how it ended.
+    pub fn reap(&mut self, nth: usize) -> io::Result<(usize, ExitStatus)> {
+        let ended = &mut self.started[nth];
+        ended.handle = None;
+        Ok((ended.rank, ended.process.reap()?))
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.members.iter().for_each(|member| member.process.signal(signal));
+        self.started.iter().for_each(|it| it.process.signal(signal));
     }
 }
 
-impl AsFd for LocalRanks {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+fn command(spec: &Spec, program: &Program, rank: usize) -> Command {
+    let mut command = Command::new(&program.path);
+    command.arg0(program.name.as_ref().unwrap_or(&program.path)).args(&program.args);
+    if let Some(environment) = &program.environment {
+        command.env_clear().envs(environment.iter().cloned());
     }
+    for variable in spec.variables.iter().filter(|it| it.rank.is_none_or(|only| only == rank)) {
+        match &variable.value {
+            Some(value) => command.env(&variable.key, value),
+            None => command.env_remove(&variable.key),
+        };
+    }
+    command.env(settings::RANK.name, rank.to_string());
+    command.env(settings::SIZE.name, spec.size.to_string());
+    command
 }
 
-/// A pipe for each of one or two streams, and the ends that are a rank's stdout and stderr.
-pub(super) fn output_pipes(streams: usize) -> io::Result<(Vec<PipeReader>, [PipeWriter; 2])> {
+fn pipe_output(command: &mut Command, streams: usize) -> io::Result<Vec<PipeReader>> {
     let (first, stdout) = io::pipe()?;
     if streams == 1 {
-        return Ok((vec![first], [stdout.try_clone()?, stdout]));
+        command.stderr(stdout.try_clone()?).stdout(stdout);
+        return Ok(vec![first]);
     }
     let (second, stderr) = io::pipe()?;
-    Ok((vec![first, second], [stdout, stderr]))
+    command.stdout(stdout).stderr(stderr);
+    Ok(vec![first, second])
 }

@@ -2,38 +2,40 @@
 //!
 //! No process outlives the launcher, however it ends, and no file is created unless asked for.
 
-mod aperture;
 mod binding;
+mod channels;
 pub mod cluster;
 mod descriptors;
-mod lifeline;
+mod harness;
+mod hub;
 mod lines;
 mod local_ranks;
-mod metering;
+mod options;
 mod outcome;
 mod output;
-mod process;
-mod reexec;
+mod program;
 mod replay;
-mod signals;
+mod source;
+mod spec;
 mod supervisor;
 mod verdict;
+mod wiper;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::process::{ExitCode, ExitStatus, exit};
-use std::{env, time::Duration};
 
-use farside_dsm::settings::{self, Setting};
-use farside_onesided::{bridge::is_in_a_job, control::MAX_RANKS};
+use farside_dsm::settings;
+use farside_onesided::Job;
+use farside_os::signal::{self, Signal, Signals};
+use farside_runtime::{Error, Result, control::MAX_RANKS, join::is_in_a_job};
 
-use self::cluster::Cluster;
+pub use self::options::Launch;
 use self::outcome::{Ended, LaunchError, Outcome};
-use self::process::Program;
+use self::program::Program;
 use self::replay::Step;
-use self::signals::Signals;
-use crate::{Job, Result, Transport};
+use self::spec::{ENDING, Spec};
 
 /// Runs `rank` on `size` new processes, which form one job, and waits for them. Not collective,
 /// unless this process is already a rank.
@@ -64,128 +66,7 @@ pub fn launch(size: usize, rank: impl Fn(&Job) -> Result<()>) -> Result<()> {
     Launch::new(size).run(rank)
 }
 
-/// How to start a job on this host.
-///
-/// A launch installs no signal handler and reaps only its own children, so many threads may launch
-/// at once. It raises the soft limit on open descriptors if the job needs that.
-///
-/// ```
-/// use std::time::Duration;
-/// use farside::{Error, Launch, Transport};
-///
-/// let result = Launch::new(2)
-///     .transport(Transport::Udp)
-///     .timeout(Duration::from_secs(60))
-///     .rank_env(1, "GIVE_UP", "1")
-///     .run(|_job| match std::env::var_os("GIVE_UP") {
-///         Some(_) => Err(Error::other("gave up")),
-///         None => Ok(()),
-///     });
-/// assert!(matches!(result, Err(Error::RankFailed { rank: 1, .. })));
-/// ```
-#[derive(Clone, Debug)]
-#[must_use = "nothing starts until `run`, `statuses` or `run_command`"]
-pub struct Launch {
-    size: usize,
-    keep_going: bool,
-    bind: bool,
-    timeout: Option<Duration>,
-    /// In the order given, so that a later one wins.
-    variables: Vec<Variable>,
-    /// `None` for this host.
-    cluster: Option<Cluster>,
-}
-
-#[derive(Clone, Debug)]
-struct Variable {
-    /// `None` for every rank.
-    rank: Option<usize>,
-    key: OsString,
-    /// `None` to remove it.
-    value: Option<OsString>,
-}
-
 impl Launch {
-    /// A job of `size` ranks. Starting it fails unless `size` is from 1 to 4096.
-    /// [Example](Self::run).
-    pub fn new(size: usize) -> Self {
-        Self {
-            size,
-            keep_going: false,
-            bind: false,
-            timeout: None,
-            variables: Vec::new(),
-            cluster: None,
-        }
-    }
-
-    /// Sets how the ranks reach each other. The default is the inherited `FARSIDE_TRANSPORT`, or
-    /// else [`Transport::Auto`].
-    pub fn transport(self, transport: Transport) -> Self {
-        self.env(settings::TRANSPORT.name, transport.to_string())
-    }
-
-    /// Sends packets without encryption. The default is the inherited `FARSIDE_TRUSTED_NETWORK`, or
-    /// else to encrypt. [Example](Self::run).
-    pub fn trusted_network(self, trusted: bool) -> Self {
-        self.variable(
-            None,
-            settings::TRUSTED_NETWORK.name.as_ref(),
-            trusted.then_some("1".as_ref()),
-        )
-    }
-
-    /// Looks for races, mismatched collectives and deadlocks, and holds puts back until they are
-    /// flushed. The default is the inherited `FARSIDE_CHECK`, or else not to.
-    ///
-    /// A fault ends the job as a rank's failure does, and gives
-    /// [`Error::Check`](crate::Error::Check).
-    ///
-    /// ```
-    /// use farside::{Error, Launch, check::Fault};
-    ///
-    /// let result = Launch::new(2).check(true).run(|job| {
-    ///     job.window::<usize>(1)?.fence(|epoch| epoch.put(0, 0, &[job.rank()]))
-    /// });
-    /// assert!(matches!(result, Err(Error::Check { reports }) if reports[0].fault == Fault::Race));
-    /// ```
-    pub fn check(self, check: bool) -> Self {
-        self.variable(None, settings::CHECK.name.as_ref(), check.then_some("1".as_ref()))
-    }
-
-    /// Lets the other ranks carry on when one fails. By default they get 0.7 s to exit, then
-    /// SIGTERM, and SIGKILL a second later. [Example](Self::statuses).
-    pub fn keep_going(self, keep_going: bool) -> Self {
-        Self { keep_going, ..self }
-    }
-
-    /// Binds each rank to an equal share of the usable cores, if the ranks fit. Off by default,
-    /// because jobs launched side by side would choose the same cores. [Example](Self::run).
-    pub fn bind(self, bind: bool) -> Self {
-        Self { bind, ..self }
-    }
-
-    /// Kills the ranks and returns [`Error::TimedOut`](crate::Error::TimedOut) after `limit`.
-    pub fn timeout(self, limit: Duration) -> Self {
-        Self { timeout: Some(limit), ..self }
-    }
-
-    /// Sets an environment variable in every rank. [Example](Self::run).
-    pub fn env(self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.variable(None, key.as_ref(), Some(value.as_ref()))
-    }
-
-    /// Sets an environment variable in one rank. Of two settings of a variable, the later wins.
-    pub fn rank_env(self, rank: usize, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.variable(Some(rank), key.as_ref(), Some(value.as_ref()))
-    }
-
-    /// Starts the ranks on the hosts of `cluster`, as `farside run --hosts` does.
-    #[doc(hidden)]
-    pub fn across(self, cluster: Cluster) -> Self {
-        Self { cluster: Some(cluster), ..self }
-    }
-
     /// Runs `rank` in each process of a new job, and waits for them all. Not collective, unless
     /// this process is already a rank.
     ///
@@ -210,9 +91,9 @@ impl Launch {
     ///
     /// # Errors
     ///
-    /// [`RankFailed`](crate::Error::RankFailed) names the rank whose failure came first.
-    /// [`Check`](crate::Error::Check) takes its place if the [checker](Self::check) found a fault.
-    /// [`Launch`](crate::Error::Launch) means that the job could not start, that a process did not
+    /// [`RankFailed`](Error::RankFailed) names the rank whose failure came first.
+    /// [`Check`](Error::Check) takes its place if the [checker](Self::check) found a fault.
+    /// [`Launch`](Error::Launch) means that the job could not start, that a process did not
     /// reach this call, or that the caller is neither the main thread nor a test's own.
     #[track_caller]
     pub fn run(&self, rank: impl Fn(&Job) -> Result<()>) -> Result<()> {
@@ -246,7 +127,7 @@ impl Launch {
                            start this program without a launcher, or call `run`";
             return Err(LaunchError::refused(problem).into());
         }
-        Ok(self.run_closure(rank)?.statuses)
+        Ok(self.run_closure(rank)?.statuses.into_iter().map(Into::into).collect())
     }
 
     /// Runs `program` as each rank of a new job, and waits for them all.
@@ -273,14 +154,16 @@ impl Launch {
     }
 
     /// The body of `farside run`: [`run_command`](Self::run_command) that also forwards signals
-    /// and explains failures on stderr. Call it before starting any thread, and then exit.
-    #[doc(hidden)]
+    /// and explains failures on stderr. It installs signal handlers for good, so exit after it.
     pub fn run_as_main(
         &self,
         program: impl AsRef<OsStr>,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> ExitCode {
-        let outcome = Signals::take_over()
+        signal::keep_statuses();
+        // What was ignored, as by `nohup`, stays ignored.
+        let forwarded = ENDING.into_iter().chain([Signal::USR1, Signal::USR2, Signal::TSTP]);
+        let outcome = Signals::catch(&forwarded.filter(|it| !it.is_ignored()).collect::<Vec<_>>())
             .map_err(|cause| LaunchError::os("watch for signals", cause))
             .and_then(|signals| self.start(&Program::new(program, args), Some(signals)));
         ExitCode::from(match outcome {
@@ -289,26 +172,10 @@ impl Launch {
             Err(error @ LaunchError::Check(_)) => error.exit_code(),
             Err(error) => {
                 let code = error.exit_code();
-                let _ = writeln!(io::stderr(), "farside: {}", crate::Error::from(error));
+                let _ = writeln!(io::stderr(), "farside: {}", Error::from(error));
                 code
             }
         })
-    }
-
-    fn variable(mut self, rank: Option<usize>, key: &OsStr, value: Option<&OsStr>) -> Self {
-        self.variables.push(Variable { rank, key: key.into(), value: value.map(Into::into) });
-        self
-    }
-
-    /// The value that all ranks get. One that makes no sense is for them to refuse.
-    fn setting<T>(&self, setting: &Setting<T>) -> Option<T> {
-        setting.parse(&self.common_value(setting.name)?).ok()?
-    }
-
-    /// The value that a variable has in the ranks, but for those that have their own.
-    fn common_value(&self, key: &str) -> Option<OsString> {
-        let set = self.variables.iter().rfind(|it| it.rank.is_none() && it.key == key);
-        set.map_or_else(|| env::var_os(key), |variable| variable.value.clone())
     }
 
     #[track_caller]
@@ -318,7 +185,7 @@ impl Launch {
             Step::Skip(outcome) => outcome,
             Step::Arrive => be_a_rank(rank),
             Step::Launch => {
-                let program = reexec::this_program(site);
+                let program = replay::this_program(site);
                 replay::record(site, program.and_then(|program| self.start(&program, None)))
             }
         };
@@ -326,18 +193,17 @@ impl Launch {
     }
 
     fn start(&self, program: &Program, signals: Option<Signals>) -> Outcome {
-        let size = self.size;
+        let Spec { size, ref variables, .. } = self.spec;
         if !(1..=MAX_RANKS).contains(&size) {
             let problem = format!("a job cannot have {size} ranks; ask for 1 to {MAX_RANKS}");
             return Err(LaunchError::refused(problem));
         }
-        if let Some(rank) = self.variables.iter().filter_map(|v| v.rank).find(|&rank| rank >= size)
-        {
+        if let Some(rank) = variables.iter().filter_map(|v| v.rank).find(|&rank| rank >= size) {
             let problem =
                 format!("`rank_env` names rank {rank}, but the ranks are 0 to {}", size - 1);
             return Err(LaunchError::refused(problem));
         }
-        supervisor::run(self, program, signals)
+        supervisor::run(&self.spec, self.cluster.as_ref(), program, signals)
     }
 }
 
@@ -355,8 +221,8 @@ fn be_a_rank(rank: impl Fn(&Job) -> Result<()>) -> ! {
     }
 }
 
-fn fail(error: &crate::Error) -> ! {
-    let rank = env::var(process::RANK).unwrap_or_default();
+fn fail(error: &Error) -> ! {
+    let rank = std::env::var(settings::RANK.name).unwrap_or_default();
     let _ = writeln!(io::stderr(), "rank {rank}: {error}");
     exit(1)
 }

@@ -6,19 +6,17 @@
 //! in any pipeline.
 
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, mpsc};
+use std::os::fd::BorrowedFd;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::io::{Errno, ioctl_fionread, retry_on_intr};
+use farside_os::fd;
+use farside_os::poll::{Interest, Poller, Watched};
 
-use super::{lines::Lines, reexec};
+use super::source::Source;
+use super::{harness, lines::Lines};
 
-const DOORBELL: u64 = u64::MAX;
 const CHUNK: usize = 64 << 10;
 /// How long rank 0's unfinished line waits before a terminal shows it as a prompt.
 const PROMPT_DELAY: Duration = Duration::from_millis(100);
@@ -32,30 +30,23 @@ pub(super) enum Stream {
 impl Stream {
     pub fn fd(self) -> BorrowedFd<'static> {
         match self {
-            Self::Out => rustix::stdio::stdout(),
-            Self::Err => rustix::stdio::stderr(),
+            Self::Out => fd::stdout(),
+            Self::Err => fd::stderr(),
         }
     }
 
     /// The streams that lead to different files. One pipe serves a rank for both if they do not,
     /// which keeps its lines in order.
     pub fn distinct() -> &'static [Self] {
-        let file = |stream: Self| rustix::fs::fstat(stream.fd()).map(|s| (s.st_dev, s.st_ino));
-        if file(Self::Out) == file(Self::Err) { &[Self::Out] } else { &[Self::Out, Self::Err] }
+        if fd::is_same_file(fd::stdout(), fd::stderr()) {
+            &[Self::Out]
+        } else {
+            &[Self::Out, Self::Err]
+        }
     }
 
-    pub fn write(self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            match rustix::io::write(self.fd(), bytes) {
-                Ok(len) => bytes = &bytes[len..],
-                Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => {
-                    retry_on_intr(|| poll(&mut [PollFd::new(&self.fd(), PollFlags::OUT)], None))?;
-                }
-                Err(cause) => return Err(cause.into()),
-            }
-        }
-        Ok(())
+    pub fn write(self, bytes: &[u8]) -> io::Result<()> {
+        fd::write_all(self.fd(), bytes)
     }
 
     /// Only these macros reach the test harness's capture, and they panic if the stream is closed.
@@ -69,11 +60,13 @@ impl Stream {
     }
 }
 
-/// The event loop's handle on a thread. Its descriptor is readable once the thread has finished.
+/// The event loop's handle on a thread.
 pub(super) struct Forwarder {
     orders: mpsc::Sender<Order>,
-    doorbell: Arc<OwnedFd>,
-    finished: PipeReader,
+    /// The thread's. Its tokens are ranks.
+    poller: Poller<usize>,
+    /// It closes when the thread has finished, and is then dropped.
+    pub running: Option<Watched<PipeReader>>,
     thread: thread::JoinHandle<Report>,
 }
 
@@ -91,31 +84,33 @@ pub(super) struct Report {
 
 impl Forwarder {
     /// Forwards `pipes`, one for each rank. If `hidden`, each starts at its mark of arrival.
-    pub fn start(stream: Stream, pipes: Vec<PipeReader>, hidden: bool) -> io::Result<Self> {
+    pub fn start(
+        stream: Stream,
+        pipes: Vec<PipeReader>,
+        hidden: bool,
+        (event_loop, source): (&Poller<Source>, Source),
+    ) -> io::Result<Self> {
         // What the caller has printed comes first.
         let _ = io::stdout().flush();
-        let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        let doorbell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
-        epoll::add(&epoll, &doorbell, EventData::new_u64(DOORBELL), EventFlags::IN)?;
-        for (rank, pipe) in pipes.iter().enumerate() {
-            epoll::add(&epoll, pipe, EventData::new_u64(rank as u64), EventFlags::IN)?;
-        }
+        let poller = Poller::new()?;
+        let watch = |(rank, pipe)| poller.watch(pipe, rank, Interest::Read).map(Some);
+        let pipes: Vec<_> = pipes.into_iter().enumerate().map(watch).collect::<io::Result<_>>()?;
         let (orders, inbox) = mpsc::channel();
-        let (finished, running) = io::pipe()?;
+        let (reader, _running) = io::pipe()?;
+        let running = Some(event_loop.watch(reader, source, Interest::Read)?);
         let worker = Worker {
             stream,
-            captured: !reexec::is_main_thread() && reexec::is_test_harness(),
-            epoll,
-            doorbell: Arc::clone(&doorbell),
+            captured: harness::current_test().is_some(),
+            poller: poller.clone(),
             lines: Lines::new(pipes.len(), hidden),
             open: pipes.len(),
-            pipes: pipes.into_iter().map(Some).collect(),
+            pipes,
             chunk: vec![0; CHUNK],
             error: None,
-            _running: running,
+            _running,
         };
         let thread = thread::Builder::new().name("farside-output".into());
-        Ok(Self { orders, doorbell, finished, thread: thread.spawn(move || worker.run(&inbox))? })
+        Ok(Self { orders, poller, running, thread: thread.spawn(move || worker.run(&inbox))? })
     }
 
     pub fn say(&self, line: String) {
@@ -134,22 +129,15 @@ impl Forwarder {
 
     fn order(&self, order: Order) {
         let _ = self.orders.send(order);
-        let _ = rustix::io::write(&self.doorbell, &1u64.to_ne_bytes());
-    }
-}
-
-impl AsFd for Forwarder {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.finished.as_fd()
+        self.poller.wake();
     }
 }
 
 struct Worker {
     stream: Stream,
     captured: bool,
-    epoll: OwnedFd,
-    doorbell: Arc<OwnedFd>,
-    pipes: Vec<Option<PipeReader>>,
+    poller: Poller<usize>,
+    pipes: Vec<Option<Watched<PipeReader>>>,
     open: usize,
     lines: Lines,
     chunk: Vec<u8>,
@@ -161,21 +149,11 @@ impl Worker {
     fn run(mut self, inbox: &mpsc::Receiver<Order>) -> Report {
         let prompts = self.stream.fd().is_terminal() && io::stdin().is_terminal();
         let (mut prompt_at, mut finish_by, mut farewell) = (None, None, None);
-        let mut events = [MaybeUninit::uninit(); 64];
         while finish_by.is_none_or(|by| self.open > 0 && Instant::now() < by) {
-            let timeout = time_left(finish_by.or(prompt_at));
-            let ready = match epoll::wait(&self.epoll, &mut events, timeout.as_ref()) {
-                Ok((ready, _)) => ready,
-                Err(Errno::INTR) => continue,
-                Err(_) => break,
-            };
-            for token in ready.iter().map(|event| event.data.u64()) {
-                if token == DOORBELL {
-                    let _ = rustix::io::read(&self.doorbell, &mut [0; 8]);
-                    continue;
-                }
-                let len = self.read(token as usize);
-                if prompts && token == 0 {
+            let Ok(ready) = self.poller.wait(finish_by.or(prompt_at)) else { break };
+            for rank in ready {
+                let len = self.read(rank);
+                if prompts && rank == 0 {
                     // Whole blocks come from a full buffer, with the rest of the line to follow.
                     prompt_at = (!len.is_multiple_of(1024)).then(|| Instant::now() + PROMPT_DELAY);
                 }
@@ -204,7 +182,7 @@ impl Worker {
     /// Reads once from a pipe that is ready, and returns the length.
     fn read(&mut self, rank: usize) -> usize {
         let Some(pipe) = &self.pipes[rank] else { return 0 };
-        let len = retry_on_intr(|| rustix::io::read(pipe, &mut self.chunk[..])).unwrap_or(0);
+        let len = fd::read(pipe, &mut self.chunk).unwrap_or(0);
         self.lines.push(rank, &self.chunk[..len]);
         if len == 0 {
             self.close(rank);
@@ -215,8 +193,7 @@ impl Worker {
 
     /// Takes what is in a pipe now and no more, since a rank's child may write for ever.
     fn drain(&mut self, rank: usize) {
-        let waiting = self.pipes[rank].as_ref().and_then(|pipe| ioctl_fionread(pipe).ok());
-        let mut waiting = waiting.unwrap_or(0) as usize;
+        let mut waiting = self.pipes[rank].as_ref().map_or(0, fd::unread);
         while waiting > 0 && self.pipes[rank].is_some() {
             waiting = waiting.saturating_sub(self.read(rank));
         }
@@ -224,9 +201,7 @@ impl Worker {
     }
 
     fn close(&mut self, rank: usize) {
-        if let Some(pipe) = self.pipes[rank].take() {
-            // Closing is not enough while another thread's child, not yet executed, holds a copy.
-            let _ = epoll::delete(&self.epoll, &pipe);
+        if self.pipes[rank].take().is_some() {
             self.open -= 1;
             self.lines.release(rank);
         }
@@ -248,11 +223,4 @@ impl Worker {
 /// A line of the launcher's own.
 pub(super) fn signed(line: &str) -> String {
     format!("farside: {line}\n")
-}
-
-/// The time-out for a wait that must end by `deadline`.
-pub(super) fn time_left(deadline: Option<Instant>) -> Option<Timespec> {
-    // Old kernels take milliseconds as an `int`. Every caller waits again if it wakes early.
-    let left = deadline?.saturating_duration_since(Instant::now());
-    left.min(Duration::from_secs(86_400)).try_into().ok()
 }

@@ -1,4 +1,7 @@
-//! Leads a re-executed rank to the launch that started it.
+//! Starts this program again as ranks, and leads each to the launch that started it.
+//!
+//! Forking without exec is unsound once there are threads, so the executable starts afresh. Only
+//! two threads can be found again that way: the main one, and a test's own.
 //!
 //! Each thread records the site and outcome of its launches. A rank inherits that record, and is
 //! given the same outcomes in turn without launching anything, so it takes the path that its parent
@@ -10,100 +13,52 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::panic::Location;
-use std::process::{ExitStatus, exit};
+use std::process::exit;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::{env, ptr, thread};
+use std::{env, thread};
 
-use farside_onesided::control::wire::{Reader, Writer};
-use farside_onesided::control::{Launcher, inherit};
-use rustix::fs::{MemfdFlags, memfd_create};
+use farside_os::{fd, process::flush_c_streams};
+use farside_runtime::Result;
+use farside_runtime::control::{Launcher, claim, codec};
 
-use super::outcome::{self, LaunchError, Outcome};
-use super::{lines::ARRIVED, output::Stream, reexec};
-use crate::Result;
-
-/// Names the descriptor of the [`Script`].
-pub(super) const SCRIPT: &str = "FARSIDE_REPLAY";
-/// Names the descriptor that becomes rank 0's input when it arrives.
-pub(super) const STDIN: &str = "FARSIDE_STDIN";
+use super::outcome::{LaunchError, Outcome};
+use super::program::{Program, Script};
+use super::{harness, lines::ARRIVED, output::Stream};
 
 thread_local! {
-    static HISTORY: RefCell<Writer> = RefCell::default();
+    static HISTORY: RefCell<VecDeque<(String, Outcome)>> = RefCell::default();
 }
 
-static ROUTE: Mutex<Option<Route>> = Mutex::new(None);
+/// What is left of this rank's.
+static SCRIPT: Mutex<Option<Script>> = Mutex::new(None);
 static HAS_ARRIVED: AtomicBool = AtomicBool::new(false);
 
-/// The way to one launch, in anonymous memory: a long loop would outgrow the environment.
-pub(super) struct Script {
-    pub file: File,
-    site: String,
+/// The program that brings a new process to the calling thread's launch at `site`.
+pub(super) fn this_program(site: &Location<'_>) -> Result<Program, LaunchError> {
+    // The link still works after a rebuild has replaced the file, but the path reads better in `ps`.
+    let path = env::current_exe().ok().filter(|path| path.exists());
+    let path = path.unwrap_or_else(|| farside_os::process::OWN_EXECUTABLE.into());
+    let program = if harness::is_main_thread() {
+        Program::new(path, env::args_os().skip(1))
+    } else {
+        let test = harness::current_test().ok_or_else(wrong_thread)?;
+        // With one thread, the harness prints no warning when a test has run for a minute.
+        Program::new(
+            path,
+            [&test, "--exact", "--nocapture", "--include-ignored", "--test-threads=1"],
+        )
+    };
+    let earlier = HISTORY.with_borrow(Clone::clone);
+    let script = Script { thread: thread_name(), earlier, goal: site.to_string() };
+    Ok(Program { name: env::args_os().next(), script: Some(script), ..program })
 }
 
-impl Script {
-    pub fn to(site: &Location<'_>) -> io::Result<Self> {
-        let mut script = Writer::default();
-        script.bytes(thread_name().as_bytes()).bytes(site.to_string().as_bytes());
-        HISTORY.with_borrow(|history| script.0.extend_from_slice(&history.0));
-        Self::from_bytes(&script.0)
-    }
-
-    /// The script for another host's ranks.
-    pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
-        contents(&self.file)
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> io::Result<Self> {
-        let from = &mut Reader(bytes);
-        let site = from.text().and(from.text()).ok_or(io::ErrorKind::InvalidData)?.to_owned();
-        let mut file = File::from(memfd_create("farside-replay", MemfdFlags::CLOEXEC)?);
-        file.write_all(bytes)?;
-        Ok(Self { file, site })
-    }
-
-    pub fn not_reached(&self, rank: usize, status: ExitStatus, output: &[u8]) -> LaunchError {
-        let output = String::from_utf8_lossy(output);
-        let output = match output.trim() {
-            "" => String::new(),
-            text => format!(". Its last output was:\n{text}"),
-        };
-        LaunchError::refused(format!(
-            "rank {rank} ended ({status}) before it reached the launch at {}. Each rank runs `main` \
-             or the test again up to that call, and must take the same path{output}",
-            self.site
-        ))
-    }
-}
-
-/// A script, as the rank holds it.
-struct Route {
-    thread: String,
-    goal: String,
-    earlier: VecDeque<(String, Outcome)>,
-}
-
-impl Route {
-    fn inherited() -> Result<Self> {
-        let route = inherit::claim(SCRIPT)?.and_then(|fd| {
-            let script = contents(&fd.into()).ok()?;
-            let from = &mut Reader(&script);
-            let (thread, goal) = (from.text()?.to_owned(), from.text()?.to_owned());
-            let mut earlier = VecDeque::new();
-            while !from.0.is_empty() {
-                earlier.push_back((from.text()?.to_owned(), outcome::read(from)?));
-            }
-            Some(Self { thread, goal, earlier })
-        });
-        let problem = "the record of earlier launches is unreadable; do not set FARSIDE_REPLAY";
-        Ok(route.ok_or_else(|| LaunchError::refused(problem))?)
-    }
-}
-
-/// The ranks share the file's offset, so none may move it.
-fn contents(file: &File) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; file.metadata()?.len() as usize];
-    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
+fn wrong_thread() -> LaunchError {
+    LaunchError::refused(
+        "a new process cannot find its way back to a launch on this thread; launch from the main \
+         thread, or from a `#[test]` function's own, in a build that keeps its symbols",
+    )
 }
 
 /// What a launch call is to do.
@@ -118,11 +73,13 @@ pub(super) enum Step {
 
 /// Whether this process is a rank that has yet to reach its launch.
 pub(super) fn is_under_way() -> bool {
-    Launcher::is_present() && env::var_os(SCRIPT).is_some() && !HAS_ARRIVED.load(Ordering::Relaxed)
+    Launcher::is_present()
+        && env::var_os(Script::VARIABLE).is_some()
+        && !HAS_ARRIVED.load(Ordering::Relaxed)
 }
 
 pub(super) fn record(site: &Location<'_>, outcome: Outcome) -> Outcome {
-    HISTORY.with_borrow_mut(|to| outcome::write(&outcome, to.bytes(site.to_string().as_bytes())));
+    HISTORY.with_borrow_mut(|history| history.push_back((site.to_string(), outcome.clone())));
     outcome
 }
 
@@ -131,7 +88,7 @@ pub(super) fn step(site: &Location<'_>) -> Result<Step> {
     if !is_under_way() {
         return Ok(Step::Launch);
     }
-    let step = advance(site)?.ok_or_else(reexec::wrong_thread)?;
+    let step = advance(site)?.ok_or_else(wrong_thread)?;
     if let Step::Arrive = step {
         arrive()?;
     }
@@ -148,17 +105,17 @@ pub(super) fn recall(site: &Location<'_>) -> Option<Outcome> {
 
 /// `None` on any thread but the one that the script is for.
 fn advance(site: &Location<'_>) -> Result<Option<Step>> {
-    let mut route = ROUTE.lock().unwrap_or_else(PoisonError::into_inner);
-    let route = match &mut *route {
-        Some(route) => route,
-        empty => empty.insert(Route::inherited()?),
+    let mut script = SCRIPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let script = match &mut *script {
+        Some(script) => script,
+        empty => empty.insert(inherited_script()?),
     };
-    if route.thread != thread_name() {
+    if script.thread != thread_name() {
         return Ok(None);
     }
-    let (expected, step) = match route.earlier.pop_front() {
+    let (expected, step) = match script.earlier.pop_front() {
         Some((site, outcome)) => (site, Step::Skip(outcome)),
-        None => (route.goal.clone(), Step::Arrive),
+        None => (script.goal.clone(), Step::Arrive),
     };
     if site.to_string() != expected {
         // An error could be ignored, and the program would run on with its output hidden.
@@ -169,15 +126,24 @@ fn advance(site: &Location<'_>) -> Result<Option<Step>> {
     Ok(Some(step))
 }
 
+fn inherited_script() -> Result<Script> {
+    let script = claim(Script::VARIABLE)?.map(File::from).and_then(|file| {
+        let mut bytes = vec![0; file.metadata().ok()?.len() as usize];
+        // The ranks share the file's offset, so none may move it.
+        file.read_exact_at(&mut bytes, 0).ok()?;
+        codec::from_bytes(&bytes)
+    });
+    let problem = "the record of earlier launches is unreadable; do not set FARSIDE_REPLAY";
+    Ok(script.ok_or_else(|| LaunchError::refused(problem))?)
+}
+
 fn arrive() -> Result<()> {
     HAS_ARRIVED.store(true, Ordering::Relaxed);
-    if let Some(stdin) = inherit::claim(STDIN)? {
-        rustix::stdio::dup2_stdin(stdin)
-            .map_err(|cause| LaunchError::os("take the job's input", cause))?;
+    if let Some(stdin) = claim(Script::STDIN_VARIABLE)? {
+        fd::replace_stdin(stdin).map_err(|cause| LaunchError::os("take the job's input", cause))?;
     }
     let _ = io::stdout().flush();
-    // SAFETY: a null stream asks the C library to flush all of its own.
-    unsafe { libc::fflush(ptr::null_mut()) };
+    flush_c_streams();
     for stream in Stream::distinct() {
         // This fails only if no one reads the output any more.
         let _ = stream.write(ARRIVED);

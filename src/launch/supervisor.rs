@@ -4,29 +4,29 @@
 //! writes to a stream that could block. Every way out drops the processes, which kills them.
 
 use std::io::{self, PipeReader};
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use farside_dsm::Key;
-use farside_onesided::{control::Hub, meter::Collector};
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::io::Errno;
-use rustix::process::Signal;
+use farside_os::poll::{Interest, Watched};
+use farside_os::signal::{self, Signal, Signals};
+use farside_runtime::meter::Collector;
 
-use super::aperture::Wiper;
 use super::binding::Processors;
-use super::cluster::{Hosts, News};
-use super::local_ranks::{self, LocalRanks};
+use super::cluster::{Cluster, Hosts, News, Startup, host_variable};
+use super::descriptors;
+use super::hub::Hub;
+use super::local_ranks::{LocalRanks, RankSetup};
 use super::outcome::{Ended, LaunchError, Outcome};
-use super::output::{Forwarder, Report, Stream, signed, time_left};
-use super::process::{Program, Seat};
-use super::replay::Script;
-use super::signals::{self, Signals};
+use super::output::{Forwarder, Report, Stream, signed};
+use super::program::{Program, Script};
+use super::source::{Poller, Source};
+use super::spec::{ENDING, Spec};
 use super::verdict::{self, Failure};
-use super::{Launch, descriptors};
+use super::wiper::Wiper;
 
 /// From a failure to SIGTERM: time for the others to get their error and exit by themselves.
 const GRACE: Duration = Duration::from_millis(700);
@@ -42,15 +42,14 @@ const REPEAT: Duration = Duration::from_millis(250);
 /// The status of a rank whose host was lost, which is also ssh's for a broken connection.
 const LOST: i32 = 255;
 
-const HUB: u64 = 0;
-const SIGNALS: u64 = 1;
-const OUTPUT: u64 = 2;
-const LOCAL_RANKS: u64 = 3;
-const HOSTS: u64 = 4;
-
 /// With `signals`, this process is the command: it forwards them, and explains failures.
-pub(super) fn run(launch: &Launch, program: &Program, signals: Option<Signals>) -> Outcome {
-    let mut job = Supervisor::start(launch, program, signals)?;
+pub(super) fn run(
+    spec: &Spec,
+    cluster: Option<&Cluster>,
+    program: &Program,
+    signals: Option<Signals>,
+) -> Outcome {
+    let mut job = Supervisor::start(spec, cluster, program, signals)?;
     let supervised = job.supervise();
     if supervised.is_err() {
         job.signal_all(Signal::KILL);
@@ -68,10 +67,10 @@ pub(super) fn run(launch: &Launch, program: &Program, signals: Option<Signals>) 
 }
 
 struct Supervisor<'a> {
-    launch: &'a Launch,
-    epoll: OwnedFd,
+    spec: &'a Spec,
+    poller: Poller,
     hub: Hub,
-    signals: Option<Signals>,
+    signals: Option<Watched<Signals>>,
     /// The ranks are all in one of these two.
     local_ranks: LocalRanks,
     hosts: Option<Hosts>,
@@ -83,7 +82,6 @@ struct Supervisor<'a> {
     running: usize,
     /// The last of them carries stderr.
     forwarders: Vec<Forwarder>,
-    unfinished_forwarders: usize,
     failures: Vec<Failure>,
     /// How many of the checker's reports have been acted on.
     faults: usize,
@@ -105,63 +103,59 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn start(
-        launch: &'a Launch,
+        spec: &'a Spec,
+        cluster: Option<&Cluster>,
         program: &Program,
         signals: Option<Signals>,
     ) -> Result<Self, LaunchError> {
         let key = Key::random().map_err(|error| LaunchError::refused(error.to_string()))?;
         let processors = Processors::usable();
+        let poller = Poller::new().map_err(LaunchError::set_up)?;
+        let signals = signals.map(|it| poller.watch(it, Source::Signals, Interest::Read));
         let mut job = Self {
-            launch,
-            epoll: epoll::create(CreateFlags::CLOEXEC).map_err(LaunchError::set_up)?,
-            hub: Hub::new(launch.size, key.clone(), launch.size > processors.count())
-                .map_err(LaunchError::set_up)?,
-            signals,
-            local_ranks: LocalRanks::new().map_err(LaunchError::set_up)?,
+            spec,
+            hub: Hub::new(spec.size, key.clone(), spec.size > processors.count(), &poller),
+            poller,
+            signals: signals.transpose().map_err(LaunchError::set_up)?,
+            local_ranks: LocalRanks::default(),
             hosts: None,
             refusal: None,
             cut: None,
-            statuses: vec![ExitStatus::default(); launch.size],
-            running: launch.size,
+            statuses: vec![ExitStatus::default(); spec.size],
+            running: spec.size,
             forwarders: Vec::new(),
-            unfinished_forwarders: 0,
             failures: Vec::new(),
             faults: 0,
-            deadline: launch.timeout.and_then(|limit| Instant::now().checked_add(limit)),
+            deadline: spec.timeout.and_then(|limit| Instant::now().checked_add(limit)),
             timed_out: false,
             escalation: None,
             forced: false,
             forwarded: Vec::new(),
             spared: Vec::new(),
-            _wiper: Wiper::new(&key, launch.size, &launch.variables, |it| std::env::var_os(it)),
+            _wiper: Wiper::new(&key, spec, |it| std::env::var_os(it)),
             abandon_output: None,
         };
-        let collector = launch.wishes().map(|wishes| Collector::new(wishes, launch.size));
+        let collector = spec.wishes().map(|wishes| Collector::new(wishes, spec.size));
         job.hub.collector =
             collector.transpose().map_err(|it| LaunchError::refused(it.to_string()))?;
-        job.watch(&job.hub, HUB).map_err(LaunchError::set_up)?;
-        if let Some(signals) = &job.signals {
-            job.watch(signals, SIGNALS).map_err(LaunchError::set_up)?;
-        }
-
         let streams = Stream::distinct();
         let mut pipes: Vec<_> = streams.iter().map(|_| Vec::new()).collect();
-        let places = launch.cluster.as_ref().and_then(|cluster| cluster.places_here(launch.size));
-        if let Some(cluster) = launch.cluster.as_ref().filter(|_| places.is_none()) {
-            let interruption = (job.signals.as_ref(), job.deadline);
-            let hosts = Hosts::start(cluster, launch, program, &key, &mut pipes, interruption)?;
-            (0..launch.size).for_each(|rank| job.hub.open_elsewhere(rank));
-            job.watch(&hosts, HOSTS).map_err(LaunchError::set_up)?;
-            job.hosts = Some(hosts);
+        let places = cluster.and_then(|cluster| cluster.places_here(spec.size));
+        if let Some(cluster) = cluster.filter(|_| places.is_none()) {
+            let (poller, signals, deadline) = (&job.poller, job.signals.as_deref(), job.deadline);
+            let startup = Startup { cluster, spec, poller, signals, deadline };
+            job.hosts = Some(startup.run(program, &key, &mut pipes)?);
+            (0..spec.size).for_each(|rank| job.hub.open_elsewhere(rank));
         } else {
-            let names = (places.iter().flatten())
-                .flat_map(|place| place.ranks.iter().map(|&rank| place.variable(Some(rank))));
-            let variables = names.chain(launch.variables.iter().cloned()).collect();
-            let launch = Launch { variables, ..launch.clone() };
-            job.start_here(&launch, program, &processors, &mut pipes)?;
+            let names = places.iter().flatten().flat_map(|place| {
+                place.ranks.iter().map(|&rank| host_variable(&place.host, Some(rank)))
+            });
+            let variables = names.chain(spec.variables.iter().cloned()).collect();
+            job.start_here(&Spec { variables, ..spec.clone() }, program, &processors, &mut pipes)?;
         }
-        for (&stream, pipes) in streams.iter().zip(pipes) {
-            let forwarder = Forwarder::start(stream, pipes, program.script.is_some());
+        for (nth, (&stream, pipes)) in streams.iter().zip(pipes).enumerate() {
+            let finished = (&job.poller, Source::Forwarder(nth));
+            let forwarder = Forwarder::start(stream, pipes, program.script.is_some(), finished);
             job.forwarders.push(forwarder.map_err(LaunchError::set_up)?);
         }
         Ok(job)
@@ -170,31 +164,23 @@ impl<'a> Supervisor<'a> {
     /// Adds the launcher's end of each rank's output to `pipes`, which has a list for each stream.
     fn start_here(
         &mut self,
-        launch: &Launch,
+        spec: &Spec,
         program: &Program,
         processors: &Processors,
         pipes: &mut [Vec<PipeReader>],
     ) -> Result<(), LaunchError> {
-        let _room = descriptors::reserve(launch.size, 0)?;
-        self.watch(&self.local_ranks, LOCAL_RANKS).map_err(LaunchError::set_up)?;
-        let shares = if launch.bind { processors.divide(launch.size) } else { Vec::new() };
-        for rank in 0..launch.size {
-            let (readers, [stdout, stderr]) =
-                local_ranks::output_pipes(pipes.len()).map_err(LaunchError::set_up)?;
-            pipes.iter_mut().zip(readers).for_each(|(pipes, reader)| pipes.push(reader));
+        let _room = descriptors::reserve(spec.size, 0)?;
+        let shares = if spec.bind { processors.divide(spec.size) } else { Vec::new() };
+        for rank in 0..spec.size {
             let stdin = (rank == 0).then(|| io::stdin().as_fd().try_clone_to_owned());
             let stdin = stdin.transpose().map_err(LaunchError::set_up)?;
             let control = self.hub.open(rank).map_err(LaunchError::set_up)?;
-            let processors = shares.get(rank).copied();
-            let seat = Seat { rank, control, stdin, stdout, stderr, processors };
-            self.local_ranks.spawn(launch, program, seat)?;
+            let processors = shares.get(rank).map_or(&[][..], |share| share);
+            let setup = RankSetup { rank, control, stdin, streams: pipes.len(), processors };
+            let readers = self.local_ranks.spawn(spec, program, setup, &self.poller)?;
+            pipes.iter_mut().zip(readers).for_each(|(pipes, reader)| pipes.push(reader));
         }
         Ok(())
-    }
-
-    fn watch(&self, fd: impl AsFd, token: u64) -> io::Result<()> {
-        let once = if token == OUTPUT { EventFlags::ONESHOT } else { EventFlags::empty() };
-        Ok(epoll::add(&self.epoll, fd, EventData::new_u64(token), EventFlags::IN | once)?)
     }
 
     fn supervise(&mut self) -> io::Result<()> {
@@ -215,27 +201,24 @@ impl<'a> Supervisor<'a> {
     /// Waits for events, until `deadline` at the latest, and handles them.
     fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let deadline = deadline.into_iter().chain(self.hosts.as_ref().map(Hosts::deadline)).min();
-        let mut events = [MaybeUninit::uninit(); 8];
-        let ready = match epoll::wait(&self.epoll, &mut events, time_left(deadline).as_ref()) {
-            Err(Errno::INTR) => return Ok(()),
-            result => result?.0,
-        };
-        let known = self.failures.len();
-        for event in &*ready {
-            match event.data.u64() {
-                HUB => self.hub.serve()?,
-                SIGNALS => self.forward_signal(),
-                OUTPUT => self.unfinished_forwarders -= 1,
-                LOCAL_RANKS => self
-                    .local_ranks
-                    .reap()?
-                    .into_iter()
-                    .for_each(|(rank, status)| self.ended(rank, status)),
-                _ => {}
+        let (ready, known) = (self.poller.wait(deadline)?, self.failures.len());
+        for &source in &ready {
+            match source {
+                Source::Channel(rank) => self.hub.serve(rank),
+                Source::Process(nth) => {
+                    let (rank, status) = self.local_ranks.reap(nth)?;
+                    self.ended(rank, status);
+                }
+                Source::Forwarder(nth) => self.forwarders[nth].running = None,
+                Source::Signals => {
+                    let signals: Vec<_> = self.signals.iter().flat_map(|it| it.take()).collect();
+                    signals.into_iter().for_each(|signal| self.forward(signal));
+                }
+                Source::Host(_) | Source::Pipe(..) => {}
             }
         }
         // Hosts have timers too.
-        let news = self.hosts.as_mut().map(Hosts::serve).transpose()?;
+        let news = self.hosts.as_mut().map(|hosts| hosts.serve(&ready));
         news.into_iter().flatten().for_each(|news| self.take(news));
         // Ranks take the first notice for the cause, so those that blame no one go first.
         self.failures[known..].sort_by_key(|failure| !failure.blamed.is_empty());
@@ -273,7 +256,8 @@ impl<'a> Supervisor<'a> {
         }
         if !status.success() {
             // A crash that was still dumping core when SIGTERM came is the rank's own.
-            let crashed = status.signal().is_some_and(|s| s != libc::SIGTERM && s != libc::SIGKILL);
+            let crashed = Signal::that_ended(status)
+                .is_some_and(|it| it != Signal::TERM && it != Signal::KILL);
             let blamed = self.hub.blamed_by(rank).collect();
             let host = self.hosts.as_ref().map(|hosts| hosts.name_of(rank).to_owned());
             self.failures.push(Failure {
@@ -293,7 +277,7 @@ impl<'a> Supervisor<'a> {
         let failure = &self.failures[nth];
         let status = self.statuses[failure.rank];
         self.hub.announce_failure(failure.rank);
-        if !self.launch.keep_going {
+        if !self.spec.keep_going {
             if !self.forced {
                 self.escalation.get_or_insert((Instant::now() + GRACE, Signal::TERM));
             }
@@ -313,13 +297,13 @@ impl<'a> Supervisor<'a> {
         if news.is_empty() || self.forced {
         } else if self.hub.is_deadlocked() {
             self.force(Signal::TERM);
-        } else if !self.launch.keep_going {
+        } else if !self.spec.keep_going {
             self.escalation.get_or_insert((Instant::now() + GRACE, Signal::TERM));
         }
     }
 
     fn force(&mut self, signal: Signal) {
-        tracing::info!(signal = signal.as_raw(), "ending the job");
+        tracing::info!(signal = signal.number(), "ending the job");
         self.forced = true;
         self.signal_all(signal);
         self.escalation =
@@ -331,15 +315,14 @@ impl<'a> Supervisor<'a> {
         self.hosts.iter_mut().for_each(|hosts| hosts.signal(signal));
     }
 
-    fn forward_signal(&mut self) {
-        let Some(signal) = self.signals.as_ref().and_then(Signals::next) else { return };
+    fn forward(&mut self, signal: Signal) {
         self.signal_all(signal);
         if signal == Signal::TSTP {
             self.hosts.iter_mut().for_each(Hosts::pause);
-            signals::suspend();
+            signal::suspend();
             return self.signal_all(Signal::CONT);
         }
-        if self.running == 0 && signals::ENDING.contains(&signal) {
+        if self.running == 0 && ENDING.contains(&signal) {
             self.abandon_output = Some(Instant::now());
         }
         match self.forwarded.iter().find(|(earlier, _)| *earlier == signal) {
@@ -352,13 +335,13 @@ impl<'a> Supervisor<'a> {
     }
 
     fn was_forwarded(&self, status: ExitStatus) -> bool {
-        self.forwarded.iter().any(|(signal, _)| status.signal() == Some(signal.as_raw()))
+        self.forwarded.iter().any(|(signal, _)| Signal::that_ended(status) == Some(*signal))
     }
 
     /// One report for each forwarder, or none if a reader was not waited for.
     fn finish_output(&mut self) -> io::Result<Option<Vec<Report>>> {
         let now = Instant::now();
-        let asked = self.forwarded.iter().any(|(signal, _)| signals::ENDING.contains(signal));
+        let asked = self.forwarded.iter().any(|(signal, _)| ENDING.contains(signal));
         let signalled = !self.failures.is_empty() && (asked || self.forced);
         // A wrapper dies of a signal at once, while the program under it may be cleaning up.
         let linger = if signalled { CLEAN_UP } else { LINGER };
@@ -382,9 +365,7 @@ impl<'a> Supervisor<'a> {
         for forwarder in self.forwarders.iter().rev() {
             forwarder.finish(now + linger, last_words.take());
         }
-        self.forwarders.iter().try_for_each(|forwarder| self.watch(forwarder, OUTPUT))?;
-        self.unfinished_forwarders = self.forwarders.len();
-        while self.unfinished_forwarders > 0 {
+        while self.forwarders.iter().any(|forwarder| forwarder.running.is_some()) {
             if self.abandon_output.is_some_and(|at| at <= Instant::now()) {
                 return Ok(None);
             }
@@ -405,9 +386,9 @@ impl<'a> Supervisor<'a> {
         if cause.induced {
             Some("the job was killed, because the signal to end it came twice".to_owned())
         } else if self.was_forwarded(status) {
-            Some(format!("the job was ended by {}", signals::name(status.signal()?)))
-        } else if self.launch.keep_going {
-            let (failed, size, rank) = (self.failures.len(), self.launch.size, cause.rank);
+            Some(format!("the job was ended by {}", Signal::that_ended(status)?))
+        } else if self.spec.keep_going {
+            let (failed, size, rank) = (self.failures.len(), self.spec.size, cause.rank);
             (failed > 1)
                 .then(|| format!("{failed} of {size} ranks failed; the first was rank {rank}"))
         } else {
@@ -427,7 +408,7 @@ impl<'a> Supervisor<'a> {
             let induced =
                 || self.failures.iter().any(|f| f.rank == rank && (f.induced || f.loss.is_some()));
             if let Some(hidden) = hidden.filter(|_| !induced()) {
-                return Err(script.not_reached(rank, *status, &hidden.concat()));
+                return Err(not_reached(script, rank, *status, &hidden.concat()));
             }
         }
         Ok(())
@@ -437,7 +418,7 @@ impl<'a> Supervisor<'a> {
         if self.faults > 0 {
             return Err(LaunchError::Check(self.hub.reports().to_vec()));
         }
-        if let Some(limit) = self.launch.timeout.filter(|_| self.timed_out) {
+        if let Some(limit) = self.spec.timeout.filter(|_| self.timed_out) {
             return Err(LaunchError::TimedOut(limit));
         }
         let cause = verdict::cause(&self.failures).map(|failure| failure.rank);
@@ -454,6 +435,18 @@ impl<'a> Supervisor<'a> {
         if let Some(error) = errors.find(|error| error.kind() != io::ErrorKind::BrokenPipe) {
             return Err(LaunchError::os("write the ranks' output", error));
         }
-        Ok(Ended { statuses: self.statuses.clone(), cause })
+        Ok(Ended { statuses: self.statuses.iter().map(|&status| status.into()).collect(), cause })
     }
+}
+
+fn not_reached(script: &Script, rank: usize, status: ExitStatus, output: &[u8]) -> LaunchError {
+    let output = match String::from_utf8_lossy(output).trim() {
+        "" => String::new(),
+        text => format!(". Its last output was:\n{text}"),
+    };
+    LaunchError::refused(format!(
+        "rank {rank} ended ({status}) before it reached the launch at {}. Each rank runs `main` or \
+         the test again up to that call, and must take the same path{output}",
+        script.goal
+    ))
 }

@@ -7,7 +7,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use super::signals;
+use farside_os::signal::Signal;
 
 pub(super) struct Failure {
     pub rank: usize,
@@ -41,8 +41,8 @@ pub(super) fn describe(failure: &Failure, status: ExitStatus) -> String {
     if let Some(loss) = &failure.loss {
         return format!("rank {rank}{place} was lost: {loss}");
     }
-    let how = match status.signal() {
-        Some(signal) => format!("was killed by {}", signals::name(signal)),
+    let how = match Signal::that_ended(status) {
+        Some(signal) => format!("was killed by {signal}"),
         None => format!("exited with status {}", status.code().unwrap_or_default()),
     };
     let core = if status.core_dumped() { " (core dumped)" } else { "" };

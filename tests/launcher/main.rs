@@ -19,7 +19,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use farside::{Error, Launch, Transport};
-use farside_onesided::control::Launcher;
+use farside_runtime::control::Launcher;
 use rustix::process::{Signal, getpid, kill_process};
 
 use self::commands::*;

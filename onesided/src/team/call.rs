@@ -4,7 +4,7 @@ use std::fmt;
 
 use farside_dsm::{Op, RoundHeader, Scalar};
 
-use super::name::digest;
+use super::Name;
 use crate::element::Kind;
 
 /// Which collective a round of a barrier belongs to. There is room for 32.
@@ -139,7 +139,7 @@ impl Call {
     }
 
     pub(super) fn listing(self, list: &[usize]) -> Self {
-        Self { extent: Extent::List(digest(list)), ..self }
+        Self { extent: Extent::List(Name::digest(list)), ..self }
     }
 
     /// From the low bits: the tag (5), whether a header leads the payload (1), the operator (5),

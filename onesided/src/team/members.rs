@@ -1,7 +1,7 @@
 //! Who is in a team, and how their failures are reported.
 
 use std::{
-    panic::Location,
+    ops::Deref,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -9,15 +9,14 @@ use std::{
     time::Duration,
 };
 
-use farside_dsm::{Address, Broken, Failures, Remote, Topology};
+use farside_dsm::{Broken, Failures, Topology};
+use farside_runtime::Group;
 
 use super::{Name, survivors::Board};
 use crate::{
-    Error, Result,
+    Error,
     check::{self, Caller, Step},
     deadline::Deadline,
-    meter::{Activity, Span},
-    process_table::ProcessTable,
 };
 
 /// A member may die just after it completed a collective that others are still finishing. They get
@@ -26,10 +25,7 @@ const GRACE: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(crate) struct Members {
-    pub(crate) processes: Arc<ProcessTable>,
-    pub(crate) rank: usize,
-    /// Each member's rank in the job.
-    in_job: Box<[u32]>,
+    group: Group,
     pub(crate) topology: Topology,
     /// Set once the team is made.
     pub(super) board: Option<Arc<Board>>,
@@ -41,88 +37,31 @@ pub(crate) struct Members {
     pub(super) has_missed_a_turn: AtomicBool,
 }
 
+impl Deref for Members {
+    type Target = Group;
+
+    #[inline]
+    fn deref(&self) -> &Group {
+        &self.group
+    }
+}
+
 impl Members {
-    pub(crate) fn all(processes: Arc<ProcessTable>, rank: usize) -> Self {
-        Self::new((0..processes.size() as u32).collect(), processes, rank)
+    pub(crate) fn new(group: Group) -> Self {
+        let topology = Topology::of((0..group.size()).map(|member| group.address(member)));
+        let (leaves_on_time_out, has_missed_a_turn) = Default::default();
+        Self { group, topology, board: None, leaves_on_time_out, has_missed_a_turn }
     }
 
     /// The team of the members in `list`, if this one is among them.
     pub(super) fn select(&self, list: &[usize]) -> Option<Self> {
-        let rank = list.iter().position(|&member| member == self.rank)?;
-        let in_job = list.iter().map(|&member| self.in_job[member]).collect();
-        Some(Self::new(in_job, self.processes.clone(), rank))
-    }
-
-    fn new(in_job: Box<[u32]>, processes: Arc<ProcessTable>, rank: usize) -> Self {
-        let topology = Topology::of(in_job.iter().map(|&rank| processes.address(rank as usize)));
-        let (leaves_on_time_out, has_missed_a_turn) = Default::default();
-        Self {
-            processes,
-            rank,
-            in_job,
-            topology,
-            board: None,
-            leaves_on_time_out,
-            has_missed_a_turn,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn size(&self) -> usize {
-        self.in_job.len()
-    }
-
-    #[inline]
-    pub(crate) fn check(&self, rank: usize) -> Result<()> {
-        if rank < self.size() { Ok(()) } else { Err(Error::NoSuchRank { rank, size: self.size() }) }
-    }
-
-    pub(crate) fn in_job(&self, member: usize) -> usize {
-        self.in_job[member] as usize
-    }
-
-    pub(super) fn member(&self, job_rank: usize) -> Option<usize> {
-        self.in_job.iter().position(|&rank| rank as usize == job_rank)
-    }
-
-    pub(crate) fn address(&self, member: usize) -> &Address {
-        self.processes.address(self.in_job(member))
-    }
-
-    pub(crate) fn import(&self, member: usize, name: Name) -> farside_dsm::Result<Remote> {
-        self.processes.node.import(&self.address(member).segment(name.0))
-    }
-
-    /// Counts and times a call, if the job is metered. A `transfer` is a member and a number of bytes.
-    #[inline(always)]
-    #[track_caller]
-    #[must_use]
-    pub(crate) fn meter(
-        &self,
-        activity: Activity,
-        transfer: Option<(usize, usize)>,
-    ) -> Option<Span> {
-        self.meter_at(activity, transfer, Some(Location::caller()))
-    }
-
-    #[inline(always)]
-    #[must_use]
-    pub(crate) fn meter_at(
-        &self,
-        activity: Activity,
-        transfer: Option<(usize, usize)>,
-        caller: Option<Caller>,
-    ) -> Option<Span> {
-        let meter = self.processes.meter.as_ref()?;
-        let in_job =
-            |(member, bytes): (usize, _)| Some((*self.in_job.get(member)? as usize, bytes));
-        meter.begin(activity, transfer.and_then(in_job), caller)
+        self.group.select(list).map(Self::new)
     }
 
     /// Tells the checker, if there is one, of a new team, or of a window and where it was made.
     pub(crate) fn introduce(&self, name: Name, made_at: Option<Caller>) {
         if let Some(probe) = &self.processes.probe {
-            let members = self.in_job.iter().map(|&rank| rank as usize).collect();
+            let members = (0..self.size()).map(|member| self.in_job(member)).collect();
             probe.note(name, Step::Join { members, made_at: made_at.map(|it| probe.site(it)) });
         }
     }
@@ -130,11 +69,6 @@ impl Members {
     /// Tells it that this rank has dropped one.
     pub(crate) fn take_leave(&self, name: Name) {
         self.processes.probe.iter().for_each(|probe| probe.note(name, Step::Leave));
-    }
-
-    /// The members that are known to be gone, in the order in which that became known.
-    pub(crate) fn lost(&self) -> impl Iterator<Item = usize> {
-        self.processes.losses().into_iter().filter_map(|loss| self.member(loss.rank))
     }
 
     /// The culprit of the first member that has been gone for longer than the grace.
@@ -149,17 +83,6 @@ impl Members {
         Some(self.processes.culprit(first.rank))
     }
 
-    /// The rank of the job to name for a member that is gone.
-    pub(crate) fn culprit(&self, member: usize) -> usize {
-        self.processes.culprit(self.in_job(member))
-    }
-
-    /// The error for a call that needs a member which is gone.
-    #[cold]
-    pub(crate) fn loss_of(&self, member: usize) -> Error {
-        self.processes.blame_loss(self.culprit(member))
-    }
-
     /// The failure for whose sake other members wait in [`Team::shrink`](super::Team::shrink).
     fn summons(&self) -> Option<Broken> {
         self.board.as_ref()?.summons().filter(|&it| self.culprit_of(it) < self.processes.size())
@@ -169,12 +92,6 @@ impl Members {
     pub(crate) fn interruption(&self) -> Option<Error> {
         let summoned = || self.summons().map(|reason| self.failure(reason));
         Deadline::passed().map(Deadline::error).or_else(summoned)
-    }
-
-    /// Translates the failure of an operation on a member's memory.
-    #[cold]
-    pub(crate) fn failure_at(&self, member: usize, error: farside_dsm::Error) -> Error {
-        self.processes.failure_at(self.in_job(member), error)
     }
 
     /// The rank in the job that a barrier broke over.
@@ -220,7 +137,7 @@ impl Members {
 /// Culprits are named by their rank in the job, as they need not be members.
 impl Failures for Members {
     fn culprit(&self, member: usize) -> usize {
-        Members::culprit(self, member)
+        self.group.culprit(member)
     }
 
     fn overdue(&self) -> Option<Broken> {

@@ -10,7 +10,6 @@ mod fold;
 mod free_list;
 mod members;
 mod moving;
-mod name;
 mod opening;
 mod reduction;
 mod splitting;
@@ -25,11 +24,13 @@ use std::{
 use bytemuck::Pod;
 use farside_dsm::{Broken, Node, Segment, Statistics, Transport};
 
+pub(crate) use farside_runtime::Name;
+use farside_runtime::{Communicator, Error, Group};
+
 pub(crate) use self::{
     call::{Call, Tag},
     collective::Collective,
     members::Members,
-    name::Name,
 };
 use self::{collective::Channel, free_list::FreeList, survivors::Board};
 use crate::{Result, Window, process_table::ProcessTable, unpoisoned};
@@ -171,12 +172,8 @@ impl Team {
         Ok(node.export_as(name.0, Channel::footprint(size) + Board::footprint(size))?)
     }
 
-    pub(crate) fn world(
-        processes: Arc<ProcessTable>,
-        rank: usize,
-        segment: Segment,
-    ) -> Result<Self> {
-        let (members, name) = (Members::all(processes, rank), Name::WORLD);
+    pub(crate) fn world(all: Group, segment: Segment) -> Result<Self> {
+        let (members, name) = (Members::new(all), Name::WORLD);
         let channel = Channel::connect(&members, name, &segment)?;
         Ok(Self::new(members, name, segment, channel, None))
     }
@@ -240,5 +237,20 @@ impl Team {
     #[track_caller]
     pub(crate) fn begin(&self, call: Call) -> Result<Collective<'_>> {
         Collective::new(&self.0, call, Location::caller())
+    }
+}
+
+impl Communicator for Team {
+    unsafe fn group(&self) -> &Group {
+        self.members()
+    }
+
+    fn allgather_word(&self, word: u32) -> Result<Vec<u32>> {
+        let mut words = vec![0; self.size()];
+        self.allgather(&[word], &mut words).map(|()| words)
+    }
+
+    fn interruption(&self) -> Option<Error> {
+        self.members().interruption()
     }
 }

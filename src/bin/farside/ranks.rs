@@ -9,7 +9,7 @@ use std::{
 };
 
 use farside::{Job, Launch, Transport};
-use farside_onesided::bridge::is_in_a_job;
+use farside_runtime::join::is_in_a_job;
 
 use crate::error::{Error, Result};
 

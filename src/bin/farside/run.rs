@@ -1,13 +1,14 @@
 //! `farside run`: the launcher's options, from the command line.
 
-use std::io::{self, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
-use std::{env, ffi::OsString, fs::File, ops::RangeInclusive, process::ExitCode};
+use std::io::{self, IsTerminal, Write};
+use std::{env, ffi::OsString, ops::RangeInclusive, path::PathBuf, process::ExitCode};
 
-use farside::cluster::{self, Cluster, Hostfile};
+use farside::cluster::{self, Cluster, Hostfile, HostfileError};
 use farside::dsm::probing::Interfaces;
-use farside::{Error, Launch, Result, Transport};
+use farside::{Launch, Transport};
 use farside_dsm::settings;
+
+use crate::error::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +17,7 @@ pub struct Args {
     ranks: Option<usize>,
 
     /// Start the ranks on these hosts: [USER@]HOST[:SLOTS],...
-    #[arg(long, value_name = "LIST", value_parser = Hostfile::from_list, conflicts_with = "hostfile")]
+    #[arg(long, value_name = "LIST", value_parser = hosts, conflicts_with = "hostfile")]
     hosts: Option<Hostfile>,
 
     /// Start them on the hosts in a file of Open MPI's, MPICH's or PVM's form
@@ -99,7 +100,7 @@ pub fn main(args: Args) -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let size = args.ranks.or(cluster.as_ref().map(|cluster| cluster.hostfile.slots()));
+    let size = args.ranks.or(cluster.as_ref().and_then(|cluster| cluster.hostfile.slots().ok()));
     let mut launch = Launch::new(size.unwrap_or(0)).keep_going(args.keep_going).bind(!args.no_bind);
     if let Some(cluster) = cluster {
         launch = launch.across(cluster);
@@ -139,9 +140,13 @@ pub fn main(args: Args) -> ExitCode {
 }
 
 fn cluster(args: &Args) -> Result<Option<Cluster>> {
-    let from_file = args.hostfile.as_deref().map(read_hostfile).transpose()?;
+    let read = |path: &PathBuf| {
+        let refusal = |error| Error::Usage(format!("hostfile {}: {error}", path.display()));
+        Hostfile::read(path).and_then(with_slots).map_err(refusal)
+    };
+    let from_file = args.hostfile.as_ref().map(read).transpose()?;
     let Some(hostfile) = from_file.or_else(|| args.hosts.clone()) else { return Ok(None) };
-    let mut cluster = Cluster::new(hostfile, env::current_exe().map_err(Error::other)?)?;
+    let mut cluster = Cluster::new(hostfile, env::current_exe()?)?;
     cluster.agent = args.agent.clone().unwrap_or(cluster.agent);
     cluster.rsh = args.rsh.clone().filter(|rsh| !rsh.as_encoded_bytes().trim_ascii().is_empty());
     cluster.interfaces = args.interface.clone().unwrap_or(cluster.interfaces);
@@ -149,19 +154,15 @@ fn cluster(args: &Args) -> Result<Option<Cluster>> {
     Ok(Some(cluster))
 }
 
-fn read_hostfile(path: &Path) -> Result<Hostfile> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(Hostfile::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(Error::other)
-        .and_then(|_| Hostfile::parse(&bytes).map_err(Error::other))
-        .map_err(|error| Error::other(format!("hostfile {}: {error}", path.display())))
+fn hosts(list: &str) -> Result<Hostfile, HostfileError> {
+    Hostfile::from_list(list).and_then(with_slots)
+}
+
+fn with_slots(hostfile: Hostfile) -> Result<Hostfile, HostfileError> {
+    hostfile.slots().map(|_| hostfile)
 }
 
 fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
-    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
-    match (first.trim().parse(), last.trim().parse()) {
-        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
-        _ => Err("give a range of ports, such as 5000-5099"),
-    }
+    let ports = settings::PORTS.parse(text.as_ref()).ok().flatten();
+    ports.ok_or("give a range of ports, such as 5000-5099")
 }

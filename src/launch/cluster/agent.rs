@@ -3,29 +3,25 @@
 //! It ends when the link does, and however it ends, the ranks end with it.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, io, io::Write, thread};
 
-use farside_dsm::probing::{Interfaces, Prober};
-use farside_onesided::control::{Channels, Parcel, Welcome, frame};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
-use rustix::process::Signal;
+use farside_dsm::probing::{Card, Interfaces, Prober};
+use farside_os::signal::{self, Signal};
+use farside_runtime::control::{Connection, Welcome, codec::malformed};
 
-use super::link::Link;
-use super::message::{self, FromAgent, GREETING, Start, ToAgent};
-use super::pipes::PipeId;
-use super::plan::{Plan, Survey};
-use crate::launch::aperture::Wiper;
+use super::link::AgentLink;
+use super::message::{FromAgent, Plan, Start, Survey, ToAgent, greeting};
+use super::pipes::Pipes;
 use crate::launch::binding::Processors;
-use crate::launch::local_ranks::{self, LocalRanks};
+use crate::launch::channels::Channels;
+use crate::launch::descriptors;
+use crate::launch::hub::Parcel;
+use crate::launch::local_ranks::{LocalRanks, RankSetup};
 use crate::launch::outcome::LaunchError;
-use crate::launch::output::time_left;
-use crate::launch::process::{Program, Seat};
-use crate::launch::replay::Script;
-use crate::launch::{Launch, descriptors, signals};
+use crate::launch::source::{PipeId, Poller, Source};
+use crate::launch::wiper::Wiper;
 
 /// The time-out until the plan gives the job's.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -36,8 +32,8 @@ const BACKLOG: usize = 4 << 20;
 
 /// The body of an agent's process, which has the launcher on its standard input and output.
 pub fn serve() -> ExitCode {
-    signals::keep_statuses();
-    match greet().and_then(run) {
+    signal::keep_statuses();
+    match Poller::new().and_then(|poller| run(&poller)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(cause) => {
             let _ = writeln!(io::stderr(), "farside's agent lost its launcher: {cause}");
@@ -46,39 +42,49 @@ pub fn serve() -> ExitCode {
     }
 }
 
-fn greet() -> io::Result<Link<ToAgent>> {
-    io::stdout().write_all(&[GREETING, message::version().as_bytes(), b"\n"].concat())?;
-    io::stdout().flush()?;
-    let streams =
-        [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
-    Link::new(streams, Vec::new(), FIRST_TIMEOUT)
-}
-
-fn run(mut link: Link<ToAgent>) -> io::Result<()> {
-    let ToAgent::Plan(plan) = next(&mut link)? else { return Err(frame::malformed()) };
+fn run(poller: &Poller) -> io::Result<()> {
+    let (input, output) =
+        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    let mut connection = Connection::new(input, Some(output), poller, Source::Host(0))?;
+    connection.send_bytes(greeting().to_bytes().into());
+    let mut link = AgentLink::new(connection, Pipes::new(poller, 0), FIRST_TIMEOUT);
+    let ToAgent::Plan(plan) = next(&mut link, poller)? else { return Err(malformed()) };
     link.timeout = plan.timeout;
     link.pipes.share_among(plan.ranks.len());
-    let last_word = match Agent::new(&mut link, &plan).and_then(Agent::run) {
+    let last_word = match Agent::new(&mut link, &plan, poller).and_then(Agent::run) {
         Ok(()) => FromAgent::Finished,
         Err(Stop::Refusal(error)) => FromAgent::Refused(error),
         Err(Stop::Link(cause)) => return Err(cause),
     };
     link.send(last_word);
     // The launcher hangs up when it has that. Leaving first could lose it in a connection's reset.
-    while next(&mut link).is_ok() {}
+    while next(&mut link, poller).is_ok() {}
     Ok(())
 }
 
 /// Waits for a message.
-fn next(link: &mut Link<ToAgent>) -> io::Result<ToAgent> {
+fn next(link: &mut AgentLink<ToAgent>, poller: &Poller) -> io::Result<ToAgent> {
     loop {
         if let Some(message) = link.next() {
             return Ok(message);
         }
-        let limit = time_left(link.deadline());
-        retry_on_intr(|| poll(&mut [PollFd::new(link, PollFlags::IN)], limit.as_ref()))?;
-        link.serve()?;
+        wait(link, poller, link.deadline())?;
     }
+}
+
+/// Waits until `deadline` at the latest, serves the link and its pipes, and returns what was ready.
+fn wait(
+    link: &mut AgentLink<ToAgent>,
+    poller: &Poller,
+    deadline: Option<Instant>,
+) -> io::Result<Vec<Source>> {
+    let ready = poller.wait(deadline)?;
+    for source in &ready {
+        if let Source::Pipe(_, id) = *source {
+            link.pipes.serve(id);
+        }
+    }
+    link.serve().map(|()| ready)
 }
 
 enum Stop {
@@ -93,8 +99,9 @@ impl From<LaunchError> for Stop {
 }
 
 struct Agent<'a> {
-    link: &'a mut Link<ToAgent>,
+    link: &'a mut AgentLink<ToAgent>,
     plan: &'a Plan,
+    poller: &'a Poller,
     processors: Processors,
     local_ranks: LocalRanks,
     channels: Channels,
@@ -106,7 +113,11 @@ struct Agent<'a> {
 }
 
 impl<'a> Agent<'a> {
-    fn new(link: &'a mut Link<ToAgent>, plan: &'a Plan) -> Result<Self, Stop> {
+    fn new(
+        link: &'a mut AgentLink<ToAgent>,
+        plan: &'a Plan,
+        poller: &'a Poller,
+    ) -> Result<Self, Stop> {
         env::set_current_dir(&plan.directory).map_err(|cause| {
             LaunchError::refused(format!(
                 "could not enter `{}`: {cause}; start the job in a directory that all hosts have",
@@ -114,16 +125,16 @@ impl<'a> Agent<'a> {
             ))
         })?;
         drop(descriptors::reserve(plan.ranks.len(), 1)?);
-        let local_ranks = LocalRanks::new().map_err(LaunchError::set_up)?;
-        let channels = Channels::new(plan.size).map_err(LaunchError::set_up)?;
+        let channels = Channels::new(plan.spec.size, poller);
         // Input may come in the same read as the word to start.
         let stdin = plan.ranks.contains(&0).then(|| {
             let (reader, writer) = io::pipe()?;
-            link.pipes.add_sink(PipeId::INPUT, writer).map(|()| reader.into())
+            link.pipes.add_sink(PipeId::Input, writer).map(|()| reader.into())
         });
         let stdin = stdin.transpose().map_err(LaunchError::set_up)?;
-        let (processors, (signalled, spared)) = (Processors::usable(), Default::default());
-        Ok(Self { link, plan, processors, local_ranks, channels, stdin, signalled, spared })
+        let (processors, (local_ranks, signalled, spared)) =
+            (Processors::usable(), Default::default());
+        Ok(Self { link, plan, poller, processors, local_ranks, channels, stdin, signalled, spared })
     }
 
     fn run(mut self) -> Result<(), Stop> {
@@ -134,9 +145,10 @@ impl<'a> Agent<'a> {
 
     /// Only for a job that is over: one that merely lost this host still needs its memory.
     fn wipe_apertures(&mut self) -> io::Result<()> {
-        let Plan { key, size, variables, environment, .. } = self.plan;
-        let inherited = |name: &str| Some(environment.iter().find(|it| it.0 == name)?.1.clone());
-        let wiper = Wiper::new(key, *size, variables, inherited);
+        let Plan { key, spec, program, .. } = self.plan;
+        let variables = || program.environment.iter().flatten();
+        let wiper =
+            Wiper::new(key, spec, |name| Some(variables().find(|it| it.0 == name)?.1.clone()));
         let wiping = thread::Builder::new().spawn(|| drop(wiper))?;
         // It may take longer than the link's time-out.
         while !wiping.is_finished() {
@@ -148,16 +160,19 @@ impl<'a> Agent<'a> {
     fn take_part_in_survey(&mut self) -> Result<Start, Stop> {
         let prober = self.plan.survey.as_ref().map(|survey| self.open_prober(survey)).transpose();
         let prober = prober.map_err(|error| LaunchError::refused(error.to_string()))?;
-        let card = prober.as_ref().map(|prober| prober.card().clone());
+        let card = prober.as_ref().map(|prober| prober.card().to_bytes());
         self.link.send(FromAgent::Ready { processors: self.processors.identity(), card });
         loop {
-            match (next(self.link).map_err(Stop::Link)?, &prober) {
+            match (next(self.link, self.poller).map_err(Stop::Link)?, &prober) {
                 (ToAgent::Try(cards), Some(prober)) => {
+                    let cards: Option<Vec<_>> =
+                        cards.iter().map(|it| Card::from_bytes(it)).collect();
+                    let cards = cards.ok_or_else(|| Stop::Link(malformed()))?;
                     let findings = prober.trial(&cards, TRIAL.min(self.plan.timeout / 4));
-                    self.link.send(FromAgent::Found(findings));
+                    self.link.send(FromAgent::Found(findings.to_bytes()));
                 }
                 (ToAgent::Start(start), _) => return Ok(start),
-                _ => return Err(Stop::Link(frame::malformed())),
+                _ => return Err(Stop::Link(malformed())),
             }
         }
     }
@@ -173,41 +188,34 @@ impl<'a> Agent<'a> {
     }
 
     fn start_ranks(&mut self, start: &Start) -> Result<(), Stop> {
-        let plan = self.plan;
-        let launch = Launch { variables: plan.variables.clone(), ..Launch::new(plan.size) };
-        let script = plan.script.as_deref().map(Script::from_bytes).transpose();
-        let program = Program {
-            name: plan.name.clone(),
-            script: script.map_err(LaunchError::set_up)?,
-            environment: Some(plan.environment.clone()),
-            ..Program::new(&plan.path, &plan.args)
-        };
-        let shares = if plan.bind { self.processors.divide(start.sharing) } else { Vec::new() };
-        for (nth, &rank) in plan.ranks.iter().enumerate() {
-            let mut seat = self.seat(rank, start).map_err(LaunchError::set_up)?;
-            seat.processors = shares.get(start.earlier + nth).copied();
-            self.local_ranks.spawn(&launch, &program, seat)?;
+        let Plan { spec, program, streams, .. } = self.plan;
+        let shares = if spec.bind { self.processors.divide(start.sharing) } else { Vec::new() };
+        for (nth, &rank) in self.plan.ranks.iter().enumerate() {
+            let control =
+                self.channels.open(self.welcome(rank, start)).map_err(LaunchError::set_up)?;
+            let stdin = self.stdin.take_if(|_| rank == 0);
+            let processors = shares.get(start.earlier + nth).map_or(&[][..], |share| share);
+            let setup = RankSetup { rank, control, stdin, streams: *streams, processors };
+            let readers = self.local_ranks.spawn(spec, program, setup, self.poller)?;
+            for (stream, reader) in readers.into_iter().enumerate() {
+                let id = PipeId::Output { rank, stream };
+                self.link.pipes.add_source(id, reader).map_err(LaunchError::set_up)?;
+            }
             // Starting them all may take longer than the time-out.
             self.link.serve().map_err(Stop::Link)?;
         }
         Ok(())
     }
 
-    fn seat(&mut self, rank: usize, start: &Start) -> io::Result<Seat> {
-        let (readers, [stdout, stderr]) = local_ranks::output_pipes(self.plan.streams)?;
-        for (stream, reader) in readers.into_iter().enumerate() {
-            self.link.pipes.add_source(PipeId::output(rank, stream), reader)?;
-        }
-        let stdin = self.stdin.take_if(|_| rank == 0);
-        let control = self.channels.open(Welcome {
+    fn welcome(&self, rank: usize, start: &Start) -> Welcome {
+        Welcome {
             rank,
-            size: self.plan.size,
+            size: self.plan.spec.size,
             key: self.plan.key.clone(),
             crowded: start.sharing > self.processors.count(),
             interface: start.interface,
             collects: self.plan.collects,
-        })?;
-        Ok(Seat { rank, control, stdin, stdout, stderr, processors: None })
+        }
     }
 
     /// Returns when the job is over and the output has all been sent.
@@ -216,8 +224,9 @@ impl<'a> Agent<'a> {
         loop {
             while let Some(message) = self.link.next() {
                 match message {
-                    ToAgent::Post(parcel) => self.deliver(&parcel),
-                    ToAgent::Signal(signal) => {
+                    ToAgent::Post(parcel) => self.deliver(parcel),
+                    ToAgent::Signal(number) => {
+                        let signal = Signal::from_number(number).ok_or_else(malformed)?;
                         self.local_ranks.signal(signal);
                         self.signalled
                             .extend((!self.signalled.contains(&signal)).then_some(signal));
@@ -225,11 +234,12 @@ impl<'a> Agent<'a> {
                     ToAgent::Finish(linger) => {
                         (is_over, cut_at) = (true, Some(Instant::now() + linger))
                     }
-                    _ => return Err(frame::malformed()),
+                    _ => return Err(malformed()),
                 }
             }
             if cut_at.take_if(|at| *at <= Instant::now()).is_some() {
                 self.link.pipes.cut_sources();
+                self.link.serve()?;
             }
             if is_over && !self.link.pipes.has_sources() {
                 return Ok(());
@@ -239,48 +249,40 @@ impl<'a> Agent<'a> {
     }
 
     fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
-        let listening =
-            if self.link.backlog() < BACKLOG { PollFlags::IN } else { PollFlags::empty() };
-        let mut watched = [
-            PollFd::new(&self.channels, listening),
-            PollFd::new(&self.local_ranks, PollFlags::IN),
-            PollFd::new(self.link, PollFlags::IN),
-        ];
-        retry_on_intr(|| poll(&mut watched, time_left(deadline).as_ref()))?;
-        let [have_spoken, have_ended, _] = watched.map(|it| !it.revents().is_empty());
-        // First, so that a rank's last lines come before the news of its end.
-        self.link.serve()?;
-        if have_spoken {
-            for (rank, bytes) in self.channels.serve()? {
+        self.channels.pause(self.link.backlog() >= BACKLOG);
+        // The pipes are served first, so that a rank's last lines come before the news of its end.
+        for source in wait(self.link, self.poller, deadline)? {
+            if let Source::Process(nth) = source {
+                let (rank, status) = self.local_ranks.reap(nth)?;
+                self.ended(rank, status);
+            } else if let Source::Channel(rank) = source
+                && let Some(bytes) = self.channels.serve(rank)
+            {
                 self.link.send(FromAgent::Said { rank, bytes });
             }
-        }
-        if have_ended {
-            self.local_ranks
-                .reap()?
-                .into_iter()
-                .for_each(|(rank, status)| self.ended(rank, status));
         }
         Ok(())
     }
 
-    fn deliver(&mut self, parcel: &Parcel) {
-        for &rank in &parcel.ranks {
-            if parcel.bytes.is_empty() {
+    fn deliver(&mut self, Parcel { ranks, bytes }: Parcel) {
+        let bytes = std::sync::Arc::<[u8]>::from(bytes);
+        for rank in ranks {
+            if bytes.is_empty() {
                 self.channels.close(rank);
             } else {
-                self.channels.send(rank, parcel.bytes.clone());
+                self.channels.send(rank, bytes.clone());
             }
         }
     }
 
     fn ended(&mut self, rank: usize, status: ExitStatus) {
         let (bytes, channel) = self.channels.ended(rank);
-        let caused_it = |it: &Signal| *it == Signal::TERM || status.signal() == Some(it.as_raw());
+        let caused_it =
+            |it: &Signal| *it == Signal::TERM || Signal::that_ended(status) == Some(*it);
         if self.signalled.iter().any(caused_it) {
             self.spared.extend(channel);
         }
         self.link.send(FromAgent::Said { rank, bytes });
-        self.link.send(FromAgent::Ended { rank, status });
+        self.link.send(FromAgent::Ended { rank, status: status.into() });
     }
 }

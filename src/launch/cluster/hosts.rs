@@ -1,30 +1,27 @@
 //! The launcher's ends of the links to all the hosts of a job.
 
-use std::collections::BTreeMap;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::process::ExitStatus;
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use farside_onesided::control::{Parcel, frame};
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::process::Signal;
+use farside_os::{process::SpawnOptions, signal::Signal};
+use farside_runtime::control::{Connection, codec};
+use farside_runtime::hosts::{Placement, remote_shell::RemoteShell};
 
-use super::link::Link;
-use super::message::{FromAgent, ToAgent};
-use super::remote_shell::{self, Call, Shell};
-use super::{Cluster, Placement};
+use super::link::AgentLink;
+use super::message::{FromAgent, ToAgent, greeting};
+use super::pipes::Pipes;
+use crate::launch::hub::Parcel;
 use crate::launch::outcome::LaunchError;
+use crate::launch::source::{Poller, Source};
 
 /// How long a remote shell gets to exit by itself once its connection has closed.
 const PARTING: Duration = Duration::from_millis(500);
 
-/// Its descriptor is readable when [`Hosts::serve`] has work before the deadline.
 pub(in crate::launch) struct Hosts {
-    epoll: OwnedFd,
-    pub(super) all: Vec<Host>,
+    poller: Poller,
+    pub(super) all: Vec<RemoteHost>,
     /// Each rank's host, until the rank ends.
     running: Vec<Option<usize>>,
     homes: Vec<usize>,
@@ -33,12 +30,13 @@ pub(in crate::launch) struct Hosts {
     deadline: Instant,
 }
 
-pub(super) struct Host {
+pub(super) struct RemoteHost {
     pub placement: Placement,
     name: String,
-    shell: Option<Shell>,
-    pub call: Option<Call>,
-    pub link: Option<Link<FromAgent>>,
+    shell: Option<RemoteShell>,
+    /// Until the agent has greeted.
+    calling: Option<Connection>,
+    pub link: Option<AgentLink<FromAgent>>,
 }
 
 /// What a link brought.
@@ -74,26 +72,27 @@ impl Hosts {
         placements: Vec<Placement>,
         size: usize,
         timeout: Duration,
-    ) -> io::Result<Self> {
+        poller: &Poller,
+    ) -> Self {
         let mut homes = vec![0; size];
         for (nth, placement) in placements.iter().enumerate() {
             placement.ranks.iter().for_each(|&rank| homes[rank] = nth);
         }
-        let host = |placement: Placement| Host {
+        let host = |placement: Placement| RemoteHost {
             name: placement.host.to_string(),
             placement,
             shell: None,
-            call: None,
+            calling: None,
             link: None,
         };
-        Ok(Self {
-            epoll: epoll::create(CreateFlags::CLOEXEC)?,
+        Self {
+            poller: poller.clone(),
             all: placements.into_iter().map(host).collect(),
             running: homes.iter().copied().map(Some).collect(),
             homes,
             timeout,
             deadline: Instant::now(),
-        })
+        }
     }
 
     pub fn name_of(&self, rank: usize) -> &str {
@@ -104,9 +103,10 @@ impl Hosts {
         self.deadline
     }
 
-    pub fn serve(&mut self) -> io::Result<Vec<News>> {
+    /// Serves the hosts that are among `ready`, or are due.
+    pub fn serve(&mut self, ready: &[Source]) -> Vec<News> {
         let mut news = Vec::new();
-        for (nth, event) in self.events()? {
+        for (nth, event) in self.events(ready) {
             let is_own = |rank: usize| self.running.get(rank) == Some(&Some(nth));
             let reason = match event {
                 Event::Message(FromAgent::Said { rank, bytes }) if is_own(rank) => {
@@ -115,7 +115,7 @@ impl Hosts {
                 }
                 Event::Message(FromAgent::Ended { rank, status }) if is_own(rank) => {
                     self.running[rank] = None;
-                    news.push(News::Ended { rank, status });
+                    news.push(News::Ended { rank, status: status.into() });
                     continue;
                 }
                 Event::Message(FromAgent::Refused(error)) => {
@@ -123,7 +123,7 @@ impl Hosts {
                     "it could not be started".to_owned()
                 }
                 Event::Broken(reason) => {
-                    let Host { name, link, .. } = &self.all[nth];
+                    let RemoteHost { name, link, .. } = &self.all[nth];
                     if link.as_ref().is_some_and(|link| link.pipes.was_cut) {
                         news.push(News::Cut(format!(
                             "output from {name} may be missing: {reason}"
@@ -132,15 +132,15 @@ impl Hosts {
                     reason
                 }
                 // Any but `Finished` is out of turn, and so is that while a rank still runs.
-                Event::Message(_) | Event::Connected => frame::malformed().to_string(),
+                Event::Message(_) | Event::Connected => codec::malformed().to_string(),
             };
             let host = &mut self.all[nth];
-            host.link.iter_mut().for_each(Link::hang_up);
+            host.link.iter_mut().for_each(AgentLink::hang_up);
             let lost =
                 host.placement.ranks.iter().filter(|&&rank| self.running[rank].take().is_some());
             news.extend(lost.map(|&rank| News::Lost { rank, reason: reason.clone() }));
         }
-        Ok(news)
+        news
     }
 
     /// Sends each parcel once to each host that it concerns.
@@ -157,12 +157,12 @@ impl Hosts {
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.links().for_each(|link| link.send(ToAgent::Signal(signal)));
+        self.links().for_each(|link| link.send(ToAgent::Signal(signal.number())));
     }
 
     /// Call before this process is suspended.
     pub fn pause(&mut self) {
-        self.links().for_each(Link::pause);
+        self.links().for_each(AgentLink::pause);
         let deadline = Instant::now() + self.timeout / 4;
         self.links().for_each(|link| link.flush_by(deadline));
     }
@@ -183,23 +183,27 @@ impl Hosts {
         }
     }
 
-    fn links(&mut self) -> impl Iterator<Item = &mut Link<FromAgent>> {
+    fn links(&mut self) -> impl Iterator<Item = &mut AgentLink<FromAgent>> {
         self.all.iter_mut().flat_map(|host| &mut host.link)
     }
 
-    pub(super) fn connect(&mut self, cluster: &Cluster, nth: usize) -> io::Result<()> {
-        let (shell, call) = remote_shell::connect(cluster, &self.all[nth].placement.host)?;
-        shell.stderr().into_iter().try_for_each(|stderr| watch(&self.epoll, stderr, nth))?;
-        watch(&self.epoll, &call, nth)?;
-        (self.all[nth].shell, self.all[nth].call) = (Some(shell), Some(call));
+    pub(super) fn connect(&mut self, nth: usize, command: Command) -> io::Result<()> {
+        tracing::debug!(host = self.all[nth].name, program = ?command.get_program(), "starting an agent");
+        let (shell, connection) =
+            RemoteShell::start(command, SpawnOptions::default(), &self.poller, Source::Host(nth))?;
+        (self.all[nth].shell, self.all[nth].calling) = (Some(shell), Some(connection));
         Ok(())
     }
 
-    /// Serves the hosts that are ready or due, without waiting.
-    pub(super) fn events(&mut self) -> io::Result<Vec<(usize, Event)>> {
-        let mut ready = [MaybeUninit::uninit(); 256];
-        let (ready, _) = epoll::wait(&self.epoll, &mut ready, Some(&Timespec::default()))?;
-        let mut due: Vec<_> = ready.iter().map(|event| event.data.u64() as usize).collect();
+    pub(super) fn events(&mut self, ready: &[Source]) -> Vec<(usize, Event)> {
+        let mut due = BTreeSet::new();
+        for &source in ready {
+            let (Source::Host(nth) | Source::Pipe(nth, _)) = source else { continue };
+            if let (Source::Pipe(_, id), Some(link)) = (source, &mut self.all[nth].link) {
+                link.pipes.serve(id);
+            }
+            due.insert(nth);
+        }
         if self.deadline <= Instant::now() {
             self.deadline = Instant::now() + self.timeout;
             due = (0..self.all.len()).collect();
@@ -209,25 +213,24 @@ impl Hosts {
             let served = self.attend(nth, &mut events);
             let host = &mut self.all[nth];
             if let Err(cause) = served {
-                events.push((nth, Event::Broken(host.give_up(&self.epoll, &cause, self.timeout))));
+                events.push((nth, Event::Broken(host.give_up(&cause, self.timeout))));
             }
-            let deadline = host.link.as_ref().and_then(Link::deadline);
+            let deadline = host.link.as_ref().and_then(AgentLink::deadline);
             self.deadline = self.deadline.min(deadline.unwrap_or(self.deadline));
         }
-        Ok(events)
+        events
     }
 
     fn attend(&mut self, nth: usize, events: &mut Vec<(usize, Event)>) -> io::Result<()> {
         let host = &mut self.all[nth];
-        if let Some(stderr) = host.shell.as_mut().and_then(Shell::listen) {
-            epoll::delete(&self.epoll, stderr)?;
-        }
-        if let (Some(call), Some(shell)) = (&mut host.call, &mut host.shell)
-            && call.listen(shell)?
-            && let Some(call) = host.call.take()
+        host.shell.iter_mut().for_each(RemoteShell::listen);
+        host.calling.iter_mut().for_each(|connection| _ = connection.serve());
+        if let (Some(connection), Some(shell)) = (&mut host.calling, &mut host.shell)
+            && shell.has_greeted(connection, &greeting())?
+            && let Some(connection) = host.calling.take()
         {
-            epoll::delete(&self.epoll, &call)?;
-            watch(&self.epoll, host.link.insert(call.into_link(self.timeout)?), nth)?;
+            host.link =
+                Some(AgentLink::new(connection, Pipes::new(&self.poller, nth), self.timeout));
             events.push((nth, Event::Connected));
         } else if let Some(link) = &mut host.link {
             let served = link.serve();
@@ -239,18 +242,18 @@ impl Hosts {
 
     /// Gives up a host that has not greeted, and returns what its shell has said.
     pub(super) fn abandon(&mut self, nth: usize) -> String {
-        self.all[nth].end_shell(&self.epoll, Duration::ZERO)
+        self.all[nth].end_shell(Duration::ZERO)
     }
 }
 
-impl Host {
+impl RemoteHost {
     pub fn name(&self) -> &str {
         &self.name
     }
 
     /// Returns the reason.
-    fn give_up(&mut self, epoll: &OwnedFd, cause: &io::Error, timeout: Duration) -> String {
-        self.link.iter_mut().for_each(Link::hang_up);
+    fn give_up(&mut self, cause: &io::Error, timeout: Duration) -> String {
+        self.link.iter_mut().for_each(AgentLink::hang_up);
         let (what, patience) = match cause.kind() {
             io::ErrorKind::TimedOut => {
                 (format!("the host was silent for {timeout:?}"), Duration::ZERO)
@@ -260,25 +263,12 @@ impl Host {
             }
             _ => (cause.to_string(), Duration::ZERO),
         };
-        what + &self.end_shell(epoll, patience)
+        what + &self.end_shell(patience)
     }
 
-    fn end_shell(&mut self, epoll: &OwnedFd, patience: Duration) -> String {
-        // Closing is not enough while another thread's child, not yet executed, holds a copy.
-        let _ = self.call.take().map(|call| epoll::delete(epoll, call));
-        let Some(shell) = self.shell.take() else { return String::new() };
-        let _ = shell.stderr().map(|stderr| epoll::delete(epoll, stderr));
-        shell.explain(Instant::now() + patience)
-    }
-}
-
-fn watch(epoll: &OwnedFd, fd: impl AsFd, nth: usize) -> io::Result<()> {
-    Ok(epoll::add(epoll, fd, EventData::new_u64(nth as u64), EventFlags::IN)?)
-}
-
-impl AsFd for Hosts {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+    fn end_shell(&mut self, patience: Duration) -> String {
+        self.calling = None;
+        self.shell.take().map(|shell| shell.explain(Instant::now() + patience)).unwrap_or_default()
     }
 }
 

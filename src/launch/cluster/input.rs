@@ -3,11 +3,10 @@
 //! The real one is shared with other processes, so it cannot be made non-blocking. A thread copies it.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::{thread, time::Duration};
+use std::{os::fd::AsFd, thread, time::Duration};
 
-use farside_dsm::with_signals_blocked;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::{Errno, retry_on_intr};
+use farside_os::poll::{self, Interest};
+use farside_os::{fd, signal::with_signals_blocked};
 
 /// How often a job in the background asks whether the terminal is its own again.
 const BACKGROUND: Duration = Duration::from_millis(200);
@@ -22,19 +21,16 @@ pub(super) fn pipe() -> io::Result<PipeReader> {
 }
 
 fn copy(mut pipe: PipeWriter) -> io::Result<()> {
-    let (stdin, mut chunk) = (rustix::stdio::stdin(), vec![0; 64 << 10]);
-    loop {
-        let mut watched =
-            [PollFd::new(&stdin, PollFlags::IN), PollFd::new(&pipe, PollFlags::empty())];
-        retry_on_intr(|| poll(&mut watched, None))?;
-        if !watched[1].revents().is_empty() {
-            return Ok(());
-        }
-        match rustix::io::read(stdin, &mut chunk[..]) {
+    let (stdin, mut chunk) = (fd::stdin(), vec![0; 64 << 10]);
+    while let [_, false] =
+        poll::wait([(stdin, Interest::Read), (pipe.as_fd(), Interest::HangUp)], None)?
+    {
+        match fd::read(stdin, &mut chunk) {
             Ok(len @ 1..) => pipe.write_all(&chunk[..len])?,
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(Errno::IO) if io::IsTerminal::is_terminal(&stdin) => thread::sleep(BACKGROUND),
-            _ => return Ok(()),
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+            Err(cause) if fd::is_background_read(stdin, &cause) => thread::sleep(BACKGROUND),
+            Ok(0) | Err(_) => break,
         }
     }
+    Ok(())
 }

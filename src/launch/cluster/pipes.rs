@@ -5,48 +5,38 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, PipeReader, PipeWriter};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use farside_onesided::control::frame;
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
-use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
+use farside_os::fd;
+use farside_os::poll::{Interest, Watched};
+use farside_runtime::control::codec;
+use serde::{Deserialize, Serialize};
+
+use crate::launch::source::{PipeId, Poller, Source};
 
 const CHUNK: usize = 64 << 10;
 
-/// The same at both ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct PipeId(pub u64);
-
-impl PipeId {
-    /// Rank 0's.
-    pub const INPUT: Self = Self(u64::MAX);
-
-    pub fn output(rank: usize, stream: usize) -> Self {
-        Self(2 * rank as u64 + stream as u64)
-    }
-}
-
 /// What one end of a pipe tells the other.
+#[derive(Serialize, Deserialize)]
 pub(super) enum Flow {
     /// No bytes are the end.
-    Data(Vec<u8>),
+    Data(#[serde(with = "serde_bytes")] Vec<u8>),
     /// The sink has passed on this many.
     Credit(usize),
     /// Nobody reads any more.
     Closed,
 }
 
-/// One link's pipes. Its descriptor is readable when [`Pipes::serve`] has work.
+/// One link's pipes.
 pub(super) struct Pipes {
-    epoll: OwnedFd,
+    poller: Poller,
+    /// The link's place among the hosts.
+    host: usize,
     /// How many bytes of each pipe may be on their way.
     window: usize,
     /// Each is watched while it has credit.
-    sources: HashMap<PipeId, Source>,
+    sources: HashMap<PipeId, PipeSource>,
     /// Each is watched while it has a queue.
-    sinks: HashMap<PipeId, Sink>,
+    sinks: HashMap<PipeId, PipeSink>,
     chunk: Vec<u8>,
     /// For the other end.
     pub outbox: Vec<(PipeId, Flow)>,
@@ -54,31 +44,23 @@ pub(super) struct Pipes {
     pub was_cut: bool,
 }
 
-struct Source {
-    pipe: PipeReader,
+struct PipeSource {
+    pipe: Watched<PipeReader>,
     credit: usize,
     /// How much more to read before ending it.
     left: usize,
 }
 
-struct Sink {
-    pipe: PipeWriter,
+struct PipeSink {
+    pipe: Watched<PipeWriter>,
     queue: VecDeque<u8>,
     ended: bool,
 }
 
 impl Pipes {
-    pub fn new() -> io::Result<Self> {
-        let (sources, sinks, chunk, outbox, was_cut) = Default::default();
-        Ok(Self {
-            epoll: epoll::create(CreateFlags::CLOEXEC)?,
-            window: 0,
-            sources,
-            sinks,
-            chunk,
-            outbox,
-            was_cut,
-        })
+    pub fn new(poller: &Poller, host: usize) -> Self {
+        let (window, sources, sinks, chunk, outbox, was_cut) = Default::default();
+        Self { poller: poller.clone(), host, window, sources, sinks, chunk, outbox, was_cut }
     }
 
     /// Both ends must call this, with the host's number of ranks, before they add pipes.
@@ -87,15 +69,16 @@ impl Pipes {
     }
 
     pub fn add_source(&mut self, id: PipeId, pipe: PipeReader) -> io::Result<()> {
-        ioctl_fionbio(&pipe, true)?;
-        epoll::add(&self.epoll, &pipe, EventData::new_u64(id.0), EventFlags::IN)?;
-        self.sources.insert(id, Source { pipe, credit: self.window, left: usize::MAX });
+        fd::set_nonblocking(&pipe)?;
+        let pipe = self.poller.watch(pipe, Source::Pipe(self.host, id), Interest::Read)?;
+        self.sources.insert(id, PipeSource { pipe, credit: self.window, left: usize::MAX });
         Ok(())
     }
 
     pub fn add_sink(&mut self, id: PipeId, pipe: PipeWriter) -> io::Result<()> {
-        ioctl_fionbio(&pipe, true)?;
-        self.sinks.insert(id, Sink { pipe, queue: VecDeque::new(), ended: false });
+        fd::set_nonblocking(&pipe)?;
+        let pipe = self.poller.watch(pipe, Source::Pipe(self.host, id), None)?;
+        self.sinks.insert(id, PipeSink { pipe, queue: VecDeque::new(), ended: false });
         Ok(())
     }
 
@@ -111,7 +94,7 @@ impl Pipes {
     pub fn cut_sources(&mut self) {
         for id in self.sources.keys().copied().collect::<Vec<_>>() {
             let source = self.sources.get_mut(&id).expect("it was just listed");
-            source.left = ioctl_fionread(&source.pipe).unwrap_or(0) as usize;
+            source.left = fd::unread(&source.pipe);
             if source.left == 0 {
                 self.end_source(id);
             }
@@ -121,47 +104,33 @@ impl Pipes {
     /// The other end has gone. What came from it is still passed on.
     pub fn orphan(&mut self) {
         self.was_cut |= self.sinks.values().any(|sink| !sink.ended);
-        self.sources
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.end_source(id));
+        self.sources.clear();
         self.sinks.retain(|_, sink| {
             sink.ended = true;
             !sink.queue.is_empty()
         });
     }
 
-    pub fn serve(&mut self) -> io::Result<()> {
-        let mut events = [MaybeUninit::uninit(); 64];
-        let (ready, _) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()))?;
-        for id in ready.iter().map(|event| PipeId(event.data.u64())) {
-            self.read(id);
-            self.write(id);
-        }
-        Ok(())
+    /// For a pipe that is ready.
+    pub fn serve(&mut self, id: PipeId) {
+        self.read(id);
+        self.write(id);
     }
 
     /// Takes what the other end has sent. This end of that pipe may have closed meanwhile.
     pub fn take(&mut self, id: PipeId, flow: Flow) -> io::Result<()> {
-        let token = EventData::new_u64(id.0);
         match (flow, self.sources.get_mut(&id), self.sinks.get_mut(&id)) {
             (Flow::Data(bytes), _, Some(sink)) => {
                 if sink.queue.len() + bytes.len() > self.window {
-                    return Err(frame::malformed());
+                    return Err(codec::malformed());
                 }
-                if sink.queue.is_empty() && !sink.ended {
-                    epoll::add(&self.epoll, &sink.pipe, token, EventFlags::OUT)?;
-                }
+                sink.pipe.set_interest(Interest::Write)?;
                 sink.ended |= bytes.is_empty();
                 sink.queue.extend(&bytes);
                 self.write(id);
             }
             (Flow::Credit(len @ 1..), Some(source), _) => {
-                if source.credit == 0 {
-                    epoll::add(&self.epoll, &source.pipe, token, EventFlags::IN)?;
-                }
+                source.pipe.set_interest(Interest::Read)?;
                 source.credit = source.credit.saturating_add(len);
             }
             (Flow::Closed, Some(_), _) => self.end_source(id),
@@ -171,11 +140,11 @@ impl Pipes {
     }
 
     fn read(&mut self, id: PipeId) {
-        let Some(source) = self.sources.get_mut(&id) else { return };
+        let Some(source) = self.sources.get_mut(&id).filter(|it| it.credit > 0) else { return };
         self.chunk.resize(CHUNK, 0);
         let room = &mut self.chunk[..CHUNK.min(source.credit).min(source.left)];
-        let len = match rustix::io::read(&source.pipe, room) {
-            Err(Errno::AGAIN | Errno::INTR) => return,
+        let len = match fd::read(&source.pipe, room) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return,
             result => result.unwrap_or(0),
         };
         (source.credit, source.left) = (source.credit - len, source.left - len);
@@ -185,22 +154,20 @@ impl Pipes {
         if len == 0 || source.left == 0 {
             self.end_source(id);
         } else if source.credit == 0 {
-            let _ = epoll::delete(&self.epoll, &source.pipe);
+            source.pipe.mute();
         }
     }
 
     fn end_source(&mut self, id: PipeId) {
-        if let Some(source) = self.sources.remove(&id) {
-            // Closing is not enough while another thread's child, not yet executed, holds a copy.
-            let _ = epoll::delete(&self.epoll, &source.pipe);
+        if self.sources.remove(&id).is_some() {
             self.outbox.push((id, Flow::Data(Vec::new())));
         }
     }
 
     fn write(&mut self, id: PipeId) {
         let Some(sink) = self.sinks.get_mut(&id) else { return };
-        match rustix::io::write(&sink.pipe, sink.queue.make_contiguous()) {
-            Err(Errno::AGAIN | Errno::INTR) => {}
+        match fd::write(&sink.pipe, sink.queue.make_contiguous()) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
             Ok(len) => {
                 sink.queue.drain(..len);
                 self.outbox.push((id, Flow::Credit(len)));
@@ -211,16 +178,10 @@ impl Pipes {
             }
         }
         if sink.queue.is_empty() {
-            let _ = epoll::delete(&self.epoll, &sink.pipe);
+            sink.pipe.mute();
             if sink.ended {
                 self.sinks.remove(&id);
             }
         }
-    }
-}
-
-impl AsFd for Pipes {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
     }
 }

@@ -37,15 +37,18 @@ pub struct SpawnOptions<'a> {
     pub processors: &'a [usize],
     /// What the group gets if this process dies.
     pub when_orphaned: Signal,
+    /// It stays in this process's group, so that it can ask for a password at the terminal. Signals
+    /// then reach only the child itself.
+    pub keeps_terminal: bool,
 }
 
 impl Default for SpawnOptions<'_> {
     fn default() -> Self {
-        Self { inherited: &[], processors: &[], when_orphaned: Signal::KILL }
+        Self { inherited: &[], processors: &[], when_orphaned: Signal::KILL, keeps_terminal: false }
     }
 }
 
-/// A child and its descendants, with no controlling terminal. Dropping it kills them.
+/// A child and its descendants. Dropping it kills them.
 #[derive(Debug)]
 pub struct ProcessGroup {
     leader: Child,
@@ -56,26 +59,31 @@ pub struct ProcessGroup {
 impl ProcessGroup {
     /// Starts `command`. The calling thread must outlive it.
     pub fn spawn(mut command: Command, options: SpawnOptions<'_>) -> io::Result<Self> {
-        let SpawnOptions { inherited, processors, when_orphaned } = options;
+        let SpawnOptions { inherited, processors, when_orphaned, keeps_terminal } = options;
         let inherited: Vec<_> = inherited.iter().map(AsRawFd::as_raw_fd).collect();
         let mask = (!processors.is_empty()).then(|| affinity::mask(processors));
         let switch = Ends::new()?;
         let ends = switch.numbers();
         let prepare = move || {
+            let mut target = getpid().as_raw_pid();
+            if !keeps_terminal {
+                rustix::process::setpgid(None, None)?;
+                leave_terminal();
+                target = -target;
+            }
             // The child's own copies keep the switch open until it executes, so it cannot slip away.
-            kill_switch::arm(ends, -getpid().as_raw_pid(), when_orphaned)?;
+            kill_switch::arm(ends, target, when_orphaned)?;
             for &fd in &inherited {
                 // SAFETY: they are borrowed until `spawn` returns, and the command is not used again.
                 fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, FdFlags::empty())?;
             }
             // Binding is only for speed, and a processor may have gone offline.
             let _ = mask.as_ref().map(|mask| sched_setaffinity(None, mask));
-            leave_terminal();
             signal::unblock_all();
             Ok(())
         };
         // SAFETY: `prepare` makes only system calls: it neither allocates nor locks.
-        unsafe { command.process_group(0).pre_exec(prepare) };
+        unsafe { command.pre_exec(prepare) };
         // This covers a leader that leaves its group.
         signal_when_orphaned(&mut command, when_orphaned);
         Ok(Self { leader: command.spawn()?, is_reaped: false, _kill_switch: switch })

@@ -21,6 +21,9 @@ pub use self::{
 };
 use crate::signal::Signal;
 
+/// A path to this process's executable, even after that has been replaced or removed.
+pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
 /// Refers to one process, even after its id is reused. Its descriptor has input once that has ended.
 #[derive(Debug)]
 pub struct ProcessHandle(OwnedFd);

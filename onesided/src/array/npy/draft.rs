@@ -3,10 +3,11 @@
 use std::{
     fs::{self, File, Metadata, OpenOptions, Permissions},
     io,
-    os::fd::AsRawFd,
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
     path::{Path, PathBuf},
 };
+
+use farside_os::file;
 
 use super::nfs;
 use crate::array::call::digest;
@@ -54,20 +55,20 @@ impl Draft {
         let destination = follow_links(std::path::absolute(destination)?);
         let path = destination.with_file_name(format!("{}{token:016x}.tmp", prefix(&destination)));
         let is_synchronous = path.parent().is_some_and(nfs::needs_synchronous_writes);
-        options.write(true).custom_flags(if is_synchronous { libc::O_DSYNC } else { 0 });
-        Ok(Self { file: options.open(&path)?, is_synchronous, path, destination })
+        if is_synchronous {
+            file::synchronous(options);
+        }
+        Ok(Self { file: options.write(true).open(&path)?, is_synchronous, path, destination })
     }
 
     /// Removes the other drafts for this destination whose makers have died.
     fn remove_abandoned(&self) -> io::Result<()> {
-        let (prefix, mut options) = (prefix(&self.destination), OpenOptions::new());
-        // NFS locks only files that are open for writing.
-        options.write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+        let prefix = prefix(&self.destination);
         for entry in fs::read_dir(self.path.with_file_name(""))? {
             let entry = entry?;
             if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes())
                 && entry.path() != self.path
-                && let Ok(file) = options.open(entry.path())
+                && let Ok(file) = file::open_untrusted(&entry.path())
                 && file.metadata()?.len() > 0
                 && try_lock(&file)
             {
@@ -102,10 +103,7 @@ impl Drop for Draft {
 /// Locks one byte that no array reaches, until `file` is closed. SMB enforces locks, so one on the
 /// whole file would fail the other ranks' writes.
 fn try_lock(file: &File) -> bool {
-    let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
-    let lock = libc::flock { l_type, l_whence, l_start: 1 << 62, l_len: 1, l_pid: 0 };
-    // SAFETY: the descriptor is open, and the command only reads `lock`.
-    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) == 0 }
+    file::lock_exclusive(file, 1 << 62..(1 << 62) + 1).is_ok()
 }
 
 /// How the names of the drafts for `destination` begin. Its own name might be too long.

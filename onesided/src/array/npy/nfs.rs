@@ -2,14 +2,14 @@
 
 use std::{fs::File, io, path::Path};
 
-use rustix::fs::{Advice, NFS_SUPER_MAGIC, fadvise, statfs};
+use farside_os::file;
 
 /// Whether the files of `directory` must be opened with `O_DSYNC` if several hosts write them.
 ///
 /// Otherwise a client widens each write to whole pages, and so overwrites other hosts' bytes with
 /// zeros. The flag is not for other file systems, as it makes each write wait for the disk.
 pub(super) fn needs_synchronous_writes(directory: &Path) -> bool {
-    statfs(directory).map_or(true, |about| about.f_type == NFS_SUPER_MAGIC)
+    file::is_on_nfs(directory).unwrap_or(true)
 }
 
 /// Makes the next look-up of `path` see what another host has renamed to it.
@@ -25,5 +25,5 @@ pub(super) fn revalidate(path: &Path) {
 /// A client fills the rest of a page that it writes with zeros, and may go on reading those in
 /// place of the bytes that another host wrote there.
 pub(super) fn forget_pages(file: &File) -> io::Result<()> {
-    Ok(fadvise(file, 0, None, Advice::DontNeed)?)
+    file::drop_cached_pages(file)
 }

@@ -1,0 +1,129 @@
+//! An access as it is remembered, and the rules for when two of them race.
+
+use std::sync::Arc;
+
+use super::{
+    clock::{Clock, Stamp},
+    flight::Flight,
+};
+use crate::check::{SiteId, Verb};
+
+/// Atomics and accumulates are atomic against each other, but order ranks by different clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Family {
+    Plain,
+    Atomic,
+    Accumulate,
+}
+
+impl Verb {
+    pub(super) fn family(self) -> Family {
+        use Verb::*;
+        match self {
+            Put | Get | ReadLocal | WriteLocal | Guard | GuardMut | Private => Family::Plain,
+            Update | Atomic | AtomicRead | WaitUntil | Poll => Family::Atomic,
+            Accumulate | GetAccumulate | AccumulateRead => Family::Accumulate,
+        }
+    }
+
+    /// Whether it changes the elements.
+    pub fn writes(self) -> bool {
+        use Verb::*;
+        !matches!(self, Get | AccumulateRead | AtomicRead | WaitUntil | Poll | ReadLocal | Guard)
+    }
+
+    pub(super) fn needs_flush(self) -> bool {
+        matches!(self, Self::Put | Self::Accumulate | Self::Update)
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Put => "put",
+            Self::Get => "get",
+            Self::Accumulate => "accumulate",
+            Self::GetAccumulate | Self::AccumulateRead => "get-accumulate",
+            Self::Update => "atomic update",
+            Self::Atomic => "atomic",
+            Self::AtomicRead => "atomic read",
+            Self::WaitUntil => "wait_until",
+            Self::Poll | Self::ReadLocal => "read_local",
+            Self::WriteLocal => "write_local",
+            Self::Guard => "guard",
+            Self::GuardMut => "writing guard",
+            Self::Private => "private range",
+        }
+    }
+
+    fn conflicts_with(self, other: Self) -> bool {
+        let families = [self.family(), other.family()];
+        // A `read_local` does not switch accumulates to atomic instructions.
+        let is_torn = [self, other].contains(&Self::Poll) && families.contains(&Family::Accumulate);
+        let is_atomic = !families.contains(&Family::Plain) && !is_torn;
+        (self.writes() || other.writes()) && !is_atomic
+    }
+}
+
+/// Who made an access, and where.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Deed {
+    /// In the job.
+    pub(super) rank: usize,
+    pub(super) verb: Verb,
+    pub(super) site: SiteId,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum End {
+    At(u64),
+    With(Arc<Flight>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Record {
+    pub(super) deed: Deed,
+    pub(super) end: End,
+    /// A rank that fetches what an update or an accumulate wrote needs no flush to know of it.
+    pub(super) witnesses: Vec<Stamp>,
+}
+
+impl Record {
+    pub(super) fn is_over_for(&self, clock: &Clock) -> bool {
+        let has_ended = match &self.end {
+            &End::At(time) => clock.knows(Stamp { rank: self.deed.rank, time }),
+            End::With(flight) => flight.is_over_for(clock),
+        };
+        has_ended || self.witnesses.iter().any(|&stamp| clock.knows(stamp))
+    }
+
+    /// Whether its own rank has yet to complete it.
+    pub(super) fn is_in_flight(&self) -> bool {
+        matches!(&self.end, End::With(flight) if !flight.is_completed())
+    }
+
+    /// Whether it races with `later`, whose rank has `clock`.
+    pub(super) fn races_with(&self, later: Deed, clock: &Clock) -> bool {
+        let is_signalled = || matches!(&self.end, End::With(flight) if flight.is_signalled());
+        self.deed.verb.conflicts_with(later.verb)
+            && !self.is_over_for(clock)
+            && !(self.deed.rank == later.rank && is_signalled())
+    }
+
+    /// Whether it can be forgotten for `later`. That leaves a rank few records on an element.
+    pub(super) fn yields_to(&self, later: &Self) -> bool {
+        let (old, new) = (self.deed.verb, later.deed.verb);
+        let is_alike = self.deed.rank == later.deed.rank
+            && (old.family(), old.writes()) == (new.family(), new.writes());
+        // Atomics and accumulates keep their order, but a get may overtake a request.
+        let is_overtaken = old == Verb::Get && self.is_in_flight() && !later.is_in_flight();
+        new.family() == Family::Plain && new.writes() || is_alike && !is_overtaken
+    }
+
+    /// An atomic or a get-accumulate has read this element at `now`.
+    pub(super) fn witness(&mut self, now: Stamp) {
+        let verb = self.deed.verb;
+        let is_news = self.witnesses.iter().all(|stamp| stamp.rank != now.rank);
+        if verb.needs_flush() && verb.family() != Family::Plain && is_news {
+            self.witnesses.push(now);
+        }
+    }
+}

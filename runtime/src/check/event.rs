@@ -1,0 +1,182 @@
+//! What a rank tells the analyser. A change here needs a new version of the control protocol.
+//!
+//! A *group* is a team or a window, by its name. Ranks in a [`Step`] or an [`Awaited`] are numbered
+//! within that group, and ranges count elements.
+
+#![allow(missing_docs, reason = "steps are named after the calls that make them")]
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// A source line, by the order in which its rank announced it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SiteId(pub(super) u32);
+
+/// A thread that waits, with no deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Wait {
+    pub(super) group: u64,
+    pub(super) awaited: Awaited,
+    pub(super) site: SiteId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Event {
+    Begin {
+        seed: u64,
+    },
+    /// Announces the rank's next [`SiteId`].
+    Site {
+        file: String,
+        line: u32,
+        column: u32,
+    },
+    In {
+        group: u64,
+        step: Step,
+    },
+    /// No thread of the rank can go on until one of these waits ends. Each has looked in vain
+    /// since the analyser answered with `generation`.
+    Stuck {
+        waits: Vec<Wait>,
+        generation: Option<u64>,
+    },
+    /// Withdraws that, as any other event does.
+    Resumed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    /// `members` are ranks in the job. Only a window says where it was made.
+    Join {
+        members: Vec<usize>,
+        made_at: Option<SiteId>,
+    },
+    Leave,
+    /// At a collective call, or the end of a fence. Calls match if their `terms` are equal.
+    Arrive {
+        call: String,
+        terms: String,
+        site: SiteId,
+        has_deadline: bool,
+    },
+    /// The group has failed, and promises nothing more.
+    Break,
+
+    /// The rank has opened its part to a fence.
+    Enter,
+    Post {
+        origins: Vec<usize>,
+    },
+    /// It has seen all the origins of its post complete.
+    Collect,
+    Admit {
+        target: usize,
+        right: Right,
+        site: SiteId,
+    },
+    /// The open epoch completes its accesses and gives up its rights.
+    Close,
+    /// The last guard goes.
+    Unguard,
+
+    Access {
+        target: usize,
+        verb: Verb,
+        site: SiteId,
+        request: Option<u64>,
+        runs: Vec<Range<usize>>,
+    },
+    /// A put that did not wait for admission.
+    Stage {
+        target: usize,
+        site: SiteId,
+        run: Range<usize>,
+        needs_lock: bool,
+    },
+    /// An atomic or an accumulate has fetched these elements.
+    Observe {
+        target: usize,
+        verb: Verb,
+        runs: Vec<Range<usize>>,
+    },
+    Signal {
+        target: usize,
+        signal: usize,
+    },
+    /// The rank has read one of its signals.
+    Notice {
+        signal: usize,
+    },
+
+    /// Of one rank, or all.
+    Flush {
+        target: Option<usize>,
+    },
+    FlushLocal {
+        target: Option<usize>,
+    },
+    StartFlush {
+        target: usize,
+        request: u64,
+    },
+    Finish {
+        target: usize,
+        request: u64,
+    },
+}
+
+/// On what terms a rank may reach a part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Right {
+    Fence,
+    Start,
+    Exclusive,
+    Shared,
+    Guard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verb {
+    Put,
+    Get,
+    Accumulate,
+    GetAccumulate,
+    /// A get-accumulate that keeps the values.
+    AccumulateRead,
+    Update,
+    Atomic,
+    /// An atomic that keeps the value.
+    AtomicRead,
+    WaitUntil,
+    /// A `read_local` of one word, which is atomic.
+    Poll,
+    ReadLocal,
+    WriteLocal,
+    Guard,
+    GuardMut,
+    Private,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Awaited {
+    /// The other members, at the call that this rank arrived at.
+    Meeting,
+    Admission {
+        target: usize,
+        right: Right,
+    },
+    /// The end of an origin's epoch, in a post.
+    Completion {
+        origin: usize,
+    },
+    Signal {
+        signal: usize,
+        sender: Option<usize>,
+    },
+    Element {
+        index: usize,
+        sender: Option<usize>,
+    },
+}

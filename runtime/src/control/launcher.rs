@@ -1,0 +1,234 @@
+//! A rank's end of the channel.
+//!
+//! The socket has one reader at a time: the caller until [`Launcher::listen`], then the thread.
+//! Each keeps for the other what is not meant for itself, so the calls may come in either order.
+
+use std::io::{self, Read};
+use std::os::{fd::OwnedFd, unix::net::UnixStream};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+use std::{env, mem};
+
+use farside_os::fd;
+
+use super::codec;
+use super::message::{MAGIC, MAX_CARD, ToLauncher, ToRank, VERSION, Welcome};
+use crate::error::{failure, refusal};
+use crate::{Error, Result, deadline::Deadline, unpoisoned};
+
+/// Takes the inherited descriptor that `variable` names, once, and keeps it from subprocesses.
+pub fn claim(variable: &str) -> Result<Option<OwnedFd>> {
+    let Some(value) = env::var_os(variable) else { return Ok(None) };
+    value.to_str().and_then(fd::claim).map(Some).ok_or_else(|| {
+        refusal(format!(
+            "{variable} names a descriptor that this process did not inherit or has already used. \
+             If a rank started this process as a separate program, remove {} from its \
+             environment; if a wrapper did, make the wrapper keep descriptors open",
+            Launcher::VARIABLE
+        ))
+    })
+}
+
+/// The launcher, as a rank sees it.
+#[derive(Debug)]
+pub struct Launcher {
+    socket: Arc<UnixStream>,
+    size: usize,
+    /// It takes statistics and traces.
+    pub(crate) collects: bool,
+    /// Held for a whole frame, so that threads do not interleave theirs.
+    sending: Mutex<()>,
+    inbox: Mutex<Inbox>,
+}
+
+#[derive(Debug, Default)]
+struct Inbox {
+    /// An exchange is under way, or has failed.
+    unanswered: bool,
+    /// Failures that came before anyone listened.
+    missed: Vec<usize>,
+    /// Replies, once the thread reads the socket.
+    relayed: Option<mpsc::Receiver<ToRank>>,
+}
+
+impl Launcher {
+    /// The variable that names a rank's end of the channel.
+    pub const VARIABLE: &str = "FARSIDE_CONTROL";
+
+    /// Whether this process was started as a rank.
+    pub fn is_present() -> bool {
+        env::var_os(Self::VARIABLE).is_some()
+    }
+
+    /// Takes over the inherited channel. `None` if no launcher started this process.
+    pub fn connect() -> Result<Option<(Launcher, Welcome)>> {
+        claim(Self::VARIABLE)?.map(|socket| Self::over(socket.into())).transpose()
+    }
+
+    /// The same for a channel that is already open.
+    pub fn over(socket: UnixStream) -> Result<(Launcher, Welcome)> {
+        check_version(&socket)?;
+        let welcome = match codec::read(&socket).map_err(unreachable)? {
+            ToRank::Welcome(welcome) => welcome,
+            _ => return Err(unreachable(codec::malformed())),
+        };
+        let launcher = Self {
+            socket: Arc::new(socket),
+            size: welcome.size,
+            collects: welcome.collects,
+            sending: Mutex::default(),
+            inbox: Mutex::default(),
+        };
+        launcher.send(&ToLauncher::Joined).map_err(unreachable)?;
+        Ok((launcher, welcome))
+    }
+
+    /// Blocks until every rank has sent its card, and returns them by rank.
+    ///
+    /// Fails at once with [`Error::PeerLost`] if some rank ended before it sent its own.
+    pub fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
+        if card.len() > MAX_CARD {
+            let len = card.len();
+            return Err(refusal(format!("a card of {len} bytes is over the limit of {MAX_CARD}")));
+        }
+        let mut inbox = unpoisoned(self.inbox.lock());
+        if mem::replace(&mut inbox.unanswered, true) {
+            return Err(refusal("this rank has already tried to join its job; join only once"));
+        }
+        self.send(&ToLauncher::Card(card.to_vec())).map_err(unreachable)?;
+        loop {
+            let message = match &inbox.relayed {
+                Some(replies) => replies.recv().map_err(io::Error::other),
+                None => codec::read(&*self.socket),
+            };
+            match message.map_err(unreachable)? {
+                ToRank::Cards(cards) if cards.len() == self.size => {
+                    inbox.unanswered = false;
+                    return Ok(cards);
+                }
+                ToRank::Failed(rank) if rank < self.size => inbox.missed.push(rank),
+                ToRank::Absent(rank) if rank < self.size => {
+                    self.blame(rank);
+                    return Err(Error::PeerLost { rank });
+                }
+                _ => return Err(unreachable(codec::malformed())),
+            }
+        }
+    }
+
+    /// Starts a thread that calls `failed` for each rank that has ended, or later ends, by a signal,
+    /// with a non-zero status or without leaving. It kills this process if the launcher vanishes.
+    pub fn listen(&self, failed: impl Fn(usize) + Send + 'static) -> Result<()> {
+        let mut inbox = unpoisoned(self.inbox.lock());
+        if inbox.relayed.is_some() {
+            return Err(refusal("this rank already listens to its launcher"));
+        }
+        let (socket, size, missed) = (Arc::clone(&self.socket), self.size, inbox.missed.clone());
+        let (relay, relayed) = mpsc::channel();
+        let listen = move || {
+            missed.into_iter().for_each(&failed);
+            while let Ok(message) = codec::read(&*socket) {
+                match message {
+                    ToRank::Failed(rank) if rank < size => failed(rank),
+                    reply => drop(relay.send(reply)),
+                }
+            }
+            farside_os::process::kill_self();
+        };
+        crate::spawn("farside-control", listen)?;
+        inbox.relayed = Some(relayed);
+        Ok(())
+    }
+
+    /// Tells the launcher that this rank got an error because of `rank`. Best effort.
+    pub fn blame(&self, rank: usize) {
+        let _ = self.send(&ToLauncher::Blame(rank));
+    }
+
+    /// Tells the launcher that this rank's peers know that it has left. Best effort.
+    pub(crate) fn leave(&self) {
+        let _ = self.send(&ToLauncher::Left);
+    }
+
+    /// Says that this rank goes on without `ranks`. Returns the ranks that have ended, or `None` if
+    /// others have gone on without this one. It needs [`Launcher::listen`] first.
+    pub(crate) fn exclude(&self, ranks: Vec<usize>) -> Result<Option<Vec<usize>>> {
+        let inbox = unpoisoned(self.inbox.lock());
+        let replies = inbox.relayed.as_ref().ok_or_else(|| unreachable(codec::malformed()))?;
+        self.send(&ToLauncher::Exclude(ranks)).map_err(unreachable)?;
+        loop {
+            Deadline::passed().map_or(Ok(()), |deadline| Err(deadline.error()))?;
+            match replies.recv_timeout(Duration::from_millis(50)) {
+                Ok(ToRank::Ended(ranks)) => return Ok(Some(ranks)),
+                Ok(ToRank::Excluded) => return Ok(None),
+                Ok(_) | Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(cause) => return Err(unreachable(io::Error::other(cause))),
+            }
+        }
+    }
+
+    /// Gives the checker's analyser a batch of events. Best effort.
+    pub(crate) fn report(&self, batch: Vec<u8>) {
+        let _ = self.send(&ToLauncher::Events { batch, wants_reply: false });
+    }
+
+    /// The same, and waits for its generation. It needs [`Launcher::listen`] first.
+    pub(crate) fn consult(&self, batch: Vec<u8>) -> Option<u64> {
+        let inbox = unpoisoned(self.inbox.lock());
+        let replies = inbox.relayed.as_ref()?;
+        self.send(&ToLauncher::Events { batch, wants_reply: true }).ok()?;
+        replies.iter().find_map(|reply| match reply {
+            ToRank::Analysed(generation) => Some(generation),
+            _ => None,
+        })
+    }
+
+    /// Gives the meter's collector a batch of records. Best effort.
+    pub(crate) fn relay(&self, batch: Vec<u8>) {
+        let _ = self.send(&ToLauncher::Records(batch));
+    }
+
+    fn send(&self, message: &ToLauncher) -> io::Result<()> {
+        let _alone = unpoisoned(self.sending.lock());
+        fd::write_all(&*self.socket, &codec::frame(message))
+    }
+}
+
+/// The greeting was sent before this process started, so if it is not there, another took it.
+fn check_version(mut socket: &UnixStream) -> Result<()> {
+    let mut magic = [0; MAGIC.len()];
+    match fd::peek(socket, &mut magic) {
+        Ok(_) if magic == MAGIC => {}
+        Ok(0) => return Err(unreachable(io::ErrorKind::UnexpectedEof.into())),
+        Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return Err(unreachable(cause)),
+        _ => {
+            return Err(refusal(
+                "another process has already joined the job as this rank; \
+                 start each program with a `farside run` of its own",
+            ));
+        }
+    }
+    let mut version = [0; 4];
+    socket
+        .read_exact(&mut magic)
+        .and_then(|()| socket.read_exact(&mut version))
+        .map_err(unreachable)?;
+    match u32::from_le_bytes(version) {
+        VERSION => Ok(()),
+        theirs => Err(refusal(format!(
+            "the launcher speaks version {theirs} of the control protocol and this program version \
+             {VERSION}; build both from the same release of farside"
+        ))),
+    }
+}
+
+fn unreachable(cause: io::Error) -> Error {
+    failure("talk to the launcher", cause)
+}
+
+#[test]
+fn another_version_is_named() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    fd::write_all(&ours, &[&MAGIC[..], &99u32.to_le_bytes()].concat()).unwrap();
+    assert!(Launcher::over(theirs).unwrap_err().to_string().contains("version 99"));
+}

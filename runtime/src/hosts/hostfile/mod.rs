@@ -1,0 +1,181 @@
+//! Lists of hosts, in the forms of Open MPI, MPICH and PVM.
+
+mod options;
+
+use std::{net::IpAddr, path::Path};
+
+pub use self::options::{HostOptions, StartMode};
+use self::options::{NOT_TEXT, is_login, is_name, slot_count};
+use crate::text::{self, quoted};
+
+const MAX_BYTES: usize = 4 << 20;
+/// Options whose values may hold a `#`.
+const PATHS: [&str; 5] = ["dx=", "ep=", "wd=", "bx=", "id="];
+
+/// Hosts in order. A host may come more than once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hostfile {
+    /// Each has the defaults that were in force for it.
+    pub lines: Vec<HostLine>,
+    /// Those of the last `*` line.
+    pub defaults: HostOptions,
+}
+
+/// One host and its options.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostLine {
+    /// A name or an address. It cannot be read as an option, or as shell text.
+    pub name: String,
+    /// Its options.
+    pub options: HostOptions,
+    /// It is marked with `&`, so PVM adds it only on request and no rank goes there.
+    pub is_spare: bool,
+}
+
+/// Why a list of hosts cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{problem}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
+pub struct HostfileError {
+    line: Option<usize>,
+    problem: String,
+}
+
+impl HostfileError {
+    pub(super) fn new(problem: impl ToString) -> Self {
+        Self { line: None, problem: problem.to_string() }
+    }
+}
+
+impl Hostfile {
+    /// Reads a file of at most 4 MiB.
+    pub fn read(path: &Path) -> Result<Self, HostfileError> {
+        Self::parse(&text::read(path, MAX_BYTES).map_err(HostfileError::new)?)
+    }
+
+    /// Reads a file's text.
+    pub fn parse(text: &str) -> Result<Self, HostfileError> {
+        let mut file = Self::default();
+        for (line, number) in text::lines(text).zip(1..) {
+            file.add(line.trim_start())
+                .map_err(|problem| HostfileError { line: Some(number), problem })?;
+        }
+        Ok(file)
+    }
+
+    /// Reads `a,b:4,user@c`.
+    pub fn from_list(list: &str) -> Result<Self, HostfileError> {
+        let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
+        let lines = items.map(|item| HostLine::new(item, &[]).map_err(HostfileError::new));
+        Ok(Self { lines: lines.collect::<Result<_, _>>()?, defaults: HostOptions::default() })
+    }
+
+    fn add(&mut self, line: &str) -> Result<(), String> {
+        if let Some(defaults) = line.strip_prefix('*') {
+            self.defaults = HostOptions::parse(&words(defaults)?)?;
+        } else if !line.is_empty() && !line.starts_with('#') {
+            let spare = line.strip_prefix('&');
+            let HostLine { name, options, .. } =
+                HostLine::parse(spare.unwrap_or(line)).map_err(|error| error.problem)?;
+            let options = options.or(&self.defaults);
+            if let (Some(slots), Some(limit)) = (options.slots, options.max_slots)
+                && slots > limit
+            {
+                return Err(format!("{slots} slots are more than max_slots={limit}"));
+            }
+            self.lines.push(HostLine { name, options, is_spare: spare.is_some() });
+        }
+        Ok(())
+    }
+}
+
+impl HostLine {
+    /// Reads `[USER@]HOST[:SLOTS]` and then options.
+    pub fn parse(line: &str) -> Result<Self, HostfileError> {
+        let line = words(line).and_then(|words| match words.split_first() {
+            Some((host, options)) => Self::new(host, options),
+            None => Err("it names no host".into()),
+        });
+        line.map_err(HostfileError::new)
+    }
+
+    /// The name to connect to.
+    pub fn target(&self) -> &str {
+        self.options.address.as_deref().unwrap_or(&self.name)
+    }
+
+    fn new(host: &str, options: &[String]) -> Result<Self, String> {
+        if host.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+            return Err(format!("{} is no host's name or address; {NOT_TEXT}", quoted(host)));
+        }
+        let (login, rest) = host.rsplit_once('@').map_or((None, host), |it| (Some(it.0), it.1));
+        let (name, slots) = match rest.rsplit_once(':') {
+            Some((name, slots)) if !is_name(rest) && !rest.ends_with(']') => (name, Some(slots)),
+            _ => (rest, None),
+        };
+        let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
+        if !is_name(name) || !login.is_none_or(is_login) {
+            return Err(format!(
+                "{} is no host's name or address; put one host on each line, and use letters, \
+                 digits, `_`, and after the first also `.` and `-`",
+                quoted(host)
+            ));
+        }
+        let slots = slots.map(slot_count).transpose();
+        let slots =
+            slots.map_err(|remedy| format!("{} is not understood; {remedy}", quoted(host)))?;
+        let mut options = HostOptions::parse(options)?;
+        if slots.zip(options.slots).is_some_and(|(one, other)| one != other) {
+            return Err("there are two numbers of slots; keep one".into());
+        }
+        options.slots = slots.or(options.slots);
+        options.login = login.map(Into::into).or(options.login);
+        Ok(Self { name: name.into(), options, is_spare: false })
+    }
+}
+
+/// Whether two names are one, in any case, or one is the other without its domain.
+pub fn is_same_host(a: &str, b: &str) -> bool {
+    let is_short_for = |short: &str, full| short_name(full).is_some_and(|it| it == short);
+    let [a, b] = [a, b].map(plain_name);
+    a == b || is_short_for(&a, &b) || is_short_for(&b, &a)
+}
+
+pub(super) fn plain_name(name: &str) -> String {
+    name.trim_end_matches('.').to_ascii_lowercase()
+}
+
+/// The name without its domain, if it has one.
+pub(super) fn short_name(full: &str) -> Option<&str> {
+    full.split_once('.').filter(|_| full.parse::<IpAddr>().is_err()).map(|(short, _)| short)
+}
+
+/// The words up to any comment. Spaces round `=` do not part them, and quotes around a word or a
+/// value let it hold spaces.
+fn words(line: &str) -> Result<Vec<String>, String> {
+    let (mut words, mut rest) = (Vec::<String>::new(), line.trim_start());
+    while !rest.is_empty() && !rest.starts_with('#') {
+        let bare = &rest[..rest.find(char::is_whitespace).unwrap_or(rest.len())];
+        let goes_on =
+            |last: &mut String| bare.starts_with('=') || last.ends_with('=') && !bare.contains('=');
+        let mut word = words.pop_if(goes_on).unwrap_or_default();
+        let opening = bare.find(['"', '\'']).filter(|at| *at == 0 || bare[..*at].ends_with('='));
+        if let Some(at) = opening {
+            let (inner, after) =
+                rest[at + 1..].split_once(&rest[at..=at]).ok_or("a quote is not closed")?;
+            word.extend([&rest[..at], inner]);
+            rest = after;
+        } else {
+            let key: String = word.chars().chain(bare.chars()).take(3).collect();
+            let is_path = PATHS.contains(&&*key.to_ascii_lowercase());
+            let len = bare.find('#').filter(|_| !is_path).unwrap_or(bare.len());
+            word.push_str(&bare[..len]);
+            rest = &rest[len..];
+        }
+        words.push(word);
+        rest = rest.trim_start();
+    }
+    Ok(words)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,85 @@
+//! Joining through a key-value store: another launcher's, or one made of the program's allgather.
+//!
+//! The ranks use the store to find each other, and then let it go. What `farside run` would tell
+//! them afterwards, they tell each other: see `gossip`.
+
+mod allgather;
+mod directory;
+mod environment;
+mod exchange;
+pub(super) mod gossip;
+mod introduction;
+mod pmi1;
+mod pmix;
+mod store;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use farside_dsm::{Address, Config, Node};
+
+pub(super) use self::environment::is_offered;
+pub use self::{allgather::Allgather, environment::LAUNCHERS_VARIABLES};
+use self::{
+    allgather::AllgatherStore,
+    exchange::{KeyValueExchange, garbled},
+    gossip::{Board, Gossip},
+    store::Client,
+};
+use super::bootstrap::{Bootstrap, refuse_checker};
+use crate::{Error, Result, error::argument, process_table::ProcessTable};
+
+pub(super) struct KvsBootstrap<'a> {
+    exchange: KeyValueExchange<'a>,
+    board: Option<Board>,
+}
+
+/// `None` if no other launcher started this process, or if it started no others.
+pub(super) fn from_environment() -> Result<Option<KvsBootstrap<'static>>> {
+    Ok(environment::connect()?.map(KvsBootstrap::new))
+}
+
+pub(super) fn over_allgather<'a>(
+    rank: usize,
+    size: usize,
+    allgather: &'a mut Allgather<'_>,
+) -> Result<KvsBootstrap<'a>> {
+    let client = Client::new(AllgatherStore::new(allgather, size), rank, size);
+    client.map(KvsBootstrap::new).map_err(|cause| argument(format!("could not join: {cause}")))
+}
+
+impl<'a> KvsBootstrap<'a> {
+    fn new(client: Client<'a>) -> Self {
+        Self { exchange: KeyValueExchange::new(client), board: None }
+    }
+}
+
+impl Bootstrap for KvsBootstrap<'_> {
+    fn configure(&mut self, config: &mut Config) -> Result<(usize, usize)> {
+        let exchange = &mut self.exchange;
+        if exchange.size > 1 {
+            refuse_checker()?;
+        }
+        if let Some(leader) = introduction::introduce(exchange, config)? {
+            config.interface = survey::choose_interface(exchange, config, leader)?;
+        }
+        Ok((exchange.rank, exchange.size))
+    }
+
+    fn exchange_addresses(&mut self, node: &Node) -> Result<Vec<Address>> {
+        self.board = Some(Board::export(node, self.exchange.size)?);
+        directory::exchange(&mut self.exchange, node)
+    }
+
+    fn conclude(&mut self, processes: &Arc<ProcessTable>, connected: Result<()>) -> Result<()> {
+        let board = connected.and(self.board.take().ok_or_else(garbled));
+        let gossip = board.and_then(|board| Gossip::connect(processes.clone(), board));
+        self.exchange.finish(gossip)?.spread()
+    }
+
+    fn give_up(&mut self, error: Error) -> Error {
+        self.exchange.give_up(error)
+    }
+}

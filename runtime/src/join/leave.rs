@@ -1,0 +1,65 @@
+//! Leaving the job when the process exits.
+
+use std::{
+    io::{self, Write},
+    sync::{Arc, OnceLock},
+};
+
+use super::kvs::gossip;
+use crate::{
+    deadline::{unlimited, within},
+    process_table::ProcessTable,
+};
+
+static JOINED: OnceLock<Arc<ProcessTable>> = OnceLock::new();
+static BEFORE_LEAVING: OnceLock<fn()> = OnceLock::new();
+
+/// Has the process call `hook` at exit, within the time that it has for leaving. There is one hook.
+pub fn before_leaving(hook: fn()) {
+    BEFORE_LEAVING.get_or_init(|| hook);
+}
+
+pub(super) fn at_exit(processes: Arc<ProcessTable>) {
+    JOINED.get_or_init(|| processes);
+    // The thread's locals are destroyed by then, and a subscriber that reached for its own would
+    // abort the process. So nothing is logged.
+    farside_os::process::at_exit(|status| {
+        tracing::dispatcher::with_default(&tracing::Dispatch::none(), || leave(status == 0));
+    });
+}
+
+/// In a forked child, which inherits the handler, each step does nothing.
+fn leave(has_succeeded: bool) {
+    let Some(processes) = JOINED.get() else { return };
+    let leave = || {
+        BEFORE_LEAVING.get().inspect(|hook| hook());
+        gossip::stop(has_succeeded);
+        processes.leave();
+    };
+    // `exit` may have been called inside `within`.
+    unlimited(|| {
+        if has_succeeded {
+            leave();
+            report_undelivered(processes);
+        } else {
+            // The launcher learns of a failure only from the exit, which no peer may hold up.
+            within(processes.node.peer_timeout(), leave);
+        }
+    });
+}
+
+/// Leaves out the losses that the program has been told of.
+fn report_undelivered(processes: &ProcessTable) {
+    let (undelivered, own) = (processes.node.undelivered(), processes.rank());
+    let lacks_data = |&rank: &usize| undelivered.contains(&processes.address(rank).node());
+    let is_news = |&rank: &usize| {
+        processes.blamed_loss() != Some(rank)
+            && !processes.losses().iter().any(|loss| loss.rank == rank && loss.is_written_off)
+    };
+    for rank in (0..processes.size()).filter(lacks_data).filter(is_news) {
+        let text = format!(
+            "farside: warning: rank {rank} was lost before it confirmed all that rank {own} sent it\n"
+        );
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+}

@@ -1,0 +1,47 @@
+//! What a meter tells its collector.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::Activity;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Record<'a> {
+    Event(#[serde(borrow)] Event<'a>),
+    /// All the bytes that this rank wrote to another, and fetched from it.
+    Traffic {
+        other: usize,
+        written: u64,
+        fetched: u64,
+    },
+    /// A rank's last record.
+    Totals(Totals),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Event<'a> {
+    pub(super) name: &'a str,
+    pub(super) thread: u32,
+    /// The time of day.
+    pub(super) start: Duration,
+    pub(super) duration: Duration,
+    /// The other rank, and the bytes.
+    pub(super) transfer: Option<(usize, usize)>,
+    /// Empty if the calling line is not known.
+    pub(super) site: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Totals {
+    pub(super) calls: [u64; Activity::COUNTED],
+    pub(super) retransmitted: u64,
+    pub(super) waited: Duration,
+    pub(super) elapsed: Duration,
+    pub(super) events_left_out: usize,
+}
+
+/// The one clock that hosts have in common.
+pub(super) fn time_of_day() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

@@ -1,0 +1,54 @@
+//! The checker's findings.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One fault that the checker found. It displays as a few lines of text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// What sort of fault it is.
+    pub fault: Fault,
+    /// The calls that take part in it.
+    pub sites: Vec<Site>,
+    pub(crate) text: String,
+}
+
+/// The sorts of fault that the checker finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Two accesses overlap, one of them writes, and nothing orders them.
+    Race,
+    /// Ranks made different collective calls.
+    Mismatch,
+    /// Ranks wait for each other, and nothing can end their waits.
+    Deadlock,
+}
+
+/// A call in a rank's program. It displays as `file:line:column`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Site {
+    /// The caller's rank in the job.
+    pub rank: usize,
+    /// The source file.
+    pub file: String,
+    /// The line, from 1.
+    pub line: u32,
+    /// The column, from 1.
+    pub column: u32,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}

@@ -1,0 +1,71 @@
+//! Where a job's ranks go, and how to get there.
+
+use std::ffi::OsString;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use farside_dsm::{Config, Key, probing::Interfaces, settings};
+use farside_runtime::Result;
+use farside_runtime::hosts::{Host, Hostfile, Placement, remote_shell};
+
+use crate::launch::spec::Variable;
+
+/// The hosts of a job, and how to reach them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// The hosts.
+    pub hostfile: Hostfile,
+    /// The `farside` command on this host.
+    pub own_agent: PathBuf,
+    /// The same on the others.
+    pub agent: PathBuf,
+    /// A command line that is called as ssh is. `None` for ssh.
+    pub rsh: Option<OsString>,
+    /// The interfaces to try.
+    pub interfaces: Interfaces,
+    /// The UDP ports to try them on. The ranks need the same in `FARSIDE_PORTS`.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// How long a host may be silent.
+    pub timeout: Duration,
+}
+
+impl Cluster {
+    /// `agent` is the `farside` command. The rest comes from the settings in the environment.
+    pub fn new(hostfile: Hostfile, agent: impl AsRef<Path>) -> Result<Self> {
+        let Config { ports, peer_timeout: timeout, .. } = Config::from_env(Key::random()?)?;
+        Ok(Self {
+            hostfile,
+            own_agent: agent.as_ref().into(),
+            agent: settings::AGENT.get()?.unwrap_or_else(|| agent.as_ref().into()),
+            rsh: settings::RSH.get()?.map(Into::into),
+            interfaces: Interfaces::from_env()?,
+            ports,
+            timeout,
+        })
+    }
+
+    /// The places of a job of `size`, if they are all here, so that it needs no agent.
+    pub(in crate::launch) fn places_here(&self, size: usize) -> Option<Vec<Placement>> {
+        let places = self.hostfile.place(size).ok()?;
+        places.iter().all(|it| it.host.is_local(self.rsh.is_some())).then_some(places)
+    }
+
+    /// The command that starts the agent of `host`.
+    pub(super) fn agent_on(&self, host: &Host) -> Command {
+        let mut command = Command::new(&self.own_agent);
+        if !host.is_local(self.rsh.is_some()) {
+            command = remote_shell::command(self.rsh.as_deref(), ".".as_ref());
+            command.arg(host.to_string()).arg(remote_shell::quote(self.agent.as_ref()));
+        }
+        command.args(["run", "--serve"]);
+        command
+    }
+}
+
+/// Tells a rank its host's name, as the user gave it. It goes before the user's own variables.
+pub(in crate::launch) fn host_variable(host: &Host, rank: Option<usize>) -> Variable {
+    Variable { rank, key: settings::HOST.name.into(), value: Some(host.to_string().into()) }
+}

@@ -1,0 +1,162 @@
+//! Both ends of the channel in one process.
+
+use std::io::Write;
+use std::ops::{Deref, DerefMut};
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use farside_runtime::Error;
+use farside_runtime::control::{Launcher, MAX_CARD};
+
+use super::*;
+use crate::launch::source::Source;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+struct Served(Hub, Poller);
+
+impl Served {
+    fn turn(&mut self) {
+        for source in self.1.wait(Some(Instant::now() + Duration::from_millis(1))).unwrap() {
+            let Source::Channel(rank) = source else { panic!("{source:?}") };
+            self.0.serve(rank);
+        }
+    }
+}
+
+impl Deref for Served {
+    type Target = Hub;
+
+    fn deref(&self) -> &Hub {
+        &self.0
+    }
+}
+
+impl DerefMut for Served {
+    fn deref_mut(&mut self) -> &mut Hub {
+        &mut self.0
+    }
+}
+
+fn hub(size: usize) -> Served {
+    let poller = Poller::new().unwrap();
+    Served(Hub::new(size, Key::from_bytes([7; 32]), true, &poller), poller)
+}
+
+fn join(hub: &mut Hub, rank: usize) -> Launcher {
+    Launcher::over(hub.open(rank).unwrap().into()).unwrap().0
+}
+
+fn serve_until(hub: &mut Served, mut done: impl FnMut(&Hub) -> bool) {
+    let start = Instant::now();
+    while !done(hub) {
+        assert!(start.elapsed() < PATIENCE, "the ranks are stuck");
+        hub.turn();
+    }
+}
+
+fn serve<R: Send + 'static>(hub: &mut Served, rank: impl FnOnce() -> R + Send + 'static) -> R {
+    let rank = thread::spawn(rank);
+    serve_until(hub, |_| rank.is_finished());
+    rank.join().unwrap()
+}
+
+#[test]
+fn the_welcome_goes_to_one_process_only() {
+    let mut hub = hub(3);
+    let socket = UnixStream::from(hub.open(2).unwrap());
+    let (_launcher, welcome) = Launcher::over(socket.try_clone().unwrap()).unwrap();
+    assert_eq!((welcome.rank, welcome.size, welcome.crowded), (2, 3, true));
+    assert_eq!(welcome.key.as_bytes(), &[7; 32]);
+    assert!(Launcher::over(socket).unwrap_err().to_string().contains("already joined"));
+}
+
+#[test]
+fn cards_that_overfill_a_socket_reach_every_rank() {
+    const SIZE: usize = 300;
+    let card = |rank: usize| vec![rank as u8; MAX_CARD - rank % 2];
+    let mut hub = hub(SIZE);
+    let ranks: Vec<_> = (0..SIZE).map(|rank| join(&mut hub, rank)).collect();
+    let ranks: Vec<_> = (ranks.into_iter().enumerate())
+        .map(|(rank, launcher)| {
+            thread::spawn(move || {
+                launcher.exchange(&card(rank)).unwrap().into_iter().eq((0..SIZE).map(card))
+            })
+        })
+        .collect();
+    serve_until(&mut hub, |_| ranks.iter().all(|rank| rank.is_finished()));
+    assert!(ranks.into_iter().all(|rank| rank.join().unwrap()));
+}
+
+#[test]
+fn an_absent_rank_is_lost_to_early_and_late_comers() {
+    let mut hub = hub(3);
+    let (early, late, _silent) = (join(&mut hub, 0), join(&mut hub, 1), hub.open(2).unwrap());
+    let early = thread::spawn(move || early.exchange(b"early"));
+    serve(&mut hub, || thread::sleep(Duration::from_millis(20)));
+    hub.ended(2);
+    let early = serve(&mut hub, || early.join().unwrap());
+    let late = serve(&mut hub, move || late.exchange(b"late"));
+    assert!(matches!(early, Err(Error::PeerLost { rank: 2 })));
+    assert!(matches!(late, Err(Error::PeerLost { rank: 2 })));
+    hub.ended(1);
+    assert!(hub.blamed_by(1).eq([2]));
+}
+
+#[test]
+fn no_failure_is_missed_whenever_a_rank_starts_to_listen() {
+    for listen_first in [true, false] {
+        let mut hub = hub(3);
+        let (launcher, _others) = (join(&mut hub, 0), (hub.open(1), hub.open(2)));
+        hub.ended(1);
+        hub.announce_failure(1);
+        let (tell, told) = mpsc::channel();
+        serve(&mut hub, move || {
+            let listen = || {
+                let tell = tell.clone();
+                launcher.listen(move |rank| tell.send(rank).unwrap()).unwrap();
+            };
+            listen_first.then(listen);
+            assert!(matches!(launcher.exchange(b""), Err(Error::PeerLost { rank: 1 })));
+            (!listen_first).then(listen);
+        });
+        hub.announce_failure(2);
+        // Closing the hub would make the listener kill this process.
+        mem::forget(hub);
+        assert_eq!([1, 2].map(|_| told.recv_timeout(PATIENCE).unwrap()), [1, 2]);
+    }
+}
+
+#[test]
+fn blame_survives_an_exit_with_unread_notices() {
+    let mut hub = hub(2);
+    let launcher = join(&mut hub, 0);
+    hub.turn();
+    hub.announce_failure(1);
+    [0, 1, 1, 99].into_iter().for_each(|rank| launcher.blame(rank));
+    drop(launcher);
+    hub.announce_failure(1);
+    hub.ended(0);
+    assert!(hub.blamed_by(0).eq([1]));
+}
+
+#[test]
+fn a_rank_that_sends_rubbish_is_absent() {
+    let mut hub = hub(2);
+    let launcher = join(&mut hub, 0);
+    let mut other = UnixStream::from(hub.open(1).unwrap());
+    other.write_all(b"hello, launcher").unwrap();
+    let result = serve(&mut hub, move || launcher.exchange(b""));
+    assert!(matches!(result, Err(Error::PeerLost { rank: 1 })));
+}
+
+#[test]
+fn misuse_and_a_vanished_launcher_are_errors() {
+    let launcher = join(&mut hub(2), 0);
+    let error = |card: &[u8]| launcher.exchange(card).unwrap_err().to_string();
+    assert!(error(&[0; MAX_CARD + 1]).contains("limit"));
+    assert!(error(b"").contains("talk to the launcher"));
+    assert!(error(b"").contains("only once"));
+}

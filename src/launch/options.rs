@@ -1,0 +1,171 @@
+//! The options of a launch.
+
+use std::{ffi::OsStr, path::Path, time::Duration};
+
+use farside_dsm::{Transport, settings};
+
+use super::cluster::Cluster;
+use super::spec::{Spec, Variable};
+
+/// How to start a job.
+///
+/// A launch installs no signal handler and reaps only its own children, so many threads may launch
+/// at once. It raises the soft limit on open descriptors if the job needs that.
+///
+/// ```
+/// use std::time::Duration;
+/// use farside::{Error, Launch, Transport};
+///
+/// let result = Launch::new(2)
+///     .transport(Transport::Udp)
+///     .timeout(Duration::from_secs(60))
+///     .rank_env(1, "GIVE_UP", "1")
+///     .run(|_job| match std::env::var_os("GIVE_UP") {
+///         Some(_) => Err(Error::other("gave up")),
+///         None => Ok(()),
+///     });
+/// assert!(matches!(result, Err(Error::RankFailed { rank: 1, .. })));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "nothing starts until `run`, `statuses` or `run_command`"]
+pub struct Launch {
+    pub(super) spec: Spec,
+    /// `None` for this host.
+    pub(super) cluster: Option<Cluster>,
+}
+
+impl Launch {
+    /// A job of `size` ranks. Starting it fails unless `size` is from 1 to 4096.
+    pub fn new(size: usize) -> Self {
+        Self { spec: Spec { size, ..Spec::default() }, cluster: None }
+    }
+
+    /// Sets how the ranks reach each other. The default is the inherited `FARSIDE_TRANSPORT`, or
+    /// else [`Transport::Auto`].
+    pub fn transport(self, transport: Transport) -> Self {
+        self.env(settings::TRANSPORT.name, transport.to_string())
+    }
+
+    /// Sends packets without encryption. The default is the inherited `FARSIDE_TRUSTED_NETWORK`, or
+    /// else to encrypt.
+    pub fn trusted_network(self, trusted: bool) -> Self {
+        self.variable(
+            None,
+            settings::TRUSTED_NETWORK.name.as_ref(),
+            trusted.then_some("1".as_ref()),
+        )
+    }
+
+    /// Looks for races, mismatched collectives and deadlocks, and holds puts back until they are
+    /// flushed. The default is the inherited `FARSIDE_CHECK`, or else not to.
+    ///
+    /// A fault ends the job as a rank's failure does, and gives
+    /// [`Error::Check`](crate::Error::Check).
+    ///
+    /// ```
+    /// use farside::{Error, Launch, check::Fault};
+    ///
+    /// let result = Launch::new(2).check(true).run(|job| {
+    ///     job.window::<usize>(1)?.fence(|epoch| epoch.put(0, 0, &[job.rank()]))
+    /// });
+    /// assert!(matches!(result, Err(Error::Check { reports }) if reports[0].fault == Fault::Race));
+    /// ```
+    pub fn check(self, check: bool) -> Self {
+        self.variable(None, settings::CHECK.name.as_ref(), check.then_some("1".as_ref()))
+    }
+
+    /// Lets the other ranks carry on when one fails. By default they get 0.7 s to exit, then
+    /// SIGTERM, and SIGKILL a second later.
+    pub fn keep_going(self, keep_going: bool) -> Self {
+        Self { spec: Spec { keep_going, ..self.spec }, ..self }
+    }
+
+    /// Binds each rank to an equal share of the usable cores, if the ranks fit. Off by default,
+    /// because jobs launched side by side would choose the same cores.
+    pub fn bind(self, bind: bool) -> Self {
+        Self { spec: Spec { bind, ..self.spec }, ..self }
+    }
+
+    /// Kills the ranks and returns [`Error::TimedOut`](crate::Error::TimedOut) after `limit`.
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { spec: Spec { timeout: Some(limit), ..self.spec }, ..self }
+    }
+
+    /// Sets an environment variable in every rank.
+    pub fn env(self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.variable(None, key.as_ref(), Some(value.as_ref()))
+    }
+
+    /// Sets an environment variable in one rank. Of two settings of a variable, the later wins.
+    pub fn rank_env(self, rank: usize, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.variable(Some(rank), key.as_ref(), Some(value.as_ref()))
+    }
+
+    /// Starts the ranks on the hosts of `cluster`, as `farside run --hosts` does.
+    pub fn across(self, cluster: Cluster) -> Self {
+        Self { cluster: Some(cluster), ..self }
+    }
+
+    /// Prints each rank's calls, bytes and waiting time on stderr when the job ends. The default is
+    /// the inherited `FARSIDE_STATS`, or else not to.
+    ///
+    /// ```
+    /// # use farside::Launch;
+    /// # use std::os::fd::AsRawFd;
+    /// # let file = farside_os::fd::anonymous_file("example")?;
+    /// # let traffic = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    /// # let file = farside_os::fd::anonymous_file("example")?;
+    /// # let timeline = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    /// Launch::new(2).statistics(true).traffic(&traffic).trace(&timeline).run(|job| {
+    ///     job.window::<u8>(1)?.fence(|epoch| epoch.put(1 - job.rank(), 0, &[7]))
+    /// })?;
+    /// assert!(std::fs::read_to_string(&timeline)?.contains("fence"));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn statistics(self, print: bool) -> Self {
+        self.env(settings::STATS.name, if print { "1" } else { "0" })
+    }
+
+    /// Saves the bytes that pass between each pair of ranks. The default is the inherited
+    /// `FARSIDE_TRAFFIC`, or else not to.
+    pub fn traffic(self, path: impl AsRef<Path>) -> Self {
+        self.env(settings::TRAFFIC.name, path.as_ref())
+    }
+
+    /// Saves a timeline of the ranks' calls. The default is the inherited `FARSIDE_TRACE`, or else
+    /// not to.
+    pub fn trace(self, path: impl AsRef<Path>) -> Self {
+        self.env(settings::TRACE.name, path.as_ref())
+    }
+
+    /// Names the DAX device, PCI resource or file that the ranks share. The default is the
+    /// inherited `FARSIDE_APERTURE`. See [`Aperture`](crate::dsm::Aperture).
+    ///
+    /// ```
+    /// # use farside::{Launch, Transport};
+    /// # use std::os::fd::AsRawFd;
+    /// # let file = farside_os::fd::anonymous_file("example")?;
+    /// # file.set_len(64 << 20)?;
+    /// # let device = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+    /// let launch = Launch::new(2).transport(Transport::Aperture);
+    /// launch.aperture(&device).overwrite_aperture(false).run(|job| {
+    ///     assert_eq!(job.transport_to(1 - job.rank())?, Transport::Aperture);
+    ///     job.barrier()
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn aperture(self, path: impl AsRef<Path>) -> Self {
+        self.env(settings::APERTURE.name, path.as_ref())
+    }
+
+    /// Uses the aperture even if it holds other data or a live job, whose processes then end. The
+    /// default is the inherited `FARSIDE_APERTURE_OVERWRITE`, or else to refuse.
+    pub fn overwrite_aperture(self, overwrite: bool) -> Self {
+        self.env(settings::APERTURE_OVERWRITE.name, if overwrite { "1" } else { "0" })
+    }
+
+    fn variable(mut self, rank: Option<usize>, key: &OsStr, value: Option<&OsStr>) -> Self {
+        self.spec.variables.push(Variable { rank, key: key.into(), value: value.map(Into::into) });
+        self
+    }
+}

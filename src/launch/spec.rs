@@ -1,0 +1,48 @@
+//! What the user has asked of a job, wherever its ranks run.
+
+use std::{env, ffi::OsString, time::Duration};
+
+use farside_dsm::settings::{STATS, Setting, TRACE, TRAFFIC};
+use farside_os::signal::Signal;
+use farside_runtime::meter::Wishes;
+use serde::{Deserialize, Serialize};
+
+/// The signals that ask a job to end.
+pub(super) const ENDING: [Signal; 4] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Spec {
+    pub size: usize,
+    pub keep_going: bool,
+    pub bind: bool,
+    pub timeout: Option<Duration>,
+    /// In the order given, so that a later one wins.
+    pub variables: Vec<Variable>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Variable {
+    /// `None` for every rank.
+    pub rank: Option<usize>,
+    pub key: OsString,
+    /// `None` to remove it.
+    pub value: Option<OsString>,
+}
+
+impl Spec {
+    /// The value that all ranks get, but for those that have their own. One that makes no sense is
+    /// for them to refuse.
+    pub fn setting<T>(&self, setting: &Setting<T>) -> Option<T> {
+        let set = self.variables.iter().rfind(|it| it.rank.is_none() && it.key == setting.name);
+        let value = set.map_or_else(|| env::var_os(setting.name), |it| it.value.clone());
+        setting.parse(&value?).ok()?
+    }
+
+    /// What there is to collect from the ranks' meters, if anything.
+    pub fn wishes(&self) -> Option<Wishes> {
+        let statistics = self.setting(&STATS).unwrap_or_default();
+        let wishes =
+            Wishes { statistics, traffic: self.setting(&TRAFFIC), trace: self.setting(&TRACE) };
+        (wishes != Wishes::default()).then_some(wishes)
+    }
+}
