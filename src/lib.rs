@@ -7,7 +7,8 @@ pub use bytemuck::{self, Pod, Zeroable};
 pub use farside_dsm as dsm;
 pub use farside_dsm::{Layout, Op, Scalar, Statistics, Transport};
 #[cfg(feature = "pvm")]
-pub use farside_msg::pvm;
+#[doc(inline)]
+pub use farside_pvm as pvm;
 pub use farside_onesided::{
     Direct, Epoch, Error, Exposure, Job, Local, LocalMut, Request, Result, Team, Window, within,
 };

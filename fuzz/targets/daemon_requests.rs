@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use farside_msg::pvm::decoders;
+use farside_pvm::decoders;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     decoders::task_requests(input);

@@ -10,5 +10,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             let _ = hosts.place(size).inspect_err(|error| drop(error.to_string()));
         }
     }
-    farside_msg::pvm::decoders::host_file(input);
+    farside_pvm::decoders::host_file(input);
 });

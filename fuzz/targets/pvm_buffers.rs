@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| farside_msg::pvm::decoders::buffer(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| farside_pvm::decoders::buffer(input));

@@ -75,12 +75,10 @@ impl Contacts {
         }
     }
 
-    #[cfg(feature = "pvm")]
     pub(crate) fn all(&self) -> impl Iterator<Item = &Entry> {
         (0..).map_while(|index| self.get(Contact(index)).ok())
     }
 
-    #[cfg(feature = "pvm")]
     pub(crate) fn find(&self, node: NodeId) -> Option<&Entry> {
         self.get(*unpoisoned(self.by_node.lock()).get(&node)?).ok()
     }

@@ -53,7 +53,6 @@ impl Delivery {
         in_flight
     }
 
-    #[cfg(feature = "pvm")]
     pub(crate) fn is_pending(&self) -> bool {
         unpoisoned(self.0.lock()).in_flight.as_ref().is_some_and(|it| it.is_pending())
     }
@@ -63,7 +62,6 @@ impl Delivery {
     }
 
     /// The doorbell is rung after each fragment, so the messages have arrived once that has.
-    #[cfg(feature = "pvm")]
     pub(crate) fn await_arrival(&self) -> Result<()> {
         self.confirm(|in_flight| in_flight.control.await_signals())
     }
@@ -90,7 +88,6 @@ impl Delivery {
     }
 
     /// Stops caring whether the messages arrive.
-    #[cfg(feature = "pvm")]
     pub(crate) fn excuse(&self) {
         *unpoisoned(self.0.lock()) = State::default();
     }

@@ -281,7 +281,7 @@ impl Endpoint {
     /// A short way to the commonest receive: a tiny answer that is about to come from one sender.
     /// After `None`, nothing has been received.
     #[inline(always)]
-    pub(crate) fn take_answer(
+    pub fn take_answer(
         &self,
         from: Contact,
         choose: impl FnMut(&Envelope) -> Choice,

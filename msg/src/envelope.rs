@@ -55,7 +55,8 @@ pub enum Wait<'a> {
 }
 
 impl Wait<'_> {
-    pub(crate) fn is_over(self) -> bool {
+    /// Whether it is time to give up.
+    pub fn is_over(self) -> bool {
         match self {
             Self::Never => true,
             Self::Forever => false,

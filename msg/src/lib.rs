@@ -5,6 +5,7 @@ mod control;
 mod copy;
 mod delivery;
 mod endpoint;
+mod endpoint_more;
 mod envelope;
 mod error;
 mod fastbox;
@@ -12,8 +13,6 @@ mod inbox;
 mod limits;
 pub mod messages;
 mod progress;
-#[cfg(feature = "pvm")]
-pub mod pvm;
 mod receive_ring;
 mod ring;
 mod send_ring;
@@ -27,6 +26,7 @@ pub use contact::Contact;
 pub use endpoint::Endpoint;
 pub use envelope::{Choice, Destination, Envelope, Wait};
 pub use error::{Error, Result};
+pub use unexpected::{Message, cost};
 
 /// A caller's closure may panic under a lock, but only between two steps that are each whole.
 #[inline(always)]

@@ -12,7 +12,7 @@ const STEP: usize = 16 << 20;
 const MOST_SPARED: usize = 256 << 20;
 
 /// What a message counts for: more than its data, so that empty ones meet the limit too.
-pub(crate) fn cost(len: usize) -> usize {
+pub fn cost(len: usize) -> usize {
     len + 128
 }
 
@@ -20,9 +20,9 @@ pub(crate) fn cost(len: usize) -> usize {
 pub(crate) type Stamp = u64;
 
 #[derive(Debug)]
-pub(crate) struct Message {
-    pub(crate) envelope: Envelope,
-    pub(crate) data: Vec<u8>,
+pub struct Message {
+    pub envelope: Envelope,
+    pub data: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -148,14 +148,12 @@ impl UnexpectedQueue {
     }
 
     /// Empties it. The messages still count, as kept.
-    #[cfg(feature = "pvm")]
     pub(crate) fn take_all(&mut self) -> impl Iterator<Item = Message> + use<> {
         self.kept += std::mem::take(&mut self.queued);
         self.by_sender.clear();
         std::mem::take(&mut self.messages).into_values()
     }
 
-    #[cfg(feature = "pvm")]
     pub(crate) fn set_kept(&mut self, kept: usize) {
         self.kept = kept;
         self.trim_budget();

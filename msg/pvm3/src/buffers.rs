@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ffi::c_int, mem};
 
-use farside_msg::pvm::{self, Buffer, Context, Encoding, Error, Ticket, Tid};
+use farside_pvm::{self as pvm, Buffer, Context, Encoding, Error, Ticket, Tid};
 
 use crate::{
     errors::{BAD_PARAM, NO_BUF, Result, call},

@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicI32, Ordering},
 };
 
-use farside_msg::pvm::Error;
+use farside_pvm::Error;
 
 use crate::{
     foreign, options,

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use farside_msg::pvm::{Error, Task};
+use farside_pvm::{Error, Task};
 
 use crate::{
     errors::{BAD_PARAM, call, log},

@@ -8,7 +8,7 @@ use std::{
     slice,
 };
 
-use farside_msg::pvm::{Error, Item, Result};
+use farside_pvm::{Error, Item, Result};
 
 pub(crate) unsafe fn c_str<'a>(text: *const c_char) -> Option<&'a CStr> {
     // SAFETY: the caller's promise.
@@ -155,8 +155,8 @@ impl<T: Item> Array<T> {
 macro_rules! with_type {
     ($datatype:expr, $T:ident => $body:expr) => {
         $crate::foreign::with_type!(@each $datatype, $T, $body;
-            0 | 1 => i8, 2 => i16, 3 => i32, 4 => f32, 5 => farside_msg::pvm::Complex<f32>, 6 => f64,
-            7 => farside_msg::pvm::Complex<f64>, 8 => i64, 9 => u16, 10 => u32, 11 => u64)
+            0 | 1 => i8, 2 => i16, 3 => i32, 4 => f32, 5 => farside_pvm::Complex<f32>, 6 => f64,
+            7 => farside_pvm::Complex<f64>, 8 => i64, 9 => u16, 10 => u32, 11 => u64)
     };
     (@each $datatype:expr, $T:ident, $body:expr; $($number:pat => $type:ty),*) => {
         match $datatype {
@@ -164,7 +164,7 @@ macro_rules! with_type {
                 type $T = $type;
                 $body
             })*
-            _ => Err(farside_msg::pvm::Error::BadParam.into()),
+            _ => Err(farside_pvm::Error::BadParam.into()),
         }
     };
 }

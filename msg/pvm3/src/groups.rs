@@ -5,7 +5,7 @@ use std::{
     ffi::{c_char, c_int, c_void},
 };
 
-use farside_msg::pvm::{self, Error, Group, Item, Tid, fold};
+use farside_pvm::{self as pvm, Error, Group, Item, Tid, fold};
 
 use crate::{
     buffers::BUFFERS,

@@ -2,7 +2,7 @@
 
 use std::{ffi::c_int, mem};
 
-use farside_msg::pvm::{Buffer, Context, Error, HandlerId, Task};
+use farside_pvm::{Buffer, Context, Error, HandlerId, Task};
 
 use crate::{
     buffers::BUFFERS,

@@ -7,7 +7,7 @@ use std::{
     time::SystemTime,
 };
 
-use farside_msg::pvm::{self, Daemon, Error, HostInfo, Task, Tid};
+use farside_pvm::{self as pvm, Daemon, Error, HostInfo, Task, Tid};
 
 use crate::{
     errors::{BAD_PARAM, Result, call, expecting},

@@ -1,4 +1,4 @@
-//! PVM 3.4's C functions, as a thin layer over [`farside_msg::pvm`].
+//! PVM 3.4's C functions, as a thin layer over [`farside_pvm`].
 //!
 //! # Safety
 //!

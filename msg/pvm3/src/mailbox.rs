@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int};
 
-use farside_msg::pvm::{Buffer, Encoding, Error, Get, MailboxEntry, Put, Slot};
+use farside_pvm::{Buffer, Encoding, Error, Get, MailboxEntry, Put, Slot};
 
 use crate::{
     buffers::BUFFERS,

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_msg::pvm::{self, Filter, Header, Item, Tag, Task, Ticket, Tid};
+use farside_pvm::{self as pvm, Filter, Header, Item, Tag, Task, Ticket, Tid};
 
 use crate::{
     buffers::{BUFFERS, Message},

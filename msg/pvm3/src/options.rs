@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicI32, AtomicPtr, Ordering},
 };
 
-use farside_msg::pvm::{self, Context, Error, Output, Sink, Tag, Task, Tid};
+use farside_pvm::{self as pvm, Context, Error, Output, Sink, Tag, Task, Tid};
 
 use crate::{
     errors::{BAD_PARAM, Result, call},

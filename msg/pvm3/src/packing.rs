@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use farside_msg::pvm::{self, Buffer, Complex, Encoding, Error, InPlace, Item};
+use farside_pvm::{self as pvm, Buffer, Complex, Encoding, Error, InPlace, Item};
 
 use crate::{
     buffers::{BUFFERS, Message},

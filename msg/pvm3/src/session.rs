@@ -6,7 +6,7 @@ use std::{
     sync::Once,
 };
 
-use farside_msg::pvm::{Task, Tid};
+use farside_pvm::{Task, Tid};
 
 use crate::errors::{ALREADY, Result};
 
@@ -87,9 +87,7 @@ pub(crate) fn tid() -> Option<Tid> {
 
 /// Calls `act` with the task, and enrols first if need be.
 #[inline(always)]
-pub(crate) fn with_task<R>(
-    act: impl FnOnce(&mut Task) -> farside_msg::pvm::Result<R>,
-) -> Result<R> {
+pub(crate) fn with_task<R>(act: impl FnOnce(&mut Task) -> farside_pvm::Result<R>) -> Result<R> {
     let mut task = InUse(match SESSION.idle.take() {
         Some(task) => task,
         None => enrol()?,
@@ -100,9 +98,7 @@ pub(crate) fn with_task<R>(
 
 /// Like [`with_task`], for what any task can do as well as this one. Programs kill their workers
 /// from signal handlers, which may have interrupted a receive; a second task then stands in.
-pub(crate) fn with_any_task<R>(
-    act: impl FnOnce(&mut Task) -> farside_msg::pvm::Result<R>,
-) -> Result<R> {
+pub(crate) fn with_any_task<R>(act: impl FnOnce(&mut Task) -> farside_pvm::Result<R>) -> Result<R> {
     if is_in_use() { Ok(act(&mut Task::enrol()?)?) } else { with_task(act) }
 }
 

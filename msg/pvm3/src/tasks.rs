@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicI32, Ordering},
 };
 
-use farside_msg::pvm::{Context, Error, Hosts, Spawn, Task, Tid};
+use farside_pvm::{Context, Error, Hosts, Spawn, Task, Tid};
 
 use crate::{
     errors::{BAD_PARAM, Code, Result, call, expecting},
@@ -157,7 +157,7 @@ unsafe extern "C" fn pvm_tasks(scope: c_int, count: *mut c_int, list: *mut *mut 
         let tasks = with_any_task(|task| task.tasks(scope))?;
         let (infos, programs) = &mut *KEPT.get()?;
         *programs = tasks.iter().map(|task| c_string(&task.program)).collect();
-        let describe = |(task, program): (&farside_msg::pvm::TaskInfo, &CString)| Info {
+        let describe = |(task, program): (&farside_pvm::TaskInfo, &CString)| Info {
             tid: task.tid.raw(),
             parent: task.parent.unwrap_or_default().raw(),
             host: task.tid.host().raw(),

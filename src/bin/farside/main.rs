@@ -64,7 +64,7 @@ fn main() -> ExitCode {
         Command::Doctor(args) => doctor::main(args),
         Command::Probe(args) => probe::main(args),
         Command::Completions { shell } => print_completions(shell),
-        Command::Pvm { arguments } => farside_msg::pvm::console(&arguments),
+        Command::Pvm { arguments } => farside::pvm::console(&arguments),
     }
 }
 

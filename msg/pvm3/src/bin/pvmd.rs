@@ -2,7 +2,7 @@
 
 use std::{env, process::ExitCode};
 
-use farside_msg::pvm::{Daemon, Result, Settings};
+use farside_pvm::{Daemon, Result, Settings};
 
 fn serve() -> Result<()> {
     let arguments: Vec<_> =

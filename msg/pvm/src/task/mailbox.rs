@@ -1,0 +1,63 @@
+//! A task's use of the mailbox.
+
+use super::Task;
+use crate::{
+    Buffer, Error, Get, MailboxEntry, Put, Result,
+    protocol::{MailboxRequest, Request},
+};
+
+/// The mailbox, where tasks leave messages under a name and an index for any task to read.
+impl Task {
+    /// Puts a copy of a message, and returns its index. [`Error::Denied`] says that the entry is
+    /// taken.
+    ///
+    /// ```
+    /// # use farside_pvm::{Buffer, Encoding, Get, Put, Slot, Task};
+    /// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
+    /// # std::fs::create_dir_all(&tmp)?;
+    /// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+    /// let mut task = Task::enrol()?;
+    /// let mut message = Buffer::new(Encoding::Xdr);
+    /// message.pack_str("ready")?;
+    /// let index = task.put_entry("server", &message, Put { slot: Slot::Next, ..Put::default() })?;
+    ///
+    /// let (_, mut found) = task.get_entry("server", Get { index, ..Get::default() })?;
+    /// assert_eq!(found.unpack_str()?, "ready");
+    /// assert_eq!(task.entries("serv*")?[0].owner, Some(task.tid()));
+    /// task.delete_entry("server", index)?;
+    /// # task.halt()?;
+    /// # std::fs::remove_dir_all(tmp)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn put_entry(&mut self, name: &str, message: &Buffer, how: Put) -> Result<u32> {
+        let mut message = message.clone();
+        message.header_mut().source = self.tid;
+        self.link.call(&request(name, MailboxRequest::Put(message, how))?)
+    }
+
+    /// An entry's index and message, or [`Error::NotFound`]. [Example](Self::put_entry).
+    pub fn get_entry(&mut self, name: &str, how: Get) -> Result<(u32, Buffer)> {
+        self.call_patiently(&request(name, MailboxRequest::Get(how))?)
+    }
+
+    /// Deletes an entry of this task's, or one that is overwritable. [Example](Self::put_entry).
+    pub fn delete_entry(&mut self, name: &str, index: u32) -> Result<()> {
+        self.link.call(&request(name, MailboxRequest::Delete(index))?)
+    }
+
+    /// Deletes a persistent entry if the task that put it is gone, and otherwise does nothing.
+    #[cfg(feature = "console")]
+    pub(crate) fn purge_entry(&mut self, name: &str, index: u32) -> Result<()> {
+        self.link.call(&request(name, MailboxRequest::Purge(index))?)
+    }
+
+    /// The entries whose names contain `pattern`, in which `*` is any text, by name and index.
+    /// [Example](Self::put_entry).
+    pub fn entries(&mut self, pattern: &str) -> Result<Vec<MailboxEntry>> {
+        self.link.call(&Request::Mailbox(pattern.into(), MailboxRequest::List))
+    }
+}
+
+fn request(name: &str, request: MailboxRequest) -> Result<Request> {
+    if name.is_empty() { Err(Error::BadParam) } else { Ok(Request::Mailbox(name.into(), request)) }
+}

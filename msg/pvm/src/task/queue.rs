@@ -1,0 +1,248 @@
+//! Messages that a task has taken from its endpoint and its program has not received yet.
+//!
+//! Most messages never come here. They do when the program probes, or when the daemon's news must
+//! get behind them; then all of them do, so whatever is here is older than what the endpoint holds.
+
+use std::{collections::VecDeque, time::Instant};
+
+use super::{
+    Task,
+    kind::{Kind, header_of},
+    readiness::Readiness,
+};
+use crate::{Buffer, Context, Error, Header, Result, Tag, Tid};
+use farside_msg::{Choice, Wait};
+use farside_msg::{Message, cost};
+
+/// Which messages a receive takes, among those of the task's context.
+///
+/// ```
+/// # use farside_pvm::{Filter, Tid};
+/// # let worker = Tid::from_raw(0x40002);
+/// let results_of_anyone = Filter::ANY.tag(7);
+/// let anything_of_one = Filter::from(worker);
+/// assert_eq!((results_of_anyone.source, anything_of_one.tag), (None, None));
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    /// The sender, or `None` for any.
+    pub source: Option<Tid>,
+    /// The tag, or `None` for any.
+    pub tag: Option<Tag>,
+}
+
+impl Filter {
+    /// Every message.
+    pub const ANY: Self = Self { source: None, tag: None };
+
+    /// Only those of them that have this tag.
+    #[inline]
+    pub const fn tag(self, tag: Tag) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn admits(self, header: &Header) -> bool {
+        self.source.is_none_or(|source| source == header.source)
+            && self.tag.is_none_or(|tag| tag == header.tag)
+    }
+}
+
+impl From<Tid> for Filter {
+    #[inline]
+    fn from(source: Tid) -> Self {
+        Self { source: Some(source), tag: None }
+    }
+}
+
+/// All that decides whether a receive takes a message.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wanted {
+    pub(super) filter: Filter,
+    pub(super) context: Context,
+    pub(super) collective: bool,
+}
+
+impl Wanted {
+    #[inline(always)]
+    pub(super) fn admits(self, header: &Header, collective: bool) -> bool {
+        collective == self.collective
+            && header.context == self.context
+            && self.filter.admits(header)
+    }
+}
+
+/// Names a message that has arrived and has not been received.
+///
+/// [Example](crate::Task::probe).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    /// In the order of their tickets.
+    held: VecDeque<Held>,
+    issued: u64,
+    /// What they count for against the endpoint's limit.
+    cost: usize,
+}
+
+#[derive(Debug)]
+struct Held {
+    ticket: Ticket,
+    collective: bool,
+    message: Box<Buffer>,
+}
+
+impl Queue {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub(super) fn push(&mut self, message: Buffer, collective: bool) {
+        self.issued += 1;
+        self.cost += cost(message.as_bytes().len());
+        self.held.push_back(Held {
+            ticket: Ticket(self.issued),
+            collective,
+            message: message.into(),
+        });
+    }
+
+    fn remove(&mut self, at: usize) -> Option<Box<Buffer>> {
+        let message = self.held.remove(at)?.message;
+        self.cost -= cost(message.as_bytes().len());
+        Some(message)
+    }
+
+    fn find(&self, wanted: Wanted) -> Option<usize> {
+        self.held.iter().position(|held| wanted.admits(held.message.header(), held.collective))
+    }
+
+    fn position(&self, ticket: Ticket) -> Option<usize> {
+        self.held.binary_search_by_key(&ticket, |held| held.ticket).ok()
+    }
+}
+
+/// Looking at messages before receiving them.
+impl Task {
+    /// The first message that a receive with this filter would take now.
+    ///
+    /// ```
+    /// # use farside_pvm::{Filter, Task};
+    /// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
+    /// # std::fs::create_dir_all(&tmp)?;
+    /// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+    /// let mut task = Task::enrol()?;
+    /// task.readiness()?; // For `poll`, in a program that waits for other things too.
+    /// task.send_slice(task.tid(), 1, &[10])?;
+    /// task.send_slice(task.tid(), 2, &[20])?;
+    /// while task.arrived()?.len() < 2 {
+    ///     task.await_more(None)?;
+    /// }
+    /// let ticket = task.probe(Filter::ANY.tag(2))?.unwrap();
+    /// assert_eq!(task.peek(ticket).unwrap().header().tag, 2);
+    /// assert_eq!(task.take(ticket).unwrap().unpack_one::<i32>()?, 20);
+    /// # task.halt()?;
+    /// # std::fs::remove_dir_all(tmp)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn probe(&mut self, filter: Filter) -> Result<Option<Ticket>> {
+        self.collect()?;
+        match self.queue.find(self.wanted(filter)) {
+            None if self.daemon_is_gone => Err(Error::SysErr),
+            at => Ok(at.map(|at| self.queue.held[at].ticket)),
+        }
+    }
+
+    /// Every message that has arrived, in any context, oldest first. With [`Task::peek`],
+    /// [`Task::take`] and [`Task::await_more`] it lets a program choose by rules of its own.
+    /// [Example](Self::probe).
+    pub fn arrived(&mut self) -> Result<Vec<Ticket>> {
+        self.collect()?;
+        Ok(self.queue.held.iter().filter(|held| !held.collective).map(|held| held.ticket).collect())
+    }
+
+    /// The message, unless it has been received. [Example](Self::probe).
+    pub fn peek(&self, ticket: Ticket) -> Option<&Buffer> {
+        self.queue.position(ticket).map(|at| &*self.queue.held[at].message)
+    }
+
+    /// Receives the message, unless that has been done. [Example](Self::probe).
+    pub fn take(&mut self, ticket: Ticket) -> Option<Buffer> {
+        self.dequeue(self.queue.position(ticket)?).map(|message| *message)
+    }
+
+    pub(super) fn take_queued(&mut self, wanted: Wanted) -> Option<Box<Buffer>> {
+        self.dequeue(self.queue.find(wanted)?)
+    }
+
+    fn dequeue(&mut self, at: usize) -> Option<Box<Buffer>> {
+        let message = self.queue.remove(at);
+        self.account();
+        message
+    }
+
+    /// Tells senders and the daemon how much room the queue leaves. Caught output takes none.
+    fn account(&self) {
+        self.endpoint.set_kept(self.queue.cost);
+        self.link.return_credit(|| self.collector.is_busy() || self.endpoint.has_room_for(1));
+    }
+
+    /// Waits until something may have arrived since the last [`Task::arrived`]. Returns false at
+    /// the deadline. [Example](Self::probe).
+    pub fn await_more(&mut self, deadline: Option<Instant>) -> Result<bool> {
+        if self.daemon_is_gone {
+            return Err(Error::SysErr);
+        }
+        let (wait, nowhere) = (deadline.map_or(Wait::Forever, Wait::Until), &mut [][..]);
+        Ok(self.has_work()
+            || self.endpoint.receive(None, |_| Choice::Leave, nowhere, wait)?.is_some())
+    }
+
+    /// Whether [`Task::collect`] has more to do, of which the endpoint may not tell a sleeper.
+    pub(super) fn has_work(&self) -> bool {
+        self.link.has_news() || self.handlers.first_due().is_some()
+    }
+
+    /// Takes in all that has arrived, and runs the handlers that are due. What comes meanwhile is
+    /// left for the next call, so that a flood cannot keep it from returning.
+    pub(super) fn collect(&mut self) -> Result<()> {
+        self.readiness.iter().for_each(Readiness::clear);
+        // First, so that a task's last messages get ahead of the notice of its end.
+        let (news, closed) = self.link.take_news();
+        let taken = self.endpoint.take_all().map(|all| all.for_each(|it| self.file_arrival(it)));
+        self.daemon_is_gone = closed;
+        for message in news {
+            if let Some(message) = self.collector.print(message, self.children_output) {
+                self.file(message, Kind::XDR);
+            }
+        }
+        self.account();
+        taken?;
+        self.readiness.iter().for_each(Readiness::watch);
+        self.run_handlers();
+        self.readiness.iter().filter(|_| self.has_work()).for_each(Readiness::raise);
+        Ok(())
+    }
+
+    fn file_arrival(&mut self, Message { envelope, data: mut bytes }: Message) {
+        let (kind, mut header) = (Kind(envelope.kind), header_of(&envelope, self.tid));
+        if let Some((data, wait_id)) = bytes.split_last_chunk().filter(|_| kind.has_wait_id()) {
+            header.wait_id = i32::from_le_bytes(*wait_id);
+            bytes.truncate(data.len());
+        }
+        self.file(Buffer::from_parts(header, kind.encoding(), bytes), kind);
+    }
+
+    fn file(&mut self, message: Buffer, kind: Kind) {
+        if kind == Kind::COLLECTIVE {
+            self.queue.push(message, true);
+        } else if kind.is_for_the_program()
+            && let Some(message) = self.handlers.claim(message)
+        {
+            self.queue.push(message, false);
+        }
+    }
+}

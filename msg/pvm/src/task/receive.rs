@@ -1,0 +1,263 @@
+//! Receiving. A message that is awaited goes straight from the ring to the caller's memory.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Filter, Task,
+    kind::{Kind, header_of},
+    queue::Wanted,
+    send::Route,
+};
+use crate::{Buffer, Error, Header, Item, Result, Tag, Tid};
+use farside_msg::{Choice, Destination, Envelope, Wait};
+
+/// How often a receive asks the daemon about a sender that has not enrolled, and may never.
+const RECHECK: Duration = Duration::from_millis(20);
+
+enum Found {
+    /// Its data is in the destination.
+    Direct(Envelope),
+    Queued(Box<Buffer>),
+}
+
+/// Receiving. Each call takes the oldest message that its filter admits, and runs any handlers that
+/// are due. One that names a sender and has no time-out gives [`Error::NoTask`] once that task is
+/// gone and has left nothing that matches.
+impl Task {
+    /// Waits for a message.
+    pub fn receive(&mut self, filter: Filter) -> Result<Buffer> {
+        let mut message = Buffer::default();
+        self.receive_into(filter, &mut message, None).map(|_| message)
+    }
+
+    /// Waits at most `timeout` for a message. With a time-out of zero it only looks.
+    pub fn receive_timeout(&mut self, filter: Filter, timeout: Duration) -> Result<Option<Buffer>> {
+        let mut message = Buffer::default();
+        Ok(self.receive_into(filter, &mut message, Some(timeout))?.then_some(message))
+    }
+
+    /// Receives into a buffer that is used again and again, which allocates nothing. If no message
+    /// comes it returns false, and the buffer is empty.
+    #[inline(always)]
+    pub fn receive_into(
+        &mut self,
+        filter: Filter,
+        message: &mut Buffer,
+        timeout: Option<Duration>,
+    ) -> Result<bool> {
+        let wait = match timeout {
+            None => Wait::Forever,
+            Some(Duration::ZERO) => Wait::Never,
+            Some(timeout) => Instant::now().checked_add(timeout).map_or(Wait::Forever, Wait::Until),
+        };
+        let wanted = self.wanted(filter);
+        match self.look_ahead(wanted, fits_a_buffer, message.vacate(), wait) {
+            Some((header, kind, _)) => message.occupy(header, kind.encoding()),
+            None => return self.search_for_buffer(wanted, message, wait),
+        }
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn search_for_buffer(
+        &mut self,
+        wanted: Wanted,
+        message: &mut Buffer,
+        wait: Wait<'_>,
+    ) -> Result<bool> {
+        match self.search(wanted, fits_a_buffer, message.vacate(), wait)? {
+            Some(Found::Direct(envelope)) => {
+                message.occupy(header_of(&envelope, self.tid), Kind(envelope.kind).encoding());
+            }
+            Some(Found::Queued(queued)) => *message = *queued,
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Waits for a message of values of one type, in any encoding, and copies as many as fit.
+    /// Returns its header, and the bytes that all of them would take.
+    #[inline(always)]
+    pub fn receive_slice<T: Item>(
+        &mut self,
+        filter: Filter,
+        items: &mut [T],
+    ) -> Result<(Header, usize)> {
+        self.find_slice(self.wanted(filter), items)
+    }
+
+    #[inline(always)]
+    pub(super) fn find_slice<T: Item>(
+        &mut self,
+        wanted: Wanted,
+        items: &mut [T],
+    ) -> Result<(Header, usize)> {
+        let bytes = bytemuck::cast_slice_mut::<_, u8>(items);
+        match self.look_ahead(wanted, fits_a_slice, bytes, Wait::Forever) {
+            Some((header, _, len)) => Ok((header, len)),
+            None => self.search_for_slice(wanted, items),
+        }
+    }
+
+    #[inline(never)]
+    fn search_for_slice<T: Item>(
+        &mut self,
+        wanted: Wanted,
+        items: &mut [T],
+    ) -> Result<(Header, usize)> {
+        let bytes = bytemuck::cast_slice_mut::<_, u8>(items);
+        match self.search(wanted, fits_a_slice, bytes, Wait::Forever)? {
+            Some(Found::Direct(envelope)) => Ok((header_of(&envelope, self.tid), envelope.len)),
+            Some(Found::Queued(mut message)) => Ok((*message.header(), message.spill(items)?)),
+            None => Err(Error::SysErr),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn wanted(&self, filter: Filter) -> Wanted {
+        Wanted { filter, context: self.context, collective: false }
+    }
+
+    /// Whether every arrival needs a look, whatever the program is waiting for.
+    #[inline(always)]
+    pub(super) fn is_attentive(&self) -> bool {
+        !self.handlers.is_empty() || self.collector.is_busy() || self.readiness.is_some()
+    }
+
+    /// The short way, for a tiny answer of the task that was last dealt with. `is_plain` says which
+    /// kinds of message can go to `into` as they are.
+    #[inline(always)]
+    fn look_ahead<D: Destination + ?Sized>(
+        &self,
+        wanted: Wanted,
+        is_plain: impl Fn(Kind) -> bool + Copy,
+        into: &mut D,
+        wait: Wait<'_>,
+    ) -> Option<(Header, Kind, usize)> {
+        let ((source, contact), own) = (self.recent, self.tid);
+        if wanted.filter.source != Some(source) || !self.queue.is_empty() || self.is_attentive() {
+            return None;
+        }
+        let choose = |envelope: &_| choose(envelope, own, wanted, is_plain);
+        let Envelope { tag, kind, len, .. } =
+            self.endpoint.take_answer(contact, choose, into, wait)?;
+        let header = Header {
+            source,
+            destination: own,
+            tag: tag as Tag,
+            context: wanted.context,
+            wait_id: 0,
+        };
+        Some((header, Kind(kind), len))
+    }
+
+    #[inline(never)]
+    fn search<D: Destination + ?Sized>(
+        &mut self,
+        wanted: Wanted,
+        is_plain: fn(Kind) -> bool,
+        into: &mut D,
+        wait: Wait<'_>,
+    ) -> Result<Option<Found>> {
+        let is_endless = matches!(wait, Wait::Forever);
+        let mut hopeless = None;
+        loop {
+            let attentive = self.is_attentive();
+            if attentive || hopeless.is_some() || self.link.has_news() {
+                self.collect()?;
+            }
+            if let Some(message) = self.take_queued(wanted) {
+                return Ok(Some(Found::Queued(message)));
+            } else if let Some(error) = hopeless {
+                return Err(error);
+            }
+            let sender = match self.sender(wanted.filter.source, is_endless) {
+                Ok(sender) => sender,
+                Err(error) => {
+                    hopeless = Some(error);
+                    continue;
+                }
+            };
+            if self.has_work() {
+                if wait.is_over() {
+                    break;
+                }
+                continue;
+            }
+
+            let (own, endpoint) = (self.tid, &*self.endpoint);
+            let contact = sender.and_then(Route::contact);
+            let is_gone = || contact.is_some_and(|contact| endpoint.is_gone(contact));
+            let from = contact.filter(|_| !attentive);
+            let round = match sender {
+                Some(Route::Starting) => Wait::Until(Instant::now() + RECHECK),
+                Some(_) if is_endless && from.is_none() => Wait::Unless(&is_gone),
+                _ => wait,
+            };
+            let choose = |envelope: &Envelope| match choose(envelope, own, wanted, is_plain) {
+                _ if attentive || Kind(envelope.kind) == Kind::NUDGE => Choice::Leave,
+                choice => choice,
+            };
+            match endpoint.receive(from, choose, into, round) {
+                Ok(Some(found)) if choose(&found) == Choice::Take => {
+                    self.recent = (header_of(&found, own).source, found.from);
+                    return Ok(Some(Found::Direct(found)));
+                }
+                Ok(Some(_)) => self.collect()?,
+                Ok(None) if !is_endless => return Ok(None),
+                Ok(None) | Err(farside_msg::Error::PeerLost { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+            // Messages that nobody waits for must not put the deadline off for ever.
+            if wait.is_over() {
+                break;
+            }
+        }
+        self.collect()?;
+        Ok(self.take_queued(wanted).map(Found::Queued))
+    }
+
+    /// Where the awaited task is, if one is named and that is known or worth asking. An error
+    /// means that nothing more can come.
+    fn sender(&mut self, source: Option<Tid>, is_endless: bool) -> Result<Option<Route>> {
+        let source = source.filter(|source| source.is_task());
+        let known = source.and_then(|tid| self.known(tid));
+        match source {
+            _ if self.has_left => Err(Error::SysErr),
+            _ if known.is_some() => Ok(known.map(Route::Live)),
+            _ if self.daemon_is_gone => Err(Error::SysErr),
+            Some(tid) if is_endless => match self.locate(tid, false)? {
+                Route::Gone => Err(Error::NoTask),
+                route => Ok(Some(route)),
+            },
+            _ => Ok(None),
+        }
+    }
+}
+
+#[inline(always)]
+fn choose(
+    envelope: &Envelope,
+    own: Tid,
+    wanted: Wanted,
+    is_plain: impl Fn(Kind) -> bool,
+) -> Choice {
+    let kind = Kind(envelope.kind);
+    if kind == Kind::NUDGE || !wanted.admits(&header_of(envelope, own), kind == Kind::COLLECTIVE) {
+        Choice::Pass
+    } else if is_plain(kind) {
+        Choice::Take
+    } else {
+        Choice::Leave
+    }
+}
+
+#[inline(always)]
+fn fits_a_buffer(kind: Kind) -> bool {
+    !kind.has_wait_id()
+}
+
+#[inline(always)]
+fn fits_a_slice(kind: Kind) -> bool {
+    kind == Kind::RAW || kind == Kind::COLLECTIVE
+}

@@ -1,0 +1,161 @@
+//! Sending, and finding the task to send to.
+
+use farside_dsm::Address;
+
+use super::{
+    Task,
+    kind::{Kind, envelope_tag},
+};
+use crate::{
+    Buffer, Error, Header, InPlace, Item, Result, Tag, Tid,
+    protocol::{Request, Way, Whereabouts},
+};
+use farside_msg::Contact;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Route {
+    Live(Contact),
+    Starting,
+    Gone,
+}
+
+impl Route {
+    pub(super) fn contact(self) -> Option<Contact> {
+        if let Self::Live(contact) = self { Some(contact) } else { None }
+    }
+}
+
+/// Sending. No call waits for a receive, and messages from one task to another arrive in order.
+/// As in PVM, a message to a task that is gone is dropped without an error. One to a task that runs
+/// on another host and cannot be reached gives [`Error::HostFail`].
+impl Task {
+    /// Sends a whole message, however much of it has been unpacked.
+    #[inline(always)]
+    pub fn send(&mut self, to: Tid, tag: Tag, message: &Buffer) -> Result<()> {
+        let (kind, data) = (Kind::of(message.encoding()), message.as_bytes());
+        match message.header().wait_id {
+            0 => self.post(to, tag, kind, data),
+            wait_id => self.deliver(to, tag, kind, &[data], wait_id),
+        }
+    }
+
+    /// Sends values straight from where they are, in the raw encoding.
+    #[inline(always)]
+    pub fn send_slice<T: Item>(&mut self, to: Tid, tag: Tag, items: &[T]) -> Result<()> {
+        self.post(to, tag, Kind::RAW, bytemuck::cast_slice(items))
+    }
+
+    /// Sends a message whose values were left in place.
+    pub fn send_in_place(&mut self, to: Tid, tag: Tag, message: &InPlace<'_>) -> Result<()> {
+        self.deliver(to, tag, Kind::RAW, &message.parts(), 0)
+    }
+
+    /// Sends a message once to each of these tasks but this one. It tries them all, and returns the
+    /// first error.
+    pub fn multicast(&mut self, to: &[Tid], tag: Tag, message: &Buffer) -> Result<()> {
+        to.iter().try_for_each(|tid| tid.require_task())?;
+        let mut others: Vec<_> = to.iter().copied().filter(|tid| *tid != self.tid).collect();
+        others.sort_unstable();
+        others.dedup();
+        let outcomes: Vec<_> = others.into_iter().map(|tid| self.send(tid, tag, message)).collect();
+        outcomes.into_iter().collect()
+    }
+
+    #[inline(always)]
+    pub(super) fn post(&mut self, to: Tid, tag: Tag, kind: Kind, data: &[u8]) -> Result<()> {
+        let (tid, contact) = self.recent;
+        // A send that fails delivers nothing, so the general way may try again.
+        if tid == to
+            && self.endpoint.send(contact, envelope_tag(self.context, tag), kind.0, data).is_ok()
+        {
+            return Ok(());
+        }
+        self.deliver(to, tag, kind, &[data], 0)
+    }
+
+    #[inline(never)]
+    fn deliver(
+        &mut self,
+        to: Tid,
+        tag: Tag,
+        kind: Kind,
+        parts: &[&[u8]],
+        wait_id: i32,
+    ) -> Result<()> {
+        to.require_task()?;
+        let mut route = match self.known(to) {
+            Some(contact) => Route::Live(contact),
+            None => self.locate(to, true)?,
+        };
+        if let Route::Starting = route {
+            let header =
+                Header { source: self.tid, destination: to, tag, context: self.context, wait_id };
+            let message = Buffer::from_parts(header, kind.encoding(), parts.concat());
+            let whereabouts = self.link.call(&Request::Park(message))?;
+            route = self.follow(to, whereabouts)?;
+        }
+        let Route::Live(contact) = route else { return Ok(()) };
+        let (tag, trailer) = (envelope_tag(self.context, tag), wait_id.to_le_bytes());
+        let sent = if wait_id == 0 {
+            self.endpoint.send_parts(contact, tag, kind.0, parts, None)
+        } else {
+            let parts = [parts, &[&trailer]].concat();
+            self.endpoint.send_parts(contact, tag, kind.with_wait_id().0, &parts, None)
+        };
+        match sent {
+            Err(_) if self.endpoint.fell_silent(contact) => self.locate(to, false).map(drop),
+            Ok(()) | Err(farside_msg::Error::PeerLost { .. }) => Ok(()),
+            // A task that is leaving closes its endpoint a moment before its node.
+            Err(_) if matches!(self.locate(to, false), Ok(Route::Gone)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The task's contact, if it has been found before and is still there.
+    pub(super) fn known(&mut self, tid: Tid) -> Option<Contact> {
+        let recent = Some(self.recent.1).filter(|_| self.recent.0 == tid);
+        let contact = recent.or_else(|| self.contacts.get(&tid).copied())?;
+        if self.endpoint.is_gone(contact) {
+            // Its tid may be given out again one day.
+            self.contacts.remove(&tid);
+            return None;
+        }
+        self.recent = (tid, contact);
+        Some(contact)
+    }
+
+    pub(super) fn locate(&mut self, tid: Tid, patient: bool) -> Result<Route> {
+        let whereabouts = self.link.call(&Request::Locate(tid, patient))?;
+        self.follow(tid, whereabouts)
+    }
+
+    fn follow(&mut self, tid: Tid, whereabouts: Whereabouts) -> Result<Route> {
+        Ok(match whereabouts {
+            Whereabouts::Starting => Route::Starting,
+            Whereabouts::Gone => Route::Gone,
+            Whereabouts::At(address, way) => {
+                let address = Address::from_bytes(&address)?;
+                let contact = match way {
+                    Some(Way { there, here }) => {
+                        self.endpoint.contact_from(here, &address.via(there))?
+                    }
+                    None => self.endpoint.contact(&address)?,
+                };
+                if self.endpoint.fell_silent(contact) {
+                    // The news of its end may have come just behind the answer.
+                    let again = self.link.call(&Request::Locate(tid, false))?;
+                    return if matches!(again, Whereabouts::Gone) {
+                        Ok(Route::Gone)
+                    } else {
+                        // This error reports it, so the task's exit need not.
+                        self.endpoint.take_loss(contact);
+                        Err(Error::HostFail)
+                    };
+                }
+                self.contacts.insert(tid, contact);
+                self.recent = (tid, contact);
+                self.known(tid).map_or(Route::Gone, Route::Live)
+            }
+        })
+    }
+}
