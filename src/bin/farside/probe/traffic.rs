@@ -1,33 +1,28 @@
 //! A traffic matrix: a line for each source, with the bytes that it sends to each rank.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use csv::ReaderBuilder;
+use farside_runtime::text;
 
 use crate::error::{Error, Result};
 
 /// Far above the size of a file for 256 ranks.
-const LIMIT: u64 = 16 << 20;
+const LIMIT: usize = 16 << 20;
 
 #[derive(Debug, PartialEq)]
 pub struct Traffic(pub Vec<Vec<f64>>);
 
 impl Traffic {
     pub fn read(path: &Path, ranks: usize) -> Result<Self> {
-        let mut text = String::new();
-        let read = File::open(path).and_then(|file| file.take(LIMIT).read_to_string(&mut text));
-        let parsed = match read {
-            Ok(len) if len as u64 == LIMIT => Err("it is over the limit of 16 MiB".into()),
-            Ok(_) => Self::parse(&text, ranks),
-            Err(cause) => Err(cause.to_string()),
-        };
-        parsed.map_err(|problem| Error::Traffic { path: path.into(), problem })
+        let text = text::read(path, LIMIT).map_err(|cause| cause.to_string());
+        text.and_then(|text| Self::parse(&text, ranks))
+            .map_err(|problem| Error::Traffic { path: path.into(), problem })
     }
 
     fn parse(text: &str, ranks: usize) -> Result<Self, String> {
         let mut rows = Vec::new();
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        for (line, number) in text.split(['\n', '\r']).zip(1..) {
+        for (line, number) in text::lines(text).zip(1..) {
             let line =
                 line.split('#').next().unwrap_or(line).trim_end_matches([',', ';', ' ', '\t']);
             // Excel names its delimiter on a first line such as `sep=;`.
