@@ -4,15 +4,19 @@
 //! acquire after the writer's release had returned. Any means of synchronising ranks owes them no
 //! more than that, so none is modelled.
 
-use std::collections::{HashSet, VecDeque};
+use std::{
+    collections::{HashSet, VecDeque},
+    hash::BuildHasher,
+};
+
+use rustc_hash::FxBuildHasher;
 
 use super::{
     BLOCK_LEN, May, Mutation, Scenario,
     fabric::{Fabric, MOST_RANKS, ROOM},
-    fingerprint::{Mixing, fingerprint},
     rank::{Call, Input, Rank, StateId},
 };
-use crate::cache::{Geometry, Lines, Protocol};
+use crate::cache::{BlockMap, Lines, Protocol};
 
 /// The words before a rank's lists: the summary, and an inbox for up to 64 blocks.
 const LISTS: usize = 2;
@@ -70,8 +74,8 @@ struct World {
 
 /// Returns the number of states.
 pub fn explore(scenario: &Scenario, mutation: Option<Mutation>) -> Result<usize, Counterexample> {
-    let geometry = Geometry::new(scenario.blocks.iter().map(|it| it * BLOCK_LEN), BLOCK_LEN);
-    let protocol = |rank| Protocol::new(rank, geometry.clone(), Lines::new(1, BLOCK_LEN).unwrap());
+    let map = BlockMap::new(scenario.blocks.iter().map(|it| it * BLOCK_LEN), BLOCK_LEN);
+    let protocol = |rank| Protocol::new(rank, map.clone(), Lines::new(1, BLOCK_LEN).unwrap());
     let mut ranks: Vec<_> =
         (0..scenario.ranks.len()).map(|rank| Rank::new(protocol(rank), mutation)).collect();
     let start = World {
@@ -81,7 +85,7 @@ pub fn explore(scenario: &Scenario, mutation: Option<Mutation>) -> Result<usize,
         stores_left: scenario.stores,
     };
 
-    let mut seen = HashSet::<_, Mixing>::from_iter([fingerprint(&start)]);
+    let mut seen = HashSet::<_, FxBuildHasher>::from_iter([FxBuildHasher.hash_one(&start)]);
     // Each state but the first, by the state before it and the step between.
     let mut trail: Vec<(Option<usize>, Step)> = Vec::new();
     let mut frontier = VecDeque::from([(start, None)]);
@@ -89,7 +93,7 @@ pub fn explore(scenario: &Scenario, mutation: Option<Mutation>) -> Result<usize,
         for step in world.steps(scenario, &ranks) {
             let mut next = world.clone();
             match next.take(step, &mut ranks).and_then(|()| next.check()) {
-                Ok(()) if seen.insert(fingerprint(&next)) => {
+                Ok(()) if seen.insert(FxBuildHasher.hash_one(&next)) => {
                     frontier.push_back((next, Some(trail.len())));
                     trail.push((before, step));
                 }

@@ -2,6 +2,8 @@
 //!
 //! A rank makes the calls of its repertoire in any order and any number of times. Only the number
 //! of stores is bounded, and that keeps the states finite. Run with `--nocapture` to count them.
+//!
+//! States are remembered by a 64-bit hash, so a rare collision would hide one.
 
 #![cfg(test)]
 
@@ -10,7 +12,6 @@
 mod cache;
 mod explorer;
 mod fabric;
-mod fingerprint;
 mod rank;
 
 use self::{

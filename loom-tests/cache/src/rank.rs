@@ -3,12 +3,16 @@
 //! A call is run again from its start with the answers that it has had, and fails at the first
 //! operation that has none. Each such step is worked out once.
 
-use std::{collections::HashMap, ops::Range, rc::Rc, slice};
+use std::{
+    hash::BuildHasher,
+    {collections::HashMap, ops::Range, rc::Rc, slice},
+};
+
+use rustc_hash::FxBuildHasher;
 
 use super::{
     BLOCK_LEN, Mutation,
     fabric::{Operation, Post},
-    fingerprint::{Mixing, fingerprint},
 };
 use crate::cache::{Change, Memory, Place, Protocol};
 
@@ -39,7 +43,7 @@ struct State {
     protocol: Rc<Protocol<u8>>,
     answers: Vec<Vec<u64>>,
     next: Option<(Call, Operation)>,
-    outcomes: HashMap<Input, Outcome, Mixing>,
+    outcomes: HashMap<Input, Outcome, FxBuildHasher>,
 }
 
 pub struct Rank {
@@ -99,7 +103,8 @@ impl Rank {
         answers: Vec<Vec<u64>>,
         next: Option<(Call, Operation)>,
     ) -> StateId {
-        let key = fingerprint(&(&protocol, &answers, next.as_ref().map(|(call, _)| call)));
+        let key =
+            FxBuildHasher.hash_one((&protocol, &answers, next.as_ref().map(|(call, _)| call)));
         *self.ids.entry(key).or_insert_with(|| {
             self.states.push(State { protocol, answers, next, outcomes: HashMap::default() });
             StateId(self.states.len() - 1)

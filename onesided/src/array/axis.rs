@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Split, selection::Run};
+use super::{distribution::Split, selection::Run};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Axis {

@@ -1,8 +1,12 @@
 //! Keeping the ranks in step through a collective call on arrays.
 
-use std::fmt::{self, Write};
+use std::{
+    fmt::{self, Write},
+    hash::Hasher,
+};
 
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHasher;
 
 use crate::{Error, Result, Team};
 
@@ -33,9 +37,9 @@ pub(crate) fn agree<R>(team: &Team, call: fmt::Arguments<'_>, checked: Result<R>
 }
 
 #[track_caller]
-fn vote(team: &Team, call: fmt::Arguments<'_>, mistake: Option<&Error>) -> Result<()> {
+fn vote(team: &Team, call: fmt::Arguments<'_>, error: Option<&Error>) -> Result<()> {
     let (rank, digest) = (team.rank() as u64, digest(call));
-    let refuser = mistake.map_or(NOBODY, |_| rank);
+    let refuser = error.map_or(NOBODY, |_| rank);
     let mut votes = [Vote { least: [digest, rank], greatest: [!digest, rank], refuser }];
     team.allreduce_with(&mut votes, |a, b| Vote {
         least: a.least.min(b.least),
@@ -53,9 +57,9 @@ fn vote(team: &Team, call: fmt::Arguments<'_>, mistake: Option<&Error>) -> Resul
         return Err(Error::Mismatch { rank: in_job(second), subject });
     }
     if refuser != NOBODY {
-        let problem = mistake.map(Error::to_string).unwrap_or_default();
+        let problem = error.map(Error::to_string).unwrap_or_default();
         let reason = quote(team, refuser, format_args!("could not {call}: {problem}"))?;
-        if mistake.is_none() {
+        if error.is_none() {
             return Err(Error::Refused { rank: in_job(refuser), reason });
         }
     }
@@ -71,30 +75,29 @@ fn quote(team: &Team, speaker: u64, text: fmt::Arguments<'_>) -> Result<String> 
     Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
 }
 
-/// 64-bit FNV-1a.
+/// The same in every process, however `text` was put together.
 pub(super) fn digest(text: fmt::Arguments<'_>) -> u64 {
-    let mut digest = Digest(0xcbf2_9ce4_8422_2325);
-    // Writing to a digest cannot fail.
-    let _ = digest.write_fmt(text);
-    digest.0
-}
+    struct Digest(FxHasher);
 
-struct Digest(u64);
-
-impl Write for Digest {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        let step = |digest: u64, byte| (digest ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        self.0 = text.bytes().fold(self.0, step);
-        Ok(())
+    impl Write for Digest {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            text.bytes().for_each(|byte| self.0.write_u8(byte));
+            Ok(())
+        }
     }
+
+    let mut digest = Digest(FxHasher::default());
+    // It cannot fail.
+    let _ = digest.write_fmt(text);
+    digest.0.finish()
 }
 
-/// The steps between two meetings of the ranks, in which a rank works alone. If it leaves them by
-/// an error or a panic, the team is broken, so that the others do not wait for it.
+/// Covers a rank's local work between two collective steps. If an error or a panic drops it, it
+/// breaks the team, so that the others do not wait for this rank.
 #[must_use]
-pub(crate) struct Solo<'a>(Option<&'a Team>);
+pub(crate) struct AbortGuard<'a>(Option<&'a Team>);
 
-impl<'a> Solo<'a> {
+impl<'a> AbortGuard<'a> {
     pub(crate) fn begin(team: &'a Team) -> Self {
         Self(Some(team))
     }
@@ -109,19 +112,19 @@ impl<'a> Solo<'a> {
         agree(team, call, checked).map(|()| Self::begin(team))
     }
 
-    /// For a rank that is about to meet the others, or has.
+    /// For a rank that has reached the next collective step.
     pub(crate) fn end(mut self) {
         self.0 = None;
     }
 
     /// Ends with a barrier.
     #[track_caller]
-    pub(super) fn meet(mut self) -> Result<()> {
+    pub(super) fn barrier(mut self) -> Result<()> {
         self.0.take().map_or(Ok(()), Team::barrier)
     }
 }
 
-impl Drop for Solo<'_> {
+impl Drop for AbortGuard<'_> {
     fn drop(&mut self) {
         self.0.inspect(|team| team.abort());
     }

@@ -5,11 +5,11 @@
 use std::{iter, ops::Range};
 
 use super::{
-    Distribution, Split, argument,
     axis::Axis,
+    distribution::{Distribution, Split},
     selection::{Run, Selection, for_each_choice},
 };
-use crate::Result;
+use crate::{Result, error::argument};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Geometry {

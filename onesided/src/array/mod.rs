@@ -6,10 +6,10 @@
 mod access;
 mod axis;
 pub(crate) mod call;
+mod distributed;
 mod distribution;
 mod geometry;
 mod ghosts;
-#[doc(hidden)]
 pub mod npy;
 mod ops;
 mod part;
@@ -17,186 +17,13 @@ mod partition;
 mod scratch;
 mod selection;
 
-use std::{
-    any::type_name,
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-};
-
-use bytemuck::Pod;
-use farside_dsm::Layout;
 pub use ndarray;
 
 pub use self::{
     access::{Access, Iter, Plan},
+    distributed::Array,
     distribution::{Distribution, Split},
     ops::Float,
     part::{Dim, Part, PartMut, Shape},
     partition::Partition,
 };
-use self::{call::agree, geometry::Geometry, ghosts::Halo, part::Frame};
-use crate::{Error, Result, Team, Window, error::argument};
-
-/// An array of `N` axes, from 1 to 16, whose elements are spread over the ranks of a team.
-///
-/// Each collective call here first waits for all ranks, and so sees what their epochs wrote. When it
-/// returns, any rank may read its result. Ranks that make different calls, or name different
-/// arrays, all get [`Error::Mismatch`]. A rank with a bad argument gets the error for it, and the
-/// others [`Error::Refused`]. After either, nothing has changed and the team can carry on.
-///
-/// A call keeps the team until it returns: other threads' collective calls on that team wait for it.
-///
-/// A closure makes no collective call on the array's team. If it panics, the other ranks get
-/// [`Error::Aborted`]. Dropping an array never blocks, as for a [`Window`].
-///
-/// ```
-/// # use farside_onesided::{Job, array::{Array, Distribution}};
-/// # let job = Job::join()?;
-/// let mut table = Array::<usize, 2>::new(&job, [3, 4], &Distribution::rows())?;
-/// table.fill_with(|[row, column]| row * column)?;
-/// assert_eq!(table.lock_all(|access| access.load([2, 3]))?, 6);
-///
-/// let zeros = table.like::<f64>()?;
-/// assert_eq!((zeros.shape(), zeros.sum()?), ([3, 4], 0.0));
-/// # Ok::<(), farside_onesided::Error>(())
-/// ```
-#[derive(Debug)]
-pub struct Array<T, const N: usize> {
-    pub(crate) window: Window<T>,
-    pub(crate) partition: Partition<N>,
-    pub(crate) team: Team,
-    pub(crate) label: Label<N>,
-    frame: Frame<N>,
-    halo: Option<Box<Halo<T>>>,
-}
-
-/// What tells an array from the others of its team, on every rank alike.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Label<const N: usize> {
-    serial: u64,
-    shape: [usize; N],
-}
-
-impl<const N: usize> fmt::Display for Label<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "array {} of shape {:?}", self.serial, self.shape)
-    }
-}
-
-impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
-    /// Makes an array of zeros. Collective: all ranks give the same shape and distribution.
-    #[track_caller]
-    pub fn new(team: &Team, shape: [usize; N], distribution: &Distribution<N>) -> Result<Self> {
-        let _hold = team.hold()?;
-        let (element, geometry) =
-            (type_name::<T>(), Geometry::new(shape, distribution, team.size()));
-        let call =
-            format_args!("make an array of {element} of shape {shape:?} in {distribution:?}");
-        Self::allocate(team, Arc::new(agree(team, call, geometry)?))
-    }
-
-    /// Makes an array of zeros with this one's shape, owners and ghost cells. Collective.
-    #[track_caller]
-    pub fn like<U: Pod + Send + Sync>(&self) -> Result<Array<U, N>> {
-        let _hold = self.team.hold()?;
-        let element = type_name::<U>();
-        agree(&self.team, format_args!("make an array of {element} like {}", self.label), Ok(()))?;
-        Array::allocate(&self.team, self.partition.0.clone())
-    }
-
-    /// The ranks have agreed on `geometry`.
-    #[track_caller]
-    fn allocate(team: &Team, geometry: Arc<Geometry>) -> Result<Self> {
-        const { assert!(0 < N && N <= Layout::MAX_DIMENSIONS, "an array has from 1 to 16 axes") }
-        let partition = Partition(geometry);
-        let window = team.window(partition.storage_len(team.rank()))?;
-        let halo = match partition.0.has_ghosts() {
-            true => Some(Box::new(Halo::new(team, &partition.0)?)),
-            false => None,
-        };
-        let label = Label { serial: next_serial(team)?, shape: partition.shape() };
-        let frame = Frame::new(&partition, team.rank());
-        Ok(Self { window, partition, team: team.clone(), label, frame, halo })
-    }
-
-    /// The length of each axis.
-    pub fn shape(&self) -> [usize; N] {
-        self.label.shape
-    }
-
-    /// How many elements there are, on all ranks together.
-    pub fn len(&self) -> usize {
-        self.shape().iter().product()
-    }
-
-    /// Whether there are none.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// The team that the array spans. Ranks in this module are that team's.
-    pub fn team(&self) -> &Team {
-        &self.team
-    }
-
-    /// Who owns what.
-    pub fn partition(&self) -> &Partition<N> {
-        &self.partition
-    }
-
-    /// The ranks whose places on the grid differ from this one's only on `axis`, in that order. In a
-    /// matrix, axis 1 gives a row of the grid. A rank that is not on the grid gets `None`. Collective.
-    ///
-    /// ```
-    /// # use farside_onesided::{Job, array::{Array, Distribution}};
-    /// # let job = Job::join()?;
-    /// let matrix = Array::<f64, 2>::new(&job, [8, 8], &Distribution::block())?;
-    /// let row = matrix.team_along(1)?.unwrap();
-    /// assert_eq!(row.size(), matrix.partition().grid()[1]);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn team_along(&self, axis: usize) -> Result<Option<Team>> {
-        let _hold = self.team.hold()?;
-        let checked = match axis < N {
-            true => Ok(()),
-            false => Err(argument(format!("there is no axis {axis}; use one below {N}"))),
-        };
-        agree(&self.team, format_args!("make teams along axis {axis} of {}", self.label), checked)?;
-        let first = self.partition.position(self.team.rank()).map(|mut slots| {
-            slots[axis] = 0;
-            self.partition.0.rank_at(slots)
-        });
-        self.team.split(first, self.team.rank())
-    }
-}
-
-/// Counts the arrays that the team's first rank has made.
-#[track_caller]
-fn next_serial(team: &Team) -> Result<u64> {
-    static MADE: AtomicU64 = AtomicU64::new(0);
-    // Only the count itself is shared.
-    let mut serial = [MADE.fetch_add(1, Ordering::Relaxed) + 1];
-    team.broadcast(0, &mut serial).map(|()| serial[0])
-}
-
-/// Zeroed room for `len` elements.
-fn buffer<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| no_memory(len, size_of::<T>()))
-}
-
-/// The first `len` elements of a buffer, which is replaced if it is too short.
-fn room<T: Pod>(spare: &mut Vec<T>, len: usize) -> Result<&mut [T]> {
-    if spare.len() < len {
-        *spare = buffer(len)?;
-    }
-    Ok(&mut spare[..len])
-}
-
-#[cold]
-fn no_memory(len: usize, size: usize) -> Error {
-    argument(format!("no memory for a copy of {len} elements of {size} bytes; work in pieces"))
-}

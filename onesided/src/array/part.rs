@@ -2,13 +2,12 @@
 
 use std::{array, fmt, iter};
 
-use bytemuck::Pod;
 use ndarray::{ArrayView, ArrayViewMut, AxisDescription, Dimension, Slice};
 
-use super::{Array, Partition};
-use crate::{Local, LocalMut, Result};
+use super::partition::Partition;
+use crate::window::{Local, LocalMut};
 
-/// The shapes that an [`Array`] can have, `[usize; 1]` to `[usize; 16]`.
+/// The shapes that an [`Array`](super::Array) can have, `[usize; 1]` to `[usize; 16]`.
 ///
 /// [Example](crate::array::Access::get_array).
 pub trait Shape: sealed::Sealed {
@@ -90,52 +89,20 @@ impl<const N: usize> Frame<N> {
 
 const FITS: &str = "a part is made with the length of its shape";
 
-/// A rank's own part of an [`Array`], locked for reading as a [`Local`] is.
+/// A rank's own part of an [`Array`](super::Array), locked for reading as a [`Local`] is.
 ///
 /// [Example](crate::array::Array::local).
 pub struct Part<'a, T, const N: usize> {
-    storage: Local<'a, T>,
+    pub(super) storage: Local<'a, T>,
     pub(super) frame: Frame<N>,
 }
 
-/// A rank's own part of an [`Array`], locked for writing as a [`LocalMut`] is.
+/// A rank's own part of an [`Array`](super::Array), locked for writing as a [`LocalMut`] is.
 ///
 /// [Example](crate::array::Array::local).
 pub struct PartMut<'a, T, const N: usize> {
     pub(super) storage: LocalMut<'a, T>,
     pub(super) frame: Frame<N>,
-}
-
-impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
-    /// This rank's part, to read.
-    ///
-    /// The guard is a lock: it waits for the epochs that are on this part, and keeps all others out
-    /// until it is dropped. So do not hold one while waiting for a rank that needs the part.
-    ///
-    /// ```
-    /// # use farside_onesided::{Job, array::{Array, Distribution}};
-    /// # let job = Job::join()?;
-    /// let mut array = Array::<u8, 2>::new(&job, [2, 2], &Distribution::block())?;
-    /// let mut part = array.local_mut()?;
-    /// part.as_mut_slice().fill(1);
-    /// part.view_mut()[[0, 1]] = 2;
-    /// drop(part);
-    ///
-    /// // In a job of one:
-    /// assert_eq!(array.local()?.view().row(0).to_vec(), [1, 2]);
-    /// assert_eq!(array.local()?.as_slice(), [1, 2, 1, 1]);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn local(&self) -> Result<Part<'_, T, N>> {
-        Ok(Part { storage: self.window.local()?, frame: self.frame })
-    }
-
-    /// This rank's part, to change. It locks as [`Array::local`] does. [Example](Self::local).
-    #[track_caller]
-    pub fn local_mut(&mut self) -> Result<PartMut<'_, T, N>> {
-        Ok(PartMut { storage: self.window.local_mut()?, frame: self.frame })
-    }
 }
 
 macro_rules! reading {
@@ -185,7 +152,7 @@ impl<T, const N: usize> Part<'_, T, N> {
         starts.map(move |start| &self.storage[start..][..len])
     }
 
-    /// The rows of this part and of one that has the same local shape.
+    /// Each row of this part, and where that row begins in another part of the same local shape.
     pub(super) fn beside(&self, other: Frame<N>) -> impl Iterator<Item = (&[T], usize)> {
         let mut frames = [self.frame, other];
         if frames.iter().all(|frame| frame.ghosts == [0; N]) {

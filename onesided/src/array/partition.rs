@@ -2,8 +2,8 @@
 
 use std::{array, iter, ops::Range, sync::Arc};
 
-use super::{argument, axis::Axis, geometry::Geometry, selection};
-use crate::{Error, Result};
+use super::{axis::Axis, geometry::Geometry, selection};
+use crate::{Error, Result, error::argument};
 
 /// Which rank owns each element of an [`Array`](super::Array). No call here communicates, and a
 /// clone is cheap.

@@ -1,4 +1,4 @@
-//! Buffers for the requests of an epoch.
+//! Working buffers, and those for the requests of an epoch.
 //!
 //! A request borrows its buffer for longer than its epoch lasts, so a call inside the epoch cannot
 //! lend one of its own. It takes one from a [`Scratch`] that was made before the epoch opened.
@@ -7,8 +7,23 @@ use std::{ptr::NonNull, sync::Mutex};
 
 use bytemuck::Pod;
 
-use super::buffer;
-use crate::{Result, unpoisoned};
+use crate::{Result, error::argument, unpoisoned};
+
+/// Zeroed room for `len` elements.
+pub(super) fn buffer<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        let size = size_of::<T>();
+        argument(format!("no memory for a copy of {len} elements of {size} bytes; work in pieces"))
+    })
+}
+
+/// The first `len` elements of a buffer, which is replaced if it is too short.
+pub(super) fn room<T: Pod>(spare: &mut Vec<T>, len: usize) -> Result<&mut [T]> {
+    if spare.len() < len {
+        *spare = buffer(len)?;
+    }
+    Ok(&mut spare[..len])
+}
 
 /// Owns buffers until it is dropped.
 #[derive(Debug)]

@@ -156,7 +156,7 @@ impl Selection {
         if let Some(range) = self.as_range() {
             return Ok(&array[range]);
         }
-        let packed = super::room(spare, self.len())?;
+        let packed = super::scratch::room(spare, self.len())?;
         self.pack(array, packed);
         Ok(packed)
     }

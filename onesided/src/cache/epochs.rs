@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// [`Epochs`] without their lifetimes, which would otherwise show in [`Cache`](super::Cache).
-pub(super) trait Reach<T>: Memory<T, Error = Error> {
+pub(super) trait Backing<T>: Memory<T, Error = Error> {
     /// Tells the checker of an access that the program made.
     fn record(&self, at: Place, verb: Verb, caller: Caller) -> Result<()>;
 }
@@ -25,7 +25,7 @@ pub(super) struct Epochs<'a, 'b, 'env, T> {
     pub(super) directory: &'b Epoch<'b, 'env, u64>,
 }
 
-impl<T: Pod + Send + Sync> Reach<T> for Epochs<'_, '_, '_, T> {
+impl<T: Pod + Send + Sync> Backing<T> for Epochs<'_, '_, '_, T> {
     fn record(&self, at: Place, verb: Verb, caller: Caller) -> Result<()> {
         self.elements.record(at.rank, at.index, verb, caller)
     }

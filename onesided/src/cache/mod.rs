@@ -30,7 +30,7 @@ use std::{fmt, panic::Location};
 use bytemuck::Pod;
 
 use self::{
-    epochs::{Epochs, Reach},
+    epochs::{Backing, Epochs},
     protocol::{Place, Protocol},
 };
 pub use self::{locks::Locks, protocol::Statistics, settings::Settings};
@@ -38,6 +38,7 @@ use crate::{
     Error, Result, Team, Window,
     array::{Array, Partition, call},
     check::Verb,
+    error::argument,
     team::{Call, Tag},
 };
 
@@ -67,13 +68,13 @@ use crate::{
 pub struct Cache<'a, T, const N: usize> {
     protocol: Protocol<T>,
     partition: Partition<N>,
-    reach: &'a mut dyn Reach<T>,
+    backing: &'a mut dyn Backing<T>,
     team: &'a Team,
     /// It has not failed, and the job is not being checked.
-    is_plain: bool,
+    is_fast: bool,
     failure: Option<Failure>,
     /// A barrier has failed, so the other ranks will come to no more.
-    is_alone: bool,
+    is_broken: bool,
 }
 
 /// What is left of an error that has been returned.
@@ -98,7 +99,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     ) -> Result<R> {
         let _hold = self.team.hold()?;
         let (team, partition) = (&self.team().clone(), self.partition.clone());
-        let (geometry, lines) = call::agree(
+        let (map, lines) = call::agree(
             team,
             format_args!(
                 "cache {} in blocks of {} elements",
@@ -108,24 +109,23 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
             settings.build((0..team.size()).map(|rank| partition.storage_len(rank))),
         )?;
         // The directory orders ranks by accident, which would hide races from the checker.
-        let mut directory =
-            Window::<u64>::with_checks(team, geometry.words_at(team.rank()), false)?;
-        let protocol = Protocol::new(team.rank(), geometry, lines);
+        let mut directory = Window::<u64>::with_checks(team, map.words_at(team.rank()), false)?;
+        let protocol = Protocol::new(team.rank(), map, lines);
 
-        let (solo, mut is_alone) = (call::Solo::begin(team), false);
+        let (guard, mut is_broken) = (call::AbortGuard::begin(team), false);
         let result = self.window.lock_all(|elements| {
             directory.lock_all(|directory| {
-                let (reach, is_plain) =
+                let (backing, is_fast) =
                     (&mut Epochs { elements, directory }, !elements.is_recording());
                 let mut cache =
-                    Cache { protocol, partition, reach, team, is_plain, failure: None, is_alone };
+                    Cache { protocol, partition, backing, team, is_fast, failure: None, is_broken };
                 let (result, released) = (body(&mut cache), cache.release());
-                is_alone = cache.is_alone;
+                is_broken = cache.is_broken;
                 result.and_then(|value| released.map(|()| value))
             })
         });
-        solo.end();
-        if is_alone { result } else { meet(team, result) }
+        guard.end();
+        if is_broken { result } else { barrier(team, result) }
     }
 }
 
@@ -136,10 +136,10 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
     pub fn load(&mut self, index: [usize; N]) -> Result<T> {
         let (rank, index) = self.partition.place(index)?;
         let at = Place { rank, index };
-        if !self.is_plain {
-            return self.load_carefully(at);
+        if !self.is_fast {
+            return self.load_slowly(at);
         }
-        self.protocol.read(self.reach, at).map_err(|error| self.fail(error))
+        self.protocol.read(self.backing, at).map_err(|error| self.fail(error))
     }
 
     /// Writes an element here. It reaches its home by the next release, or earlier.
@@ -148,10 +148,10 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
     pub fn store(&mut self, index: [usize; N], value: T) -> Result<()> {
         let (rank, index) = self.partition.place(index)?;
         let at = Place { rank, index };
-        if !self.is_plain {
-            return self.store_carefully(at, value);
+        if !self.is_fast {
+            return self.store_slowly(at, value);
         }
-        self.protocol.write(self.reach, at, value).map_err(|error| self.fail(error))
+        self.protocol.write(self.backing, at, value).map_err(|error| self.fail(error))
     }
 
     /// Writes back what this rank has stored, and invalidates other ranks' copies of those blocks.
@@ -172,24 +172,24 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
     pub fn release(&mut self) -> Result<()> {
-        self.attempt(|protocol, reach| protocol.release(reach))
+        self.attempt(|protocol, backing| protocol.release(backing))
     }
 
     /// Makes later loads see all that any rank has released so far. It gives up only the copies
-    /// that were invalidated, and waits for no other rank. [Example](Self::release).
+    /// that were invalidated, and waits for no other rank.
     pub fn acquire(&mut self) -> Result<()> {
-        self.attempt(|protocol, reach| protocol.acquire(reach))
+        self.attempt(|protocol, backing| protocol.acquire(backing))
     }
 
     /// Releases, waits for all ranks to have done so, and acquires. Collective.
     #[track_caller]
     pub fn barrier(&mut self) -> Result<()> {
         let released = self.release();
-        if self.is_alone {
+        if self.is_broken {
             return released;
         }
-        meet(self.team, released).map_err(|error| {
-            self.is_alone = true;
+        barrier(self.team, released).map_err(|error| {
+            self.is_broken = true;
             self.fail(error)
         })?;
         self.acquire()
@@ -201,26 +201,26 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
     }
 
     /// To the checker an element's first store is a put, which lasts until it has been written back
-    /// and flushed. Until then, further accesses by this rank are no news.
+    /// and flushed. Until then, it is told of no further access by this rank.
     #[cold]
     #[track_caller]
-    fn store_carefully(&mut self, at: Place, value: T) -> Result<()> {
+    fn store_slowly(&mut self, at: Place, value: T) -> Result<()> {
         let caller = Location::caller();
-        self.attempt(|protocol, reach| {
-            let is_news = !protocol.is_dirty(at);
-            protocol.write(reach, at, value)?;
-            if is_news { reach.record(at, Verb::Put, caller) } else { Ok(()) }
+        self.attempt(|protocol, backing| {
+            let is_first = !protocol.is_dirty(at);
+            protocol.write(backing, at, value)?;
+            if is_first { backing.record(at, Verb::Put, caller) } else { Ok(()) }
         })
     }
 
     #[cold]
     #[track_caller]
-    fn load_carefully(&mut self, at: Place) -> Result<T> {
+    fn load_slowly(&mut self, at: Place) -> Result<T> {
         let caller = Location::caller();
-        self.attempt(|protocol, reach| {
-            let value = protocol.read(reach, at)?;
+        self.attempt(|protocol, backing| {
+            let value = protocol.read(backing, at)?;
             if !protocol.is_dirty(at) {
-                reach.record(at, Verb::Get, caller)?;
+                backing.record(at, Verb::Get, caller)?;
             }
             Ok(value)
         })
@@ -228,10 +228,10 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
 
     fn attempt<R>(
         &mut self,
-        step: impl FnOnce(&mut Protocol<T>, &mut dyn Reach<T>) -> Result<R>,
+        step: impl FnOnce(&mut Protocol<T>, &mut dyn Backing<T>) -> Result<R>,
     ) -> Result<R> {
         match &self.failure {
-            None => step(&mut self.protocol, self.reach).map_err(|error| self.fail(error)),
+            None => step(&mut self.protocol, self.backing).map_err(|error| self.fail(error)),
             Some(Failure::Lost(rank)) => Err(Error::PeerLost { rank: *rank }),
             Some(Failure::Other(reason)) => {
                 Err(Error::Argument { problem: format!("this cache has failed before: {reason}") })
@@ -241,7 +241,7 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
 
     #[cold]
     fn fail(&mut self, error: Error) -> Error {
-        self.is_plain = false;
+        self.is_fast = false;
         self.failure.get_or_insert_with(|| match error {
             Error::PeerLost { rank } => Failure::Lost(rank),
             _ => Failure::Other(error.to_string()),
@@ -260,8 +260,8 @@ impl<T, const N: usize> fmt::Debug for Cache<'_, T, N> {
 
 /// A barrier that fails on all ranks if one brings an error. That one keeps its own.
 #[track_caller]
-fn meet<R>(team: &Team, own: Result<R>) -> Result<R> {
-    let vote = own.as_ref().map(drop).map_err(|error| Error::other(error.to_string()));
+fn barrier<R>(team: &Team, own: Result<R>) -> Result<R> {
+    let vote = own.as_ref().map(drop).map_err(|error| argument(error.to_string()));
     let met = team
         .begin(Call::new(Tag::Agreement))
         .and_then(|mut it| it.agree("go on with its cache", 0, vote));

@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::protocol::{Geometry, Lines};
-use crate::{Error, Result};
+use super::protocol::{BlockMap, Lines};
+use crate::{Result, error::argument};
 
 const BLOCK_BYTES: usize = 4 << 10;
 const CACHE_BYTES: usize = 64 << 20;
@@ -20,13 +20,13 @@ pub struct Settings {
 
 impl Settings {
     /// How many elements are fetched and invalidated together: a power of two up to 2^24, and the
-    /// same on all ranks. [Example](crate::cache::Cache).
+    /// same on all ranks.
     #[must_use]
     pub fn block_len(self, elements: usize) -> Self {
         Self { block_len: Some(elements), ..self }
     }
 
-    /// The most blocks that this rank holds at once: at least one. [Example](crate::cache::Cache).
+    /// The most blocks that this rank holds at once: at least one.
     #[must_use]
     pub fn blocks(self, blocks: usize) -> Self {
         Self { blocks: Some(blocks), ..self }
@@ -40,27 +40,26 @@ impl Settings {
     pub(super) fn build<T: Pod>(
         self,
         part_lens: impl Iterator<Item = usize>,
-    ) -> Result<(Geometry, Lines<T>)> {
-        let refusal = |problem| Error::Argument { problem };
+    ) -> Result<(BlockMap, Lines<T>)> {
         let block_len = self.block_len_for::<T>();
         if !block_len.is_power_of_two() || block_len > MOST_BLOCK_LEN {
-            return Err(refusal(format!(
+            return Err(argument(format!(
                 "a cache cannot have blocks of {block_len} elements; use a power of two up to \
                  {MOST_BLOCK_LEN}"
             )));
         }
         let blocks = self.blocks.unwrap_or((CACHE_BYTES / size_of::<T>() / block_len).max(1));
         if blocks == 0 {
-            return Err(refusal("a cache cannot have 0 blocks; give it at least 1".into()));
+            return Err(argument("a cache cannot have 0 blocks; give it at least 1".into()));
         }
-        let geometry = Geometry::new(part_lens, block_len);
-        let blocks = blocks.min(geometry.blocks()).max(1);
+        let map = BlockMap::new(part_lens, block_len);
+        let blocks = blocks.min(map.blocks()).max(1);
         let lines = Lines::new(blocks, block_len).ok_or_else(|| {
-            refusal(format!(
+            argument(format!(
                 "there is no memory for a cache of {blocks} blocks of {block_len} elements; ask \
                  for fewer or smaller blocks"
             ))
         })?;
-        Ok((geometry, lines))
+        Ok((map, lines))
     }
 }

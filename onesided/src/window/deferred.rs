@@ -12,7 +12,8 @@ use std::{
 use farside_dsm::{Pending, Remote};
 
 use super::{
-    failure::worse, packing::Unpacking, part::Part, regions::MAX_IMPORTS, unflushed::Unflushed,
+    failure::worse, own_part::OwnPart, packing::Unpacking, regions::MAX_IMPORTS,
+    unflushed::Unflushed,
 };
 use crate::{Error, Result, deadline::Deadline, unpoisoned};
 
@@ -95,14 +96,14 @@ impl Deferred {
     }
 
     /// Waits for a request, and gives its result.
-    pub(super) fn wait(&self, own: &Part, id: u64) -> Result<()> {
+    pub(super) fn wait(&self, own: &OwnPart, id: u64) -> Result<()> {
         progress_until(own, || self.test(id).then_some(()))?;
         let failure = self.with(|lists| lists.failures.remove(&id));
         failure.map_or(Ok(()), |(rank, error)| Err(own.failed_at(rank)(error)))
     }
 
     /// Waits for requests, and keeps their failures for later.
-    pub(super) fn finish_requests(&self, own: &Part, rank: Option<usize>) -> Result<()> {
+    pub(super) fn finish_requests(&self, own: &OwnPart, rank: Option<usize>) -> Result<()> {
         let ids: Vec<_> = self.with(|lists| {
             let wanted = lists.requests.iter().filter(|(_, it)| rank.is_none_or(|r| r == it.rank));
             wanted.map(|(&id, _)| id).collect()
@@ -113,7 +114,7 @@ impl Deferred {
     /// Lists a region for the next flush. Returns the import through which to access it.
     pub(super) fn add_region(
         &self,
-        own: &Part,
+        own: &OwnPart,
         rank: usize,
         serial: usize,
         remote: Remote,
@@ -124,7 +125,7 @@ impl Deferred {
         Ok(self.with(|lists| lists.regions.access(rank, serial, remote)))
     }
 
-    pub(super) fn flush_regions(&self, own: &Part, rank: Option<usize>) -> Result<()> {
+    pub(super) fn flush_regions(&self, own: &OwnPart, rank: Option<usize>) -> Result<()> {
         let due = self.with(|lists| lists.regions.due(rank));
         let flushes: Vec<_> = due.iter().map(|region| region.remote.start_flush()).collect();
         let flushed = due.iter().zip(flushes).map(|(region, flush)| {
@@ -135,7 +136,7 @@ impl Deferred {
         flushed.fold(Ok(()), worse)
     }
 
-    pub(super) fn flush(&self, own: &Part, rank: Option<usize>) -> Result<()> {
+    pub(super) fn flush(&self, own: &OwnPart, rank: Option<usize>) -> Result<()> {
         if self.is_empty() {
             return Ok(());
         }
@@ -148,7 +149,7 @@ impl Deferred {
     /// After a time-out, a put to a region that bypasses its owner could still land after the
     /// unlock, and under a guard. `poison` is given each rank where that may happen.
     #[cold]
-    pub(super) fn close(&mut self, own: &Part, poison: impl Fn(usize)) -> Result<()> {
+    pub(super) fn close(&mut self, own: &OwnPart, poison: impl Fn(usize)) -> Result<()> {
         let flushed = self.flush(own, None);
         if matches!(flushed, Err(Error::TimedOut { .. })) {
             let due = self.with(|lists| lists.regions.due(None));
@@ -166,7 +167,7 @@ impl Deferred {
 }
 
 /// Drives the network until `ready` answers.
-pub(super) fn progress_until<R>(own: &Part, ready: impl FnMut() -> Option<R>) -> Result<R> {
+pub(super) fn progress_until<R>(own: &OwnPart, ready: impl FnMut() -> Option<R>) -> Result<R> {
     let _span = own.observer.time_wait_at("request", None);
     let deadline = Deadline::current();
     let answer = own.team.processes().node.drive(deadline.map(|it| it.at), ready);

@@ -12,7 +12,7 @@ use super::{
     failure::{Failure, is_refusal, worse},
     offsets::{PHASE, PRIVATE, Phase},
     origin::Origin,
-    part::Part,
+    own_part::OwnPart,
     piggyback::{Outgoing, Piggyback, Violation},
 };
 use crate::{
@@ -33,7 +33,7 @@ impl Fence {
     }
 
     /// Keeps the accesses of the coming fence out of `elements`, until it closes.
-    pub(super) fn set_private(&mut self, own: &Part, elements: Range<usize>) {
+    pub(super) fn set_private(&mut self, own: &OwnPart, elements: Range<usize>) {
         let bytes = own.bytes_of(&elements);
         own.publish(PRIVATE, bytes.start as u64);
         own.publish(PRIVATE + 8, bytes.end as u64);
@@ -114,7 +114,7 @@ fn close_non_neighbours(Origin { own, targets, .. }: &mut Origin) -> Result<()> 
 /// Runs the barrier with `puts` on it. Returns the error that this rank has not met by itself.
 #[inline(always)]
 fn exchange(
-    own: &mut Part,
+    own: &mut OwnPart,
     puts: impl Outgoing,
     private: Range<usize>,
     failure: Option<Failure>,
@@ -130,7 +130,7 @@ fn exchange(
 
 #[cold]
 fn find_culprit(
-    own: &mut Part,
+    own: &mut OwnPart,
     any_failed: bool,
     own_failure: Option<Failure>,
     violation: Option<Violation>,

@@ -15,7 +15,10 @@ use std::{
 
 use bytemuck::Pod;
 
-use super::{observer::Verb, raw::RawWindow};
+use super::{
+    observer::{Step, Verb},
+    raw::RawWindow,
+};
 use crate::Result;
 
 /// A rank's own part of a window, locked for reading. It dereferences to `[T]`.
@@ -99,7 +102,7 @@ impl<T> Drop for Local<'_, T> {
     fn drop(&mut self) {
         let own = self.raw.own();
         if thread::panicking() && !self.was_panicking {
-            own.observer.breaking();
+            own.observer.step(|| Step::Break);
             own.abandon_lock(&own.segment);
         }
         self.raw.own_lock.remove_guard(own);

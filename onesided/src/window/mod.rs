@@ -10,7 +10,7 @@
 //! | [`origin`] | Accesses and flushes |
 //! | [`targets`], [`deferred`], [`update_queue`], [`delayed`] | What the open epoch has yet to complete |
 //! | [`target`], [`remote_part`] | The epoch's state at one target, and the compounds sent there |
-//! | [`part`], [`regions`] | This rank's own memory |
+//! | [`own_part`], [`regions`] | This rank's own memory |
 //! | [`observer`], [`failure`], [`offsets`] | The hook for tools; failure codes; the segment's layout |
 
 mod access;
@@ -26,8 +26,8 @@ mod observer;
 mod offsets;
 mod origin;
 mod own_lock;
+mod own_part;
 mod packing;
-mod part;
 mod piggyback;
 mod post;
 mod queued;
@@ -207,7 +207,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// [`Window::post`]: MPI's start and complete. Only those ranks take part.
     ///
     /// Entering does not block. An access takes effect once its target has posted, and the epoch
-    /// closes once all have. [Example](Self::post).
+    /// closes once all have.
     #[inline]
     #[track_caller]
     pub fn start<'env, R>(
@@ -249,7 +249,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     }
 
     /// Like [`Window::lock`], but other shared epochs may run beside it. It queues behind a rank
-    /// that already waits for the exclusive lock. [Example](Self::lock).
+    /// that already waits for the exclusive lock.
     #[inline]
     #[track_caller]
     pub fn lock_shared<'env, R>(
@@ -303,21 +303,19 @@ impl<T: Pod + Send + Sync> Window<T> {
         self.local_range(..)
     }
 
-    /// This rank's part, to change. It locks as [`Window::local`] does. [Example](Self::local).
+    /// This rank's part, to change. It locks as [`Window::local`] does.
     #[track_caller]
     pub fn local_mut(&mut self) -> Result<LocalMut<'_, T>> {
         self.local_range_mut(..)
     }
 
     /// Like [`Window::local`], for some of the elements. It still locks the whole part.
-    /// [Example](Self::local).
     #[track_caller]
     pub fn local_range(&self, range: impl RangeBounds<usize>) -> Result<Local<'_, T>> {
         Local::new(&self.raw, range, Verb::Guard)
     }
 
     /// Like [`Window::local_mut`], for some of the elements. It still locks the whole part.
-    /// [Example](Self::local).
     #[track_caller]
     pub fn local_range_mut(&mut self, range: impl RangeBounds<usize>) -> Result<LocalMut<'_, T>> {
         LocalMut::new(&mut self.raw, range)
@@ -343,7 +341,6 @@ impl<T: Pod + Send + Sync> Window<T> {
     }
 
     /// Copies into this rank's part without a lock. Other ranks see it after a barrier or a fence.
-    /// [Example](Self::read_local).
     #[track_caller]
     pub fn write_local(&mut self, index: usize, data: &[T]) -> Result<()> {
         self.raw.write_local(index, bytemuck::cast_slice(data))
@@ -374,7 +371,6 @@ impl<T: Pod + Send + Sync> Window<T> {
 
     /// Frees the region that begins at `index`. It waits for the epochs on this rank's part, as a
     /// guard does. Later accesses give [`Error::NoSuchRegion`](crate::Error::NoSuchRegion).
-    /// [Example](Self::attach).
     #[track_caller]
     pub fn detach(&mut self, index: usize) -> Result<()> {
         self.raw.detach(index)

@@ -8,10 +8,10 @@ use std::{ops::Range, panic::Location, sync::Arc};
 use farside_dsm::{LockMode, Op};
 
 use super::access::{Access, EpochKind};
-pub(super) use crate::check::{Caller, Verb};
+pub(super) use crate::check::{Caller, Step, Verb};
 use crate::{
     Result,
-    check::{self, Awaited, Probe, Right, Step, Waiting},
+    check::{self, Awaited, Probe, Right, Waiting},
     meter::{Activity, Span},
     team::{Name, Team},
 };
@@ -73,7 +73,7 @@ impl Observer {
     pub(super) fn opening(&mut self, kind: EpochKind, caller: Caller) {
         self.opened_at = caller;
         if kind == EpochKind::Fence {
-            self.tell(|| Step::Enter);
+            self.step(|| Step::Enter);
         }
     }
 
@@ -109,44 +109,20 @@ impl Observer {
         probe.arrive(self.window, Default::default(), caller)
     }
 
-    pub(super) fn closing(&self) {
-        self.tell(|| Step::Close);
-    }
-
-    pub(super) fn breaking(&self) {
-        self.tell(|| Step::Break);
-    }
-
-    pub(super) fn releasing_guards(&self) {
-        self.tell(|| Step::Unguard);
-    }
-
     #[inline(always)]
-    pub(super) fn posting(&self, origins: &[usize]) {
-        self.tell(|| Step::Post { origins: origins.to_vec() });
-    }
-
-    #[inline(always)]
-    pub(super) fn origins_completed(&self) {
-        self.note(|| Step::Collect);
-    }
-
-    #[inline(always)]
-    fn note(&self, step: impl FnOnce() -> Step) {
-        if let Some(probe) = &self.probe {
-            probe.note(self.window, step());
-        }
-    }
-
-    #[inline(always)]
-    fn tell(&self, step: impl FnOnce() -> Step) {
-        if let Some(probe) = &self.probe {
-            probe.tell(self.window, step());
+    pub(super) fn step(&self, step: impl FnOnce() -> Step) {
+        use Step::{Break, Close, Enter, Post, Signal, Unguard};
+        let Some(probe) = &self.probe else { return };
+        match step() {
+            step @ (Enter | Close | Break | Unguard | Post { .. } | Signal { .. }) => {
+                probe.tell(self.window, step)
+            }
+            step => probe.note(self.window, step),
         }
     }
 }
 
-/// Accesses and their completion.
+/// Accesses.
 impl Observer {
     /// An access that lasts until it is flushed or, if it has one, until its `request` is over.
     #[inline(always)]
@@ -211,28 +187,6 @@ impl Observer {
             probe.note_runs(self.window, (index, layout), step);
             probe.send();
         }
-    }
-
-    pub(super) fn signalling(&self, target: usize, signal: usize) {
-        self.tell(|| Step::Signal { target, signal });
-    }
-
-    /// Of one target, or of all.
-    pub(super) fn flushed(&self, target: Option<usize>) {
-        self.note(|| Step::Flush { target });
-    }
-
-    pub(super) fn flushed_locally(&self, target: Option<usize>) {
-        self.note(|| Step::FlushLocal { target });
-    }
-
-    pub(super) fn flush_started(&self, target: usize, request: u64) {
-        self.note(|| Step::StartFlush { target, request });
-    }
-
-    #[inline]
-    pub(super) fn request_finished(&self, target: usize, request: u64) {
-        self.note(|| Step::Finish { target, request });
     }
 }
 

@@ -13,8 +13,8 @@ use super::{
     access::{Access, check_word_outside},
     deferred::Deferred,
     delayed::{self, DelayedWrites, Which, Write},
-    observer::{Caller, Verb},
-    part::Part,
+    observer::{Caller, Step, Verb},
+    own_part::OwnPart,
     regions::RegionIndex,
     target::Target,
     targets::Targets,
@@ -23,7 +23,7 @@ use super::{
 use crate::{Error, Result, unpoisoned};
 
 pub(super) struct Origin {
-    pub(super) own: Part,
+    pub(super) own: OwnPart,
     pub(super) targets: Targets,
     pub(super) deferred: Deferred,
     updates: UpdateQueue,
@@ -58,7 +58,7 @@ impl Deref for Import<'_> {
 
 /// Accesses.
 impl Origin {
-    pub(super) fn new(own: Part, imports: Vec<(usize, Remote)>) -> Self {
+    pub(super) fn new(own: OwnPart, imports: Vec<(usize, Remote)>) -> Self {
         let delayed = own.observer.shuffle_seed().map(|it| Box::new(DelayedWrites::new(it).into()));
         let targets = Targets::new(&own, imports);
         Self { own, targets, deferred: Deferred::default(), updates: UpdateQueue::new(), delayed }
@@ -256,7 +256,7 @@ impl Origin {
             (&self.own, self.own.signal_offset(signal)?, self.covered(rank)?);
         let _span = own.observer.time_signal(rank);
         self.issue_writes(target)?;
-        own.observer.signalling(rank, signal);
+        own.observer.step(|| Step::Signal { target: rank, signal });
         target.remote.signal(offset, op, value).map_err(own.failed_at(rank))?;
         if self.delays_writes() {
             // A deadlocked rank must have no signal on its way. The target may leave on seeing it.
@@ -294,7 +294,7 @@ impl Origin {
         let target = self.covered(rank)?;
         self.issue_writes(target)?;
         let id = self.deferred.add(rank, target.remote.start_flush(), None);
-        self.own.observer.flush_started(rank, id);
+        self.own.observer.step(|| Step::StartFlush { target: rank, request: id });
         Ok(id)
     }
 
@@ -306,7 +306,7 @@ impl Origin {
         self.acquire(target)?;
         self.flush_deferred(Some(rank))?;
         target.remote.flush().map_err(own.failed_at(rank))?;
-        own.observer.flushed(Some(rank));
+        own.observer.step(|| Step::Flush { target: Some(rank) });
         target.check_no_violation()
     }
 
@@ -323,7 +323,7 @@ impl Origin {
         for (rank, flush) in flushes {
             flush.wait().map_err(self.own.failed_at(rank))?;
         }
-        self.own.observer.flushed(None);
+        self.own.observer.step(|| Step::Flush { target: None });
         targets.iter().try_for_each(|target| target.check_no_violation())
     }
 
@@ -335,7 +335,7 @@ impl Origin {
 
     pub(super) fn flush_local(&self, rank: Option<usize>) -> Result<()> {
         self.deferred.finish_requests(&self.own, rank)?;
-        self.own.observer.flushed_locally(rank);
+        self.own.observer.step(|| Step::FlushLocal { target: rank });
         Ok(())
     }
 
@@ -364,7 +364,7 @@ impl Origin {
         if self.targets.kind().is_active() {
             self.own.break_window(error);
         } else {
-            self.own.observer.breaking();
+            self.own.observer.step(|| Step::Break);
             let locked = self.targets.used().into_iter().filter(|target| target.is_granted());
             locked.for_each(|target| self.own.abandon_lock(&target.remote));
         }

@@ -4,7 +4,7 @@ use std::{mem, ops::Range, panic::Location, sync::Mutex};
 
 use farside_dsm::{Batch, Compound, LockMode, Segment};
 
-use super::{offsets::lock_of, origin::Origin, part::Part};
+use super::{observer::Step, offsets::lock_of, origin::Origin, own_part::OwnPart};
 use crate::{Result, timed_lock::lock_in_time, unpoisoned};
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl OwnLock {
         Ok(())
     }
 
-    pub(super) fn remove_guard(&self, own: &Part) {
+    pub(super) fn remove_guard(&self, own: &OwnPart) {
         let mut guards = unpoisoned(self.guards.lock());
         *guards -= 1;
         if *guards == 0 {
@@ -41,38 +41,38 @@ impl OwnLock {
 
     /// With the window borrowed mutably, a guard that still counts was leaked or is the window's own.
     #[inline(always)]
-    pub(super) fn remove_all_guards(&mut self, own: &Part) {
+    pub(super) fn remove_all_guards(&mut self, own: &OwnPart) {
         if mem::take(unpoisoned(self.guards.get_mut())) > 0 {
             self.unlock(own);
         }
     }
 
     /// Makes what peers have put visible to a reference, once the lock is held.
-    pub(super) fn invalidate(&self, own: &Part, range: Range<usize>) {
+    pub(super) fn invalidate(&self, own: &OwnPart, range: Range<usize>) {
         if own.segment.mapping().is_none() {
             maintain_cache(own, range, Segment::acquire);
         }
     }
 
     /// Has the elements written back at the unlock, even if their guard is leaked.
-    pub(super) fn mark_dirty(&self, own: &Part, range: Range<usize>) {
+    pub(super) fn mark_dirty(&self, own: &OwnPart, range: Range<usize>) {
         if own.segment.mapping().is_none() {
             *unpoisoned(self.dirty.lock()) = range;
         }
     }
 
-    fn unlock(&self, own: &Part) {
+    fn unlock(&self, own: &OwnPart) {
         if own.segment.mapping().is_none() {
             maintain_cache(own, mem::take(&mut *unpoisoned(self.dirty.lock())), Segment::release);
         }
-        own.observer.releasing_guards();
+        own.observer.step(|| Step::Unguard);
         // It cannot fail: the lock is mapped and aligned.
         let _ = own.segment.unlock(lock_of(own.rank), LockMode::Exclusive);
     }
 }
 
 #[cold]
-fn maintain_cache(own: &Part, range: Range<usize>, action: fn(&Segment, Range<usize>)) {
+fn maintain_cache(own: &OwnPart, range: Range<usize>, action: fn(&Segment, Range<usize>)) {
     if let Ok((segment, offset)) = own.locate(range.start, range.len()) {
         action(&segment, offset..offset + range.len() * own.element_size);
     }

@@ -21,10 +21,10 @@ use farside_dsm::Op;
 
 use super::{
     failure::{Completion, Failure},
-    observer::Caller,
+    observer::{Caller, Step},
     offsets::NESTING,
     origin::Origin,
-    part::Part,
+    own_part::OwnPart,
     target::Target,
     waiting::{self, Stop},
 };
@@ -61,7 +61,7 @@ impl Post {
     pub(super) fn open(&mut self, origin: &mut Origin, origins: &[usize]) -> Result<()> {
         let Origin { own, targets, .. } = origin;
         targets.import_group(own, origins)?;
-        own.observer.posting(origins);
+        own.observer.step(|| Step::Post { origins: origins.to_vec() });
         self.has_started = false;
         self.origins.clear();
         for &rank in origins {
@@ -76,13 +76,13 @@ impl Post {
 
     /// For each start, inside a post or not.
     #[inline]
-    pub(super) fn note_start(&mut self, own: &Part, nesting: Nesting) {
+    pub(super) fn note_start(&mut self, own: &OwnPart, nesting: Nesting) {
         self.has_started = true;
         self.set_nesting(own, nesting);
     }
 
     #[inline]
-    fn set_nesting(&mut self, own: &Part, nesting: Nesting) {
+    fn set_nesting(&mut self, own: &OwnPart, nesting: Nesting) {
         if self.nesting != nesting {
             self.nesting = nesting;
             let word = match nesting {
@@ -153,7 +153,7 @@ impl Post {
                 waiting::wait_unless(own, (&own.segment, word), None, until, stop)?;
             }
         }
-        own.observer.origins_completed();
+        own.observer.step(|| Step::Collect);
         Ok(Failure::decode(worst))
     }
 
@@ -173,7 +173,7 @@ impl Post {
                 }
             }
         }
-        own.observer.origins_completed();
+        own.observer.step(|| Step::Collect);
         Ok(true)
     }
 
@@ -192,7 +192,7 @@ impl Post {
 }
 
 /// How `peer` has completed its start for the latest post, if it has.
-fn completion(own: &Part, peer: &Target) -> Result<Option<Completion>> {
+fn completion(own: &OwnPart, peer: &Target) -> Result<Option<Completion>> {
     let word = own.segment.fetch_op(own.offsets.counters(peer.rank).completed, Op::Keep, 0)?;
     Ok(Some(Completion(word)).filter(|it| it.answers(peer.posts)))
 }

@@ -8,10 +8,10 @@ use super::{
     access::{EpochKind, check_word_outside},
     failure::is_refusal,
     fence::Fence,
-    observer::{Caller, Verb, Word},
+    observer::{Caller, Step, Verb, Word},
     origin::Origin,
     own_lock::OwnLock,
-    part::Part,
+    own_part::OwnPart,
     post::{Nesting, Post},
     regions::RegionIndex,
     start, waiting,
@@ -30,13 +30,13 @@ pub(super) struct RawWindow {
 impl RawWindow {
     #[track_caller]
     pub(super) fn new(team: &Team, len: usize, element: Element, is_checked: bool) -> Result<Self> {
-        let (own, imports) = Part::new(team, len, element, is_checked)?;
+        let (own, imports) = OwnPart::new(team, len, element, is_checked)?;
         let (own_lock, fence, post) = Default::default();
         Ok(Self { origin: Origin::new(own, imports), own_lock, fence, post })
     }
 
     #[inline(always)]
-    pub(super) fn own(&self) -> &Part {
+    pub(super) fn own(&self) -> &OwnPart {
         &self.origin.own
     }
 
@@ -176,7 +176,7 @@ impl RawWindow {
         }
         self.remove_guards();
         let applied = self.origin.close_delayed(caller);
-        observer.closing();
+        observer.step(|| Step::Close);
         if let Some(error) = applied.as_ref().err().filter(|it| kind.is_active() && !is_refusal(it))
         {
             self.origin.abort(Some(error));

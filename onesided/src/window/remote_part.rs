@@ -12,7 +12,7 @@ use super::{
     backoff::ReaderBackoff,
     failure::Failure,
     offsets::{BROKEN, lock_of},
-    part::Part,
+    own_part::OwnPart,
 };
 use crate::{Error, Result, deadline::Deadline};
 
@@ -38,7 +38,7 @@ fn behind_writers<'a>(compound: &Compound<'a>) -> Option<Compound<'a>> {
 }
 
 impl RemotePart {
-    pub(super) fn new(own: &Part, rank: usize, remote: Remote) -> Self {
+    pub(super) fn new(own: &OwnPart, rank: usize, remote: Remote) -> Self {
         let len = remote.len().saturating_sub(own.offsets.data) / own.element_size;
         Self { rank, remote, len, backoff: ReaderBackoff::default(), left_since: OnceLock::new() }
     }
@@ -55,19 +55,19 @@ impl RemotePart {
     }
 
     /// Repeats a compound until it is done or never can be. Returns the part's private elements.
-    pub(super) fn execute(&self, own: &Part, compound: &Compound<'_>) -> Result<Range<usize>> {
+    pub(super) fn execute(&self, own: &OwnPart, compound: &Compound<'_>) -> Result<Range<usize>> {
         let (first, timeout) = self.first_try(own, compound);
         self.retry(own, compound, self.remote.compound(&first, timeout))
     }
 
     /// Starts [`RemotePart::execute`], for [`RemotePart::retry`] to finish.
-    pub(super) fn start(&self, own: &Part, compound: &Compound<'_>) -> Pending<CompoundStatus> {
+    pub(super) fn start(&self, own: &OwnPart, compound: &Compound<'_>) -> Pending<CompoundStatus> {
         let (first, timeout) = self.first_try(own, compound);
         self.remote.start_compound(&first, timeout)
     }
 
     #[inline]
-    fn first_try<'a>(&self, own: &Part, compound: &Compound<'a>) -> (Compound<'a>, Duration) {
+    fn first_try<'a>(&self, own: &OwnPart, compound: &Compound<'a>) -> (Compound<'a>, Duration) {
         // Readers do not block each other, so they would otherwise never notice a dead one.
         if own.team.processes().has_losses() {
             own.members().lost().for_each(|party| self.evict(own, party));
@@ -79,7 +79,7 @@ impl RemotePart {
     /// Carries on with a compound whose first answer was `answer`.
     pub(super) fn retry(
         &self,
-        own: &Part,
+        own: &OwnPart,
         compound: &Compound<'_>,
         mut answer: farside_dsm::Result<CompoundStatus>,
     ) -> Result<Range<usize>> {
@@ -119,7 +119,7 @@ impl RemotePart {
         }
     }
 
-    fn check_can_finish(&self, own: &Part, compound: &Compound<'_>) -> Result<()> {
+    fn check_can_finish(&self, own: &OwnPart, compound: &Compound<'_>) -> Result<()> {
         let members = own.members();
         if let Some(error) = members.interruption() {
             compound.lock.inspect(|_| own.abandon_lock(&self.remote));
@@ -144,7 +144,7 @@ impl RemotePart {
     }
 
     /// Takes a member that is gone out of the part's lock.
-    fn evict(&self, own: &Part, party: usize) {
+    fn evict(&self, own: &OwnPart, party: usize) {
         let failure = Failure::Lost(own.members().culprit(party));
         // The lock's place is valid, and the compound that follows reports a lost owner.
         let _ = self.remote.evict(lock_of(party), failure.as_poison());
@@ -161,7 +161,7 @@ impl RemotePart {
 
     /// A rank whose window is broken or dropped will open no gate again. One whose lock is only
     /// poisoned will.
-    pub(super) fn check_unbroken(&self, own: &Part) -> Result<()> {
+    pub(super) fn check_unbroken(&self, own: &OwnPart) -> Result<()> {
         let failure = self.failure().map_err(own.failed_at(self.rank))?;
         failure.map_or(Ok(()), |failure| Err(failure.error(own.members())))
     }
@@ -170,7 +170,7 @@ impl RemotePart {
     #[inline(never)]
     pub(super) fn reason_to_stop(
         &self,
-        own: &Part,
+        own: &OwnPart,
         also: impl FnOnce() -> Option<Error>,
     ) -> Option<Error> {
         own.observer.polled();

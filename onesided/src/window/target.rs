@@ -14,7 +14,7 @@ use std::{
 
 use farside_dsm::{Batch, Compound, CompoundStatus, Gate, LockMode, LockSite, Pending, Remote};
 
-use super::{part::Part, remote_part::RemotePart};
+use super::{own_part::OwnPart, remote_part::RemotePart};
 use crate::{Error, Result, timed_lock::lock_in_time, unpoisoned};
 
 pub(super) struct Target {
@@ -80,7 +80,7 @@ pub(super) enum Closing {
 }
 
 impl Target {
-    pub(super) fn new(own: &Part, rank: usize, remote: Remote) -> Box<Self> {
+    pub(super) fn new(own: &OwnPart, rank: usize, remote: Remote) -> Box<Self> {
         let (granted, open, private, used, staged, violation) = Default::default();
         let (part, in_group, starts, posts) = (RemotePart::new(own, rank, remote), false, 0, 0);
         Self { part, granted, open, private, used, staged, violation, in_group, starts, posts }
@@ -136,7 +136,7 @@ impl Target {
 
     /// Waits until a mapped target has posted for the open start.
     #[inline]
-    pub(super) fn await_post(&self, own: &Part) -> Result<()> {
+    pub(super) fn await_post(&self, own: &OwnPart) -> Result<()> {
         let (word, stop) =
             (own.offsets.counters(own.rank).posted, || self.reason_to_stop(own, || None));
         self.remote.watch(word, |posts| posts >= self.starts, stop)
@@ -144,7 +144,7 @@ impl Target {
 
     /// Makes the staged puts at a mapped target that has posted.
     #[inline]
-    pub(super) fn put_staged(&self, own: &Part) -> Result<()> {
+    pub(super) fn put_staged(&self, own: &OwnPart) -> Result<()> {
         if self.used.load(Ordering::Relaxed) {
             let staged = unpoisoned(self.staged.lock());
             self.execute(own, &Compound::new(&staged))?;
@@ -155,7 +155,7 @@ impl Target {
     /// Waits for access, and makes the `staged` puts. Returns the private elements.
     pub(super) fn request_access(
         &self,
-        own: &Part,
+        own: &OwnPart,
         conditions: Conditions,
         staged: &Batch,
     ) -> Result<Range<usize>> {
@@ -173,14 +173,14 @@ impl Target {
 
     /// If `error` says that some of `puts` touch private elements, gives the others.
     #[cold]
-    fn drop_private_puts(&self, own: &Part, puts: &Batch, error: Error) -> Result<Batch> {
+    fn drop_private_puts(&self, own: &OwnPart, puts: &Batch, error: Error) -> Result<Batch> {
         let Error::Private { range, .. } = error else { return Err(error) };
         let valid = Batch::avoiding(puts.as_bytes(), own.bytes_of(&range));
         self.violation.get_or_init(|| range);
         Ok(valid)
     }
 
-    pub(super) fn start_close(&self, own: &Part, conditions: Conditions) -> Closing {
+    pub(super) fn start_close(&self, own: &OwnPart, conditions: Conditions) -> Closing {
         if !self.is_granted() || conditions.signal.is_some() {
             let staged = unpoisoned(self.staged.lock());
             return Closing::Compound(self.start(own, &conditions.closing(&staged)));
@@ -194,7 +194,7 @@ impl Target {
 
     pub(super) fn finish_close(
         &self,
-        own: &Part,
+        own: &OwnPart,
         conditions: Conditions,
         it: Closing,
     ) -> Result<()> {

@@ -10,7 +10,7 @@ use super::{
     failure::{Completion, Failure},
     observer::Caller,
     offsets::{PRIVATE, Phase, lock_of},
-    part::Part,
+    own_part::OwnPart,
     queued::first_put::{FirstPut, SmallPut},
     target::{Conditions, Target},
 };
@@ -34,7 +34,7 @@ pub(super) struct Targets {
 
 /// Finding a target.
 impl Targets {
-    pub(super) fn new(own: &Part, imports: Vec<(usize, Remote)>) -> Self {
+    pub(super) fn new(own: &OwnPart, imports: Vec<(usize, Remote)>) -> Self {
         let mut by_rank: Box<[_]> = (0..own.team.size()).map(|_| OnceLock::new()).collect();
         for (rank, remote) in imports {
             by_rank[rank] = Target::new(own, rank, remote).into();
@@ -67,12 +67,12 @@ impl Targets {
     }
 
     #[inline]
-    pub(super) fn get_or_import(&self, own: &Part, rank: usize) -> Result<&Target> {
+    pub(super) fn get_or_import(&self, own: &OwnPart, rank: usize) -> Result<&Target> {
         self.get(rank).map_or_else(|| self.import(own, rank), Ok)
     }
 
     #[cold]
-    fn import(&self, own: &Part, rank: usize) -> Result<&Target> {
+    fn import(&self, own: &OwnPart, rank: usize) -> Result<&Target> {
         own.members().check(rank)?;
         let remote = own.members().import(rank, own.name).map_err(own.failed_at(rank))?;
         Ok(self.by_rank[rank].get_or_init(|| Target::new(own, rank, remote)))
@@ -80,14 +80,14 @@ impl Targets {
 
     /// Imports the group of a post or a start, and checks that it names no rank twice.
     #[inline]
-    pub(super) fn import_group(&self, own: &Part, ranks: &[usize]) -> Result<()> {
+    pub(super) fn import_group(&self, own: &OwnPart, ranks: &[usize]) -> Result<()> {
         if ranks.is_sorted_by(|a, b| a < b) && ranks.iter().all(|&rank| self.get(rank).is_some()) {
             return Ok(());
         }
         self.import_any_group(own, ranks)
     }
 
-    fn import_any_group(&self, own: &Part, ranks: &[usize]) -> Result<()> {
+    fn import_any_group(&self, own: &OwnPart, ranks: &[usize]) -> Result<()> {
         ranks.iter().try_for_each(|&rank| self.get_or_import(own, rank).map(drop))?;
         let mut sorted = ranks.to_vec();
         sorted.sort_unstable();
@@ -107,7 +107,7 @@ impl Targets {
     }
 
     /// The target, if the open epoch covers it.
-    pub(super) fn covered(&self, own: &Part, rank: usize) -> Result<&Target> {
+    pub(super) fn covered(&self, own: &OwnPart, rank: usize) -> Result<&Target> {
         own.members().check(rank)?;
         match self.covers(self.kind, rank) {
             true => self.get_or_import(own, rank),
@@ -155,7 +155,7 @@ impl Targets {
     }
 
     #[inline(always)]
-    pub(super) fn open(&mut self, own: &Part, kind: EpochKind) -> Result<()> {
+    pub(super) fn open(&mut self, own: &OwnPart, kind: EpochKind) -> Result<()> {
         match kind {
             EpochKind::Fence => self.fences += 1,
             EpochKind::Lock(rank, _) if self.get(rank).is_none() => _ = self.import(own, rank)?,
@@ -170,7 +170,7 @@ impl Targets {
     #[inline(always)]
     pub(super) fn keep_first_put<T: Pod>(
         &self,
-        own: &Part,
+        own: &OwnPart,
         kind: EpochKind,
         rank: usize,
         index: usize,
@@ -197,7 +197,7 @@ impl Targets {
 
     /// Moves the first put, if one is kept, to its target's staged puts.
     #[inline(always)]
-    pub(super) fn stage_first_put(&self, own: &Part) {
+    pub(super) fn stage_first_put(&self, own: &OwnPart) {
         self.first_put.pass_on(|put| {
             let target = self.get(put.rank).expect("a put is kept only for an imported target");
             target.stage_first(put.offset, put.bytes(own.element_size));
@@ -209,7 +209,7 @@ impl Targets {
     #[inline(always)]
     pub(super) fn stage(
         &self,
-        own: &Part,
+        own: &OwnPart,
         target: &Target,
         add: impl FnOnce(&mut Batch) -> bool,
     ) -> Result<bool> {
@@ -223,7 +223,7 @@ impl Targets {
     }
 
     /// Waits until `target` grants the open epoch access, and makes the staged puts.
-    pub(super) fn acquire(&self, own: &Part, target: &Target, caller: Caller) -> Result<()> {
+    pub(super) fn acquire(&self, own: &OwnPart, target: &Target, caller: Caller) -> Result<()> {
         self.stage_first_put(own);
         if target.is_granted() {
             return Ok(());
@@ -256,7 +256,7 @@ impl Targets {
     }
 
     #[inline(always)]
-    fn conditions(&self, own: &Part, target: &Target) -> Conditions {
+    fn conditions(&self, own: &OwnPart, target: &Target) -> Conditions {
         let fence = self.fences;
         let behind = |gate| Conditions { gate: Some(gate), ..Conditions::default() };
         // A rank applies the puts in a fence's last message itself, and others may have left that
@@ -288,7 +288,7 @@ impl Targets {
     #[inline(always)]
     pub(super) fn try_put_locked(
         &self,
-        own: &Part,
+        own: &OwnPart,
         rank: usize,
         mode: LockMode,
         element_size: usize,
@@ -307,7 +307,7 @@ impl Targets {
     }
 
     /// Completes the epoch at all the targets that it has used, and unlocks them.
-    pub(super) fn close_used(&self, own: &Part) -> Result<()> {
+    pub(super) fn close_used(&self, own: &OwnPart) -> Result<()> {
         let EpochKind::Lock(rank, _) = self.kind else { return self.close(own, self.used()) };
         let target = self.get_or_import(own, rank)?;
         let conditions = self.conditions(own, target);
@@ -315,7 +315,7 @@ impl Targets {
     }
 
     /// The round trips overlap, and a failure at one target does not keep the others locked.
-    pub(super) fn close(&self, own: &Part, targets: Vec<&Target>) -> Result<()> {
+    pub(super) fn close(&self, own: &OwnPart, targets: Vec<&Target>) -> Result<()> {
         let started: Vec<_> =
             targets.iter().map(|it| it.start_close(own, self.conditions(own, it))).collect();
         (targets.iter().zip(started))

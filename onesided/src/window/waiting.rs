@@ -7,7 +7,7 @@ use std::{
 
 use farside_dsm::{Peer, Segment};
 
-use super::{failure::Failure, observer::Word, origin::Origin, part::Part};
+use super::{failure::Failure, observer::Word, origin::Origin, own_part::OwnPart};
 use crate::{
     Error, Result,
     deadline::{Deadline, within},
@@ -93,7 +93,7 @@ fn nobody_left(origin: &Origin) -> Option<Error> {
     absences.into_iter().flatten().next().map(|it| it.error(members)).or_else(all_gone)
 }
 
-fn peer(own: &Part, rank: usize) -> Result<Peer> {
+fn peer(own: &OwnPart, rank: usize) -> Result<Peer> {
     own.members().check(rank)?;
     Ok(own.team.processes().node.peer(own.members().address(rank))?)
 }
@@ -101,7 +101,7 @@ fn peer(own: &Part, rank: usize) -> Result<Peer> {
 /// Waits for a word, watches its `sender`, and asks `stop` now and then for a reason to give up.
 #[inline]
 pub(super) fn wait_unless(
-    own: &Part,
+    own: &OwnPart,
     (segment, offset): (&Segment, usize),
     sender: Option<(usize, &Peer)>,
     mut until: impl FnMut(u64) -> bool,

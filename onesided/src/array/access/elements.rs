@@ -28,8 +28,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     }
 }
 
-/// Atomics on one element are linearisable among all ranks. They are not atomic against
-/// [accumulates](Access::accumulate).
+/// Atomics and [accumulates](Access::accumulate) on one element are linearisable among all ranks.
 impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
     /// Adds `value` to an element and returns the old value. Integers wrap.
     ///
@@ -53,14 +52,14 @@ impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
         self.fetch_op(index, Op::Sum, value)
     }
 
-    /// Stores `value` in an element and returns the old value. [Example](Self::fetch_add).
+    /// Stores `value` in an element and returns the old value.
     #[inline]
     #[track_caller]
     pub fn swap(&self, index: [usize; N], value: T) -> Result<T> {
         self.fetch_op(index, Op::Replace, value)
     }
 
-    /// Combines `value` into an element and returns the old value. [Example](Self::fetch_add).
+    /// Combines `value` into an element and returns the old value.
     #[inline]
     #[track_caller]
     pub fn fetch_op(&self, index: [usize; N], op: Op, value: T) -> Result<T> {
@@ -69,7 +68,6 @@ impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
     }
 
     /// Stores `new` in an element if it has exactly the bits of `expected`. Returns the old value.
-    /// [Example](Self::fetch_add).
     #[inline]
     #[track_caller]
     pub fn compare_swap(&self, index: [usize; N], expected: T, new: T) -> Result<T> {
@@ -78,7 +76,6 @@ impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
     }
 
     /// Adds `value` to an element, without waiting: see [`Access::update`].
-    /// [Example](Self::update).
     #[inline(always)]
     #[track_caller]
     pub fn add(&self, index: [usize; N], value: T) -> Result<()> {

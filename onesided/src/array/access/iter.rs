@@ -25,7 +25,7 @@ pub struct Iter<'a, 'scope, 'env, T, const N: usize> {
 
 impl<'scope, 'env, T: Pod + Send + Sync, const N: usize> Access<'scope, 'env, T, N> {
     /// The elements of a patch in row-major order, fetched up to 256 KiB at a time. It ends after
-    /// an error. [Example](Self::get).
+    /// an error.
     pub fn iter(&self, patch: [Range<usize>; N]) -> Result<Iter<'_, 'scope, 'env, T, N>> {
         let len = self.partition.0.measure(&patch)?;
         let corner = (len > 0).then(|| patch.each_ref().map(|range| range.start));

@@ -8,7 +8,8 @@ use farside_dsm::{Layout, Op, Scalar};
 use super::Access;
 use crate::{
     Result,
-    array::{Array, Partition, argument, buffer, geometry::Geometry},
+    array::{Array, Partition, geometry::Geometry, scratch::buffer},
+    error::argument,
 };
 
 /// A list of indices, sorted by owner once so that it can be gathered many times. Make one with
@@ -108,7 +109,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
         self.gather_planned(&Plan::new(self.partition, indices.iter().copied())?, out)
     }
 
-    /// [`Access::gather`] without the work of finding the owners. [Example](Self::gather).
+    /// [`Access::gather`] without the work of finding the owners.
     #[track_caller]
     pub fn gather_planned(&self, plan: &Plan, out: &mut [T]) -> Result<()> {
         check_lengths(plan.len, out.len())?;
@@ -130,7 +131,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     }
 
     /// Writes `values` to `indices`, with one put for each owner. An element that is named twice
-    /// gets the later value. [Example](Self::gather).
+    /// gets the later value.
     #[track_caller]
     pub fn scatter(&self, indices: &[[usize; N]], values: &[T]) -> Result<()> {
         check_lengths(indices.len(), values.len())?;
@@ -145,7 +146,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
 }
 
 impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
-    /// An [`Access::update`] for each index and its value, in order. [Example](Self::update).
+    /// An [`Access::update`] for each index and its value, in order.
     #[inline]
     #[track_caller]
     pub fn update_each(&self, indices: &[[usize; N]], op: Op, values: &[T]) -> Result<()> {

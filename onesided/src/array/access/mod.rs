@@ -14,8 +14,7 @@ use super::{
 };
 use crate::{Epoch, Result};
 
-/// Access to all of an [`Array`] by global indices, for the length of a closure. No call here is
-/// collective.
+/// Access to all of an [`Array`] by global indices, for the length of a closure.
 ///
 /// The rules are those of an [`Epoch`]. Reads are complete on return, and writes after a
 /// [flush](Access::flush) or when the epoch closes. Threads may share it. A race gives unspecified
@@ -52,12 +51,12 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         // A window's fence opens without waiting. The team's barrier would tie this call to the
         // order of other threads' collectives.
         self.window.fence(|_| Ok(()))?;
-        self.fence_after_meeting(body)
+        self.fence_after_barrier(body)
     }
 
-    /// [`Array::fence`], for ranks that have met since their last epoch.
+    /// [`Array::fence`], for ranks that have passed a barrier since their last epoch.
     #[track_caller]
-    pub(super) fn fence_after_meeting<R>(
+    pub(super) fn fence_after_barrier<R>(
         &mut self,
         body: impl FnOnce(&Access<'_, '_, T, N>) -> Result<R>,
     ) -> Result<R> {
@@ -67,7 +66,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     }
 
     /// An epoch of this rank alone, as [`Window::lock_all`](crate::Window::lock_all) is.
-    /// Not collective: other ranks see its writes after a barrier, or in a collective call on
+    /// Other ranks see its writes after a barrier, or in a collective call on
     /// arrays. [Example](Access).
     #[track_caller]
     pub fn lock_all<R>(

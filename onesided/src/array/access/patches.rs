@@ -9,10 +9,11 @@ use ndarray::ArrayView;
 use super::Access;
 use crate::{
     Result,
-    array::{Dim, Shape, argument, buffer, geometry::Piece, part::dim},
+    array::{Dim, Shape, geometry::Piece, part::dim, scratch::buffer},
+    error::argument,
 };
 
-/// From this many bytes, sparing a copy is worth more than overlapping a round trip.
+/// From this many bytes, saving a copy is worth more than overlapping a round trip.
 const DIRECT_BYTES: usize = 256 << 10;
 
 /// A *patch* is a range on each axis. A slice holds a patch's elements in row-major order.
@@ -67,7 +68,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
         Ok(())
     }
 
-    /// Writes `data` to a patch. It returns once `data` may be reused. [Example](Self::get).
+    /// Writes `data` to a patch. It returns once `data` may be reused.
     #[track_caller]
     pub fn put(&self, patch: [Range<usize>; N], data: &[T]) -> Result<()> {
         let mut spare = Vec::new();
@@ -102,7 +103,6 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     }
 
     /// [`Access::put`] to the patch that begins at `corner` and has the shape of `data`.
-    /// [Example](Self::get_array).
     #[track_caller]
     pub fn put_view(&self, corner: [usize; N], data: ArrayView<'_, T, Dim<N>>) -> Result<()>
     where
@@ -132,7 +132,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
 
 impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
     /// Combines `data` into a patch. It is atomic for each element against accumulates and atomics,
-    /// and returns once `data` may be reused. [Example](Self::get).
+    /// and returns once `data` may be reused.
     #[track_caller]
     pub fn accumulate(&self, patch: [Range<usize>; N], op: Op, data: &[T]) -> Result<()> {
         let mut spare = Vec::new();

@@ -1,8 +1,11 @@
 //! The header of a `.npy` file: a magic string, a version, a length, and a Python dictionary.
-
-use std::any::TypeId;
+//!
+//! The dictionary has three keys and no nesting. The crates for `.npy` all parse it with
+//! `py_literal`, which refuses Python 2's `3L` and takes exponential time on nested brackets.
 
 use farside_dsm::Scalar;
+
+use crate::element::Kind;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -21,20 +24,7 @@ pub(super) struct Dtype {
 
 impl Dtype {
     pub(super) fn of<T: Scalar>() -> Self {
-        let is_among = |types: &[TypeId]| types.contains(&TypeId::of::<T>());
-        let signed = [
-            TypeId::of::<i8>(),
-            TypeId::of::<i16>(),
-            TypeId::of::<i32>(),
-            TypeId::of::<i64>(),
-            TypeId::of::<isize>(),
-        ];
-        let kind = match is_among(&[TypeId::of::<f32>(), TypeId::of::<f64>()]) {
-            true => 'f',
-            false if is_among(&signed) => 'i',
-            false => 'u',
-        };
-        Self { kind, size: size_of::<T>() }
+        Self { kind: Kind::of::<T>().letter().expect("a scalar is a number"), size: size_of::<T>() }
     }
 
     /// Its name in Rust.
@@ -45,7 +35,7 @@ impl Dtype {
 
 /// What a `.npy` file says of its array.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct NpyHeader {
     pub(super) dtype: Dtype,
     /// The byte order is not this machine's.
     pub(super) is_swapped: bool,
@@ -70,8 +60,9 @@ pub(super) fn encode(Dtype { kind, size }: Dtype, shape: &[usize]) -> Vec<u8> {
     bytes
 }
 
-/// Decodes the header at the start of a `.npy` file, or says what is wrong with the file.
-pub fn decode(bytes: &[u8]) -> Result<Header, String> {
+/// Decodes the header at the start of a `.npy` file, or says why [`Array::load`](crate::array::Array::load)
+/// would refuse it.
+pub fn decode(bytes: &[u8]) -> Result<NpyHeader, String> {
     let cut_short = || "it ends inside its header, so it is truncated".to_owned();
     let Some(rest) = bytes.strip_prefix(MAGIC) else {
         return Err(match bytes {
@@ -99,7 +90,7 @@ pub fn decode(bytes: &[u8]) -> Result<Header, String> {
 struct Literal<'a>(&'a [u8]);
 
 impl<'a> Literal<'a> {
-    fn header(mut self, start: u64) -> Result<Header, String> {
+    fn header(mut self, start: u64) -> Result<NpyHeader, String> {
         let (mut element, mut is_fortran, mut shape) = (None, None, None);
         self.expect("{")?;
         while !self.take("}") {
@@ -126,7 +117,7 @@ impl<'a> Literal<'a> {
         let Some(end) = size.and_then(|size| size.checked_add(start)) else {
             return Err("its header claims a shape that is too large to count".to_owned());
         };
-        Ok(Header { dtype, is_swapped, is_fortran, shape, data: start..end })
+        Ok(NpyHeader { dtype, is_swapped, is_fortran, shape, data: start..end })
     }
 
     fn element(&mut self) -> Result<(Dtype, bool), String> {

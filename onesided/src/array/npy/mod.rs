@@ -17,21 +17,21 @@ use std::{
 use bytemuck::{cast_slice, cast_slice_mut};
 use farside_dsm::{Op, Scalar};
 
-pub use self::header::{Header, decode};
+pub use self::header::{NpyHeader, decode};
 use self::{
     draft::{Draft, revalidate},
     extents::{LEAST_BYTES, LEAST_SYNCHRONOUS_BYTES, for_each_extent, is_coarse, slabs},
     header::Dtype,
 };
 use super::{
-    Array, Distribution, argument,
-    call::{Solo, agree},
+    Array, Distribution,
+    call::{AbortGuard, agree},
     geometry::Geometry,
 };
-use crate::{Error, Result, Team};
+use crate::{Error, Result, Team, error::argument};
 
-/// All ranks must reach the file, though their paths to it may differ. A rank that meets trouble
-/// with it gets [`Error::Argument`], which names the path and the cause.
+/// All ranks must reach the file, though their paths to it may differ. A rank that cannot use
+/// it gets [`Error::Argument`], which names the path and the cause.
 impl<T: Scalar, const N: usize> Array<T, N> {
     /// Writes the array as a NumPy `.npy` file. Collective.
     ///
@@ -68,13 +68,14 @@ impl<T: Scalar, const N: usize> Array<T, N> {
         let written = source.local().and_then(|part| {
             let storage = (cast_slice(part.as_slice()), size_of::<T>());
             write(&draft.file, &header, &source.partition.0, team.rank(), storage)
-                .map_err(trouble("write", path))
+                .map_err(file_error("write", path))
         });
         agree(team, call, written)?;
         let forgotten = if draft.is_synchronous { nfs::forget_pages(&draft.file) } else { Ok(()) };
         let published =
             forgotten.and_then(|()| if team.rank() == 0 { draft.publish() } else { Ok(()) });
-        agree(team, call, published.map_err(trouble("write", path))).inspect(|()| revalidate(path))
+        agree(team, call, published.map_err(file_error("write", path)))
+            .inspect(|()| revalidate(path))
     }
 
     /// Makes an array out of a NumPy `.npy` file that has `N` axes of `T`. Collective.
@@ -88,13 +89,13 @@ impl<T: Scalar, const N: usize> Array<T, N> {
     ) -> Result<Self> {
         let _hold = team.hold()?;
         let (path, dtype) = (path.as_ref(), Dtype::of::<T>());
-        let opened = open(path, dtype, N).map_err(trouble("load", path));
+        let opened = open(path, dtype, N).map_err(file_error("load", path));
         let (file, header) = agree(team, format_args!("load an array"), opened)?;
         let mut shape = std::array::from_fn(|axis| header.shape[axis]);
         let call = format_args!("load a file with {header:?} in {distribution:?}");
         let geometry = Geometry::new(shape, distribution, team.size()).and_then(|geometry| {
             let checked = check_still_named(&file, path).and(check_ghosts(&geometry, &shape));
-            checked.map(|()| geometry).map_err(trouble("load", path))
+            checked.map(|()| geometry).map_err(file_error("load", path))
         });
         let geometry = agree(team, call, geometry)?;
 
@@ -110,13 +111,13 @@ impl<T: Scalar, const N: usize> Array<T, N> {
         let mut staged =
             if is_direct { None } else { Some(Self::allocate(team, Arc::new(slabs))?) };
         let target = staged.as_mut().unwrap_or(&mut array);
-        let (geometry, solo) = (target.partition.0.clone(), Solo::begin(team));
+        let (geometry, guard) = (target.partition.0.clone(), AbortGuard::begin(team));
         let mut part = target.local_mut()?;
         let storage = (cast_slice_mut(part.as_mut_slice()), size_of::<T>());
         let filled = read(&file, &header, &geometry, team.rank(), storage);
         drop(part);
-        solo.end();
-        agree(team, format_args!("load an array"), filled.map_err(trouble("load", path)))?;
+        guard.end();
+        agree(team, format_args!("load an array"), filled.map_err(file_error("load", path)))?;
         match staged {
             Some(staged) if is_transposed => array.transpose_from(&staged)?,
             Some(staged) => array.copy_from(&staged)?,
@@ -126,7 +127,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
     }
 }
 
-fn trouble(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+fn file_error(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |error| argument(format!("cannot {verb} {}: {error}", path.display()))
 }
 
@@ -135,9 +136,9 @@ fn start_draft(team: &Team, path: &Path) -> Result<Draft> {
     let (call, mut token) = (format_args!("start a file"), [RandomState::new().hash_one(0)]);
     team.broadcast(0, &mut token)?;
     let created = (team.rank() == 0).then(|| Draft::create(path, token[0])).transpose();
-    let created = agree(team, call, created.map_err(trouble("write", path)))?;
+    let created = agree(team, call, created.map_err(file_error("write", path)))?;
     let joined = created.map_or_else(|| Draft::join(path, token[0]), Ok);
-    agree(team, call, joined.map_err(trouble("write", path)))
+    agree(team, call, joined.map_err(file_error("write", path)))
 }
 
 /// `storage` comes with the size of an element.
@@ -160,7 +161,7 @@ fn write(
 
 fn read(
     file: &File,
-    header: &Header,
+    header: &NpyHeader,
     geometry: &Geometry,
     rank: usize,
     (storage, size): (&mut [u8], usize),
@@ -176,7 +177,7 @@ fn read(
 }
 
 /// Opens a file that has all the data of such an array.
-fn open(path: &Path, dtype: Dtype, axes: usize) -> io::Result<(File, Header)> {
+fn open(path: &Path, dtype: Dtype, axes: usize) -> io::Result<(File, NpyHeader)> {
     revalidate(path);
     // Opening a pipe would wait for its writer.
     if !fs::metadata(path)?.is_file() {

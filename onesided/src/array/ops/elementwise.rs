@@ -7,7 +7,7 @@ use farside_dsm::{Op, Scalar};
 
 use crate::{
     Result,
-    array::{Array, call::Solo, selection},
+    array::{Array, call::AbortGuard, selection},
 };
 
 /// Closures run on each element's owner, in the row-major order of its part.
@@ -35,7 +35,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     pub fn fill_with(&mut self, mut value: impl FnMut([usize; N]) -> T) -> Result<()> {
         let _hold = self.team.hold()?;
         let (team, partition) = (self.team.clone(), self.partition.clone());
-        let solo = Solo::after(&team, format_args!("fill {}", self.label), Ok(()))?;
+        let guard = AbortGuard::after(&team, format_args!("fill {}", self.label), Ok(()))?;
         let mut part = self.local_mut()?;
         let (len, starts) = part.frame.rows();
         let runs: Vec<_> = (0..N).map(|axis| partition.0.runs(team.rank(), axis)).collect();
@@ -58,17 +58,17 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
             }
         }
         drop(part);
-        solo.meet()
+        guard.barrier()
     }
 
-    /// Changes every element in place. Collective. [Example](Self::fill).
+    /// Changes every element in place. Collective.
     #[track_caller]
     pub fn apply(&mut self, change: impl FnMut(&mut T)) -> Result<()> {
         self.change("apply a closure to", change)
     }
 
     /// A new array [like](Array::like) this one, of what `function` gives for each element.
-    /// Collective. [Example](Self::fill).
+    /// Collective.
     #[track_caller]
     pub fn map<U: Pod + Send + Sync>(
         &self,
@@ -83,7 +83,6 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Changes every element, given the one of `other` at the same index. Collective.
     ///
     /// The arrays have the same team and shape. If their owners differ, `other` is first copied.
-    /// [Example](Self::fill).
     #[track_caller]
     pub fn zip_with<U: Pod + Send + Sync>(
         &mut self,
@@ -93,25 +92,25 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         let _hold = self.team.hold()?;
         let aligned = self.align(format_args!("zip, with {},", type_name::<U>()), other)?;
         let team = self.team.clone();
-        let solo = Solo::begin(&team);
+        let guard = AbortGuard::begin(&team);
         let (mut ours, theirs) = (self.local_mut()?, aligned.as_ref().unwrap_or(other).local()?);
         for (row, start) in theirs.beside(ours.frame) {
             iter::zip(&mut ours.storage[start..], row).for_each(|(to, from)| change(to, *from));
         }
         drop((ours, theirs));
-        solo.meet()
+        guard.barrier()
     }
 
     #[track_caller]
     fn change(&mut self, verb: &str, mut change: impl FnMut(&mut T)) -> Result<()> {
         let _hold = self.team.hold()?;
         let team = self.team.clone();
-        let solo = Solo::after(&team, format_args!("{verb} {}", self.label), Ok(()))?;
+        let guard = AbortGuard::after(&team, format_args!("{verb} {}", self.label), Ok(()))?;
         let mut part = self.local_mut()?;
         let (len, starts) = part.frame.flattened().rows();
         starts.for_each(|start| part.storage[start..][..len].iter_mut().for_each(&mut change));
         drop(part);
-        solo.meet()
+        guard.barrier()
     }
 }
 
@@ -135,7 +134,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
         self.change("scale", |element| *element = element.combine(Op::Product, alpha))
     }
 
-    /// Adds `alpha` times `x`, as [`Array::zip_with`] would. Collective. [Example](Self::scale).
+    /// Adds `alpha` times `x`, as [`Array::zip_with`] would. Collective.
     #[track_caller]
     pub fn axpy(&mut self, alpha: T, x: &Self) -> Result<()> {
         self.zip_with(x, |y, x| *y = y.combine(Op::Sum, x.combine(Op::Product, alpha)))

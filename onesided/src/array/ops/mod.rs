@@ -15,8 +15,8 @@ use std::{fmt, ptr};
 use bytemuck::Pod;
 
 pub use self::product::Float;
-use super::{Array, argument, call::Solo};
-use crate::Result;
+use super::{Array, call::AbortGuard};
+use crate::{Result, error::argument};
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Checks that an operand is on this array's team, and has the shape that is `needed`.
@@ -42,7 +42,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         other: &Array<U, N>,
     ) -> Result<Option<Array<U, N>>> {
         let call = format_args!("{verb} {} and {}", self.label, other.label);
-        Solo::after(&self.team, call, self.check_operand(other, self.shape()))?.end();
+        AbortGuard::after(&self.team, call, self.check_operand(other, self.shape()))?.end();
         if self.partition.0.has_same_owners(&other.partition.0) {
             return Ok(None);
         }

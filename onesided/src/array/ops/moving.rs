@@ -10,15 +10,14 @@ use crate::{
     Epoch, Result,
     array::{
         Array, Distribution,
-        call::{Solo, agree},
+        call::{AbortGuard, agree},
         geometry::Geometry,
-        room,
+        scratch::room,
     },
 };
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Copies `source`, which has the same team and shape, and any distribution. Collective.
-    /// [Example](Self::redistribute).
     #[track_caller]
     pub fn copy_from(&mut self, source: &Self) -> Result<()> {
         let _hold = self.team.hold()?;
@@ -89,7 +88,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Has each rank `deliver` its part of `source` in one fence, a packed tile at a time.
     #[track_caller]
     fn receive(&mut self, source: &Self, order: Order, deliver: &mut Deliver<T>) -> Result<()> {
-        let solo = Solo::begin(&self.team);
+        let guard = AbortGuard::begin(&self.team);
         let target = &self.partition.0;
         let (origin, mut spares) =
             ((&*source.partition.0, self.team.rank()), [Vec::new(), Vec::new()]);
@@ -108,7 +107,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
                 deliver(epoch, tile.rank, &tile.there.layout(), elements)
             })
         })?;
-        solo.meet()
+        guard.barrier()
     }
 }
 
@@ -129,7 +128,6 @@ impl<T: Scalar + PartialEq, const N: usize> Array<T, N> {
     /// arrays are as for [`Array::transpose_from`]. Collective.
     ///
     /// With a `beta` of 0 the old elements are not read. Integer arithmetic wraps.
-    /// [Example](Self::transpose_from).
     #[track_caller]
     pub fn add_transposed(&mut self, alpha: T, source: &Self, beta: T) -> Result<()> {
         let _hold = self.team.hold()?;

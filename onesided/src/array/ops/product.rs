@@ -14,7 +14,7 @@ use crate::{
     Epoch, Result, Window,
     array::{
         Array,
-        call::{Solo, agree},
+        call::{AbortGuard, agree},
         geometry::{Geometry, Piece},
         selection::{Run, Selection},
     },
@@ -185,10 +185,10 @@ impl<T: Float> Array<T, 2> {
         let (team, result) = (self.team.clone(), self.partition.0.bare());
         let (rank, panels) = (team.rank(), Panels { result: &result, width: PANEL.min(inner) });
         let mut scratch = team.window::<T>(panels.half(rank, 1).end)?;
-        let solo = Solo::begin(&team);
+        let guard = AbortGuard::begin(&team);
         self.multiply(&mut scratch, &panels, (alpha, beta), [left, right])
             .inspect_err(|error| scratch.abort(error))?;
-        solo.meet()
+        guard.barrier()
     }
 
     /// Multiplies each pair of panels while the next lands in the other half of `scratch`.

@@ -9,9 +9,11 @@ use super::Float;
 use crate::{
     Result,
     array::{
-        Array, argument, buffer,
-        call::{Solo, agree},
+        Array,
+        call::{AbortGuard, agree},
+        scratch::buffer,
     },
+    error::argument,
 };
 
 /// Independent sums, which the compiler can keep in vector registers.
@@ -42,14 +44,14 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         combine: impl Fn(A, A) -> A,
     ) -> Result<A> {
         let _hold = self.team.hold()?;
-        let solo = Solo::after(&self.team, format_args!("fold {}", self.label), Ok(()))?;
+        let guard = AbortGuard::after(&self.team, format_args!("fold {}", self.label), Ok(()))?;
         let mut all = [self.local()?.stretches().flatten().copied().fold(identity, &mut fold)];
-        solo.end();
+        guard.end();
         self.team.allreduce_with(&mut all, combine).map(|()| all[0])
     }
 
     /// How many elements fall in each of `bins` bins. Those for which `bin` gives `None` are left
-    /// out, and a bin that is not there is an error. Collective. [Example](Self::fold).
+    /// out, and a bin that is not there is an error. Collective.
     #[track_caller]
     pub fn histogram(
         &self,
@@ -59,14 +61,14 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         let _hold = self.team.hold()?;
         let call = format_args!("count {} into {bins} bins", self.label);
         let mut counts = agree(&self.team, call, buffer::<u64>(bins))?;
-        let (solo, mut stray) = (Solo::begin(&self.team), None);
+        let (guard, mut stray) = (AbortGuard::begin(&self.team), None);
         for nth in self.local()?.stretches().flatten().filter_map(|&element| bin(element)) {
             match counts.get_mut(nth) {
                 Some(count) => *count += 1,
                 None => stray = Some(nth),
             }
         }
-        solo.end();
+        guard.end();
         let problem = stray.map(|nth| format!("there is no bin {nth}; give one below {bins}"));
         agree(&self.team, call, problem.map_or(Ok(()), |problem| Err(argument(problem))))?;
         self.team.allreduce(&mut counts, Op::Sum).map(|()| counts)
@@ -95,8 +97,11 @@ impl<T: Scalar, const N: usize> Array<T, N> {
             Op::Replace | Op::Keep => Err(argument(format!("{op:?} is no reduction; use another"))),
             _ => Ok(()),
         };
-        let solo =
-            Solo::after(&self.team, format_args!("reduce {} by {op:?}", self.label), checked)?;
+        let guard = AbortGuard::after(
+            &self.team,
+            format_args!("reduce {} by {op:?}", self.label),
+            checked,
+        )?;
         let part = self.local()?;
         let own = part.stretches().map(|row| match op {
             Op::Sum => sum_of(row, row, |element, _| element),
@@ -111,40 +116,40 @@ impl<T: Scalar, const N: usize> Array<T, N> {
         let combine = |all: T, value| all.combine(op, value);
         let mut all = [encode(own.reduce(combine))];
         drop(part);
-        solo.end();
+        guard.end();
         self.team.allreduce_with(&mut all, |a, b| {
             encode([a, b].into_iter().filter_map(decode).reduce(combine))
         })?;
         Ok(decode(all[0]))
     }
 
-    /// The sum of all elements. Collective. [Example](Self::reduce).
+    /// The sum of all elements. Collective.
     #[track_caller]
     pub fn sum(&self) -> Result<T> {
         Ok(self.reduce(Op::Sum)?.unwrap_or_else(T::zeroed))
     }
 
     /// The sum of the products of elements at the same index. Collective. The arrays are as for
-    /// [`Array::zip_with`]. [Example](Self::reduce).
+    /// [`Array::zip_with`].
     #[track_caller]
     pub fn dot(&self, other: &Self) -> Result<T> {
         let _hold = self.team.hold()?;
         let aligned = self.align(format_args!("take the dot product of"), other)?;
-        let solo = Solo::begin(&self.team);
+        let guard = AbortGuard::begin(&self.team);
         let (ours, theirs) = (self.local()?, aligned.as_ref().unwrap_or(other).local()?);
         let rows = ours.beside(theirs.frame).map(|(row, start)| {
             sum_of(row, &theirs.as_slice()[start..][..row.len()], |a, b| a.combine(Op::Product, b))
         });
         let mut all = [rows.fold(T::zeroed(), |all, row| all.combine(Op::Sum, row))];
         drop((ours, theirs));
-        solo.end();
+        guard.end();
         self.team.allreduce(&mut all, Op::Sum).map(|()| all[0])
     }
 }
 
 impl<T: Float, const N: usize> Array<T, N> {
     /// The square root of the sum of squares, even where those would overflow or underflow.
-    /// Collective. [Example](Self::reduce).
+    /// Collective.
     #[track_caller]
     pub fn norm(&self) -> Result<T> {
         let _hold = self.team.hold()?;
@@ -162,12 +167,12 @@ impl<T: Float, const N: usize> Array<T, N> {
 
     #[track_caller]
     fn sum_of_squares(&self, scale: impl Fn(f64) -> f64) -> Result<f64> {
-        let solo =
-            Solo::after(&self.team, format_args!("take the norm of {}", self.label), Ok(()))?;
+        let guard =
+            AbortGuard::after(&self.team, format_args!("take the norm of {}", self.label), Ok(()))?;
         let square = |element: T, _| scale(element.widen()) * scale(element.widen());
         let mut all =
             [self.local()?.stretches().fold(0.0, |all, row| all + sum_of(row, row, square))];
-        solo.end();
+        guard.end();
         self.team.allreduce(&mut all, Op::Sum).map(|()| all[0])
     }
 }

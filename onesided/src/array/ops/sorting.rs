@@ -11,8 +11,9 @@ use farside_dsm::Op;
 use crate::{
     Result,
     array::{
-        Array, buffer,
-        call::{Solo, agree},
+        Array,
+        call::{AbortGuard, agree},
+        scratch::buffer,
     },
 };
 
@@ -44,7 +45,7 @@ impl<T: Pod + Send + Sync> Array<T, 1> {
     /// [`Array::sort`] by a total order, such as [`f64::total_cmp`]. Equal elements may change
     /// places. Collective.
     ///
-    /// A rank needs room for about three more copies of an even share. [Example](Self::sort).
+    /// A rank needs room for about three more copies of an even share.
     #[track_caller]
     pub fn sort_by(&mut self, mut compare: impl FnMut(&T, &T) -> Ordering) -> Result<()> {
         let _hold = self.team.hold()?;
@@ -52,17 +53,17 @@ impl<T: Pod + Send + Sync> Array<T, 1> {
         let label = self.label;
         let call = format_args!("sort {label}");
         let mut own = agree(&team, call, buffer::<T>(len))?;
-        let solo = Solo::begin(&team);
+        let guard = AbortGuard::begin(&team);
         self.partition.0.owned(team.rank()).pack(self.local()?.as_slice(), &mut own);
         own.sort_unstable_by(&mut compare);
         let samples = self.share_samples(&own, &mut compare)?;
         let outgoing = divide(&own, (team.rank(), team.size()), &samples, &mut compare);
         let mut incoming = vec![0; team.size()];
         team.all_to_all(&outgoing, &mut incoming)?;
-        solo.end();
+        guard.end();
 
         let mut bucket = agree(&team, call, buffer::<T>(incoming.iter().sum()))?;
-        let solo = Solo::begin(&team);
+        let guard = AbortGuard::begin(&team);
         team.all_to_all_uneven(&own, &outgoing, &mut bucket, &incoming)?;
         drop(own);
         // This sort finds the sorted runs, and merges them.
@@ -70,8 +71,8 @@ impl<T: Pod + Send + Sync> Array<T, 1> {
         let mut start = [bucket.len()];
         team.exclusive_scan(&mut start, 0, Op::Sum)?;
         let patch = start.map(|start| start..start + bucket.len());
-        self.fence_after_meeting(|access| access.put(patch, &bucket))?;
-        solo.meet()
+        self.fence_after_barrier(|access| access.put(patch, &bucket))?;
+        guard.barrier()
     }
 
     /// All ranks' samples, sorted. Each stands for as many elements as any other.

@@ -1,24 +1,24 @@
 //! A rank's copies of blocks. Any block may lie in any line, and the clock algorithm picks the line
 //! to empty.
 
-use std::{mem, ops::Range};
+use std::{iter, mem, ops::Range};
 
 use bytemuck::{Pod, Zeroable, allocation::try_zeroed_slice_box};
 
-use super::{Block, ones};
+use super::block_map::Block;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Line(usize);
 
 /// A line's number plus one, or 0 for none. So zeroed memory is an empty cache, and takes up no
 /// room until it is used.
-type Link = usize;
+type LineId = usize;
 
 #[derive(Clone, Copy, Debug, Hash, Zeroable)]
 struct Tag {
     block: usize,
     /// The next line in the same bucket.
-    next: Link,
+    next: LineId,
     /// This rank is on the block's list, and has all its elements. Otherwise it has only the dirty.
     is_shared: bool,
     has_dirt: bool,
@@ -31,7 +31,7 @@ pub(crate) struct Lines<T> {
     /// A line has two to this power elements.
     shift: u32,
     /// Their number is a power of two.
-    buckets: Box<[Link]>,
+    buckets: Box<[LineId]>,
     tags: Box<[Tag]>,
     elements: Box<[T]>,
     /// A bit for each element, set if this rank wrote it. Each line begins a word.
@@ -215,5 +215,14 @@ fn seek(words: &[u64], from: usize, is_set: bool) -> Option<usize> {
         let passed = if nth == from / 64 { from % 64 } else { 0 };
         let wanted = (if is_set { words[nth] } else { !words[nth] }) & !0 << passed;
         (wanted != 0).then(|| 64 * nth + wanted.trailing_zeros() as usize)
+    })
+}
+
+/// The numbers of the bits that are set, in rising order.
+pub(super) fn ones(words: &[u64]) -> impl Iterator<Item = usize> {
+    words.iter().enumerate().flat_map(|(nth, &word)| {
+        iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
+            .take_while(|&rest| rest != 0)
+            .map(move |rest| 64 * nth + rest.trailing_zeros() as usize)
     })
 }

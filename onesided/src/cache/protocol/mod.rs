@@ -10,7 +10,7 @@
 //! Only a sharer takes itself off a list. If a writer emptied it, a second writer could find it
 //! empty and finish its release while the first one's notices were still on their way.
 
-mod geometry;
+mod block_map;
 mod lines;
 
 use std::{collections::BTreeSet, iter, mem, ops::Range, slice};
@@ -18,11 +18,11 @@ use std::{collections::BTreeSet, iter, mem, ops::Range, slice};
 use bytemuck::Pod;
 
 use self::{
-    geometry::{Bit, Block, SUMMARY},
-    lines::Line,
+    block_map::{Bit, Block, SUMMARY},
+    lines::{Line, ones},
 };
 pub(crate) use self::{
-    geometry::{Geometry, Place},
+    block_map::{BlockMap, Place},
     lines::Lines,
 };
 
@@ -72,7 +72,7 @@ pub struct Statistics {
     pub invalidations: u64,
     /// Notices that this rank left with the sharers of blocks that it wrote to.
     pub invalidations_sent: u64,
-    /// Blocks that were rolled out to make room.
+    /// Blocks that were evicted to make room.
     pub evictions: u64,
     /// Elements that were written back to their homes.
     pub written_back: u64,
@@ -82,7 +82,7 @@ pub struct Statistics {
 #[derive(Clone, Debug)]
 pub(crate) struct Protocol<T> {
     rank: usize,
-    geometry: Geometry,
+    map: BlockMap,
     lines: Lines<T>,
     /// The blocks that were written to since the last release, whether or not they are still here.
     written: BTreeSet<Block>,
@@ -92,14 +92,14 @@ pub(crate) struct Protocol<T> {
 }
 
 impl<T: Pod> Protocol<T> {
-    pub(crate) fn new(rank: usize, geometry: Geometry, lines: Lines<T>) -> Self {
+    pub(crate) fn new(rank: usize, map: BlockMap, lines: Lines<T>) -> Self {
         let (written, posted_to, statistics) = Default::default();
-        Self { rank, geometry, lines, written, posted_to, statistics }
+        Self { rank, map, lines, written, posted_to, statistics }
     }
 
     #[inline(always)]
     pub(crate) fn read<E>(&mut self, memory: Reach<T, E>, at: Place) -> Result<T, E> {
-        let (block, within) = self.geometry.block_of(at);
+        let (block, within) = self.map.block_of(at);
         match self.lines.find(block) {
             Some(line) if self.lines.can_read(line, within) => {
                 self.statistics.hits += 1;
@@ -111,7 +111,7 @@ impl<T: Pod> Protocol<T> {
 
     #[inline(always)]
     pub(crate) fn write<E>(&mut self, memory: Reach<T, E>, at: Place, value: T) -> Result<(), E> {
-        let (block, within) = self.geometry.block_of(at);
+        let (block, within) = self.map.block_of(at);
         let line = match self.lines.find(block) {
             Some(line) if self.lines.has_dirt(line) => line,
             _ => self.begin_writing(memory, block)?,
@@ -122,7 +122,7 @@ impl<T: Pod> Protocol<T> {
 
     /// Whether this rank has written the element, and not yet written it back.
     pub(crate) fn is_dirty(&self, at: Place) -> bool {
-        let (block, within) = self.geometry.block_of(at);
+        let (block, within) = self.map.block_of(at);
         self.lines.find(block).is_some_and(|line| self.lines.is_dirty(line, within))
     }
 
@@ -133,7 +133,7 @@ impl<T: Pod> Protocol<T> {
                 self.write_back(memory, line, block)?;
             }
         }
-        let home = |block: &Block| self.geometry.start_of(*block).rank;
+        let home = |block: &Block| self.map.start_of(*block).rank;
         let by_home: Vec<_> = written.chunk_by(|a, b| home(a) == home(b)).collect();
         let homes: Vec<_> = by_home.iter().map(|blocks| home(&blocks[0])).collect();
         if !homes.is_empty() {
@@ -152,7 +152,7 @@ impl<T: Pod> Protocol<T> {
         let rank = self.rank;
         let take = |memory: Reach<T, E>, words| memory.fetch(rank, &[words], Change::Clear(!0));
         for stretch in ones(&take(memory, SUMMARY..SUMMARY + 1)?) {
-            let (words, first) = self.geometry.stretch(stretch);
+            let (words, first) = self.map.stretch(stretch);
             for block in ones(&take(memory, words)?).map(|nth| first.plus(nth)) {
                 if let Some(line) = self.lines.find(block)
                     && self.lines.is_shared(line)
@@ -169,11 +169,11 @@ impl<T: Pod> Protocol<T> {
     fn fetch<E>(&mut self, memory: Reach<T, E>, block: Block) -> Result<Line, E> {
         self.statistics.misses += 1;
         let line = self.line_for(memory, block)?;
-        let start = self.geometry.start_of(block);
-        let Bit { word, mask } = self.geometry.sharer(block, self.rank);
+        let start = self.map.start_of(block);
+        let Bit { word, mask } = self.map.sharer(block, self.rank);
         memory.fetch(start.rank, slice::from_ref(&(word..word + 1)), Change::Set(mask))?;
         self.posted_to.remove(&start.rank);
-        self.lines.fill(line, self.geometry.len_of(block), |out| memory.get(start, out))?;
+        self.lines.fill(line, self.map.len_of(block), |out| memory.get(start, out))?;
         Ok(line)
     }
 
@@ -184,7 +184,7 @@ impl<T: Pod> Protocol<T> {
         Ok(line)
     }
 
-    /// The block's line, for which another block may be rolled out.
+    /// The block's line, for which another block may be evicted.
     fn line_for<E>(&mut self, memory: Reach<T, E>, block: Block) -> Result<Line, E> {
         if let Some(line) = self.lines.find(block) {
             return Ok(line);
@@ -193,9 +193,9 @@ impl<T: Pod> Protocol<T> {
         if self.written.len() >= 2 * self.lines.count() {
             self.release(memory)?;
         }
-        // It was rolled out. What comes next must not overtake those puts.
+        // It was evicted. What comes next must not overtake those puts.
         if self.written.contains(&block) {
-            memory.flush_puts(&[self.geometry.start_of(block).rank])?;
+            memory.flush_puts(&[self.map.start_of(block).rank])?;
         }
         let (line, tenant) = self.lines.choose();
         if let Some(tenant) = tenant {
@@ -210,7 +210,7 @@ impl<T: Pod> Protocol<T> {
     }
 
     fn write_back<E>(&mut self, memory: Reach<T, E>, line: Line, block: Block) -> Result<(), E> {
-        let start = self.geometry.start_of(block);
+        let start = self.map.start_of(block);
         self.lines.clean(line, |within, run| {
             self.statistics.written_back += run.len() as u64;
             memory.put(Place { index: start.index + within, ..start }, run)
@@ -220,8 +220,8 @@ impl<T: Pod> Protocol<T> {
     /// Gives up a copy. The elements that this rank wrote stay.
     fn leave<E>(&mut self, memory: Reach<T, E>, line: Line, block: Block) -> Result<(), E> {
         self.lines.unshare(line);
-        let Bit { word, mask } = self.geometry.sharer(block, self.rank);
-        self.post(memory, self.geometry.start_of(block).rank, word, Change::Clear(mask))
+        let Bit { word, mask } = self.map.sharer(block, self.rank);
+        self.post(memory, self.map.start_of(block).rank, word, Change::Clear(mask))
     }
 
     /// Leaves a notice with the other sharers of each of these blocks of `home`.
@@ -231,13 +231,13 @@ impl<T: Pod> Protocol<T> {
         home: usize,
         blocks: &[Block],
     ) -> Result<(), E> {
-        let words: Vec<_> = blocks.iter().map(|&block| self.geometry.sharers(block)).collect();
+        let words: Vec<_> = blocks.iter().map(|&block| self.map.sharers(block)).collect();
         let (lists, writer) = (memory.fetch(home, &words, Change::Keep)?, self.rank);
         self.posted_to.remove(&home);
         for (&block, list) in iter::zip(blocks, lists.chunks(words[0].len())) {
             for sharer in ones(list).filter(|&sharer| sharer != writer) {
                 self.statistics.invalidations_sent += 1;
-                for Bit { word, mask } in self.geometry.notice(block) {
+                for Bit { word, mask } in self.map.notice(block) {
                     self.post(memory, sharer, word, Change::Set(mask))?;
                 }
             }
@@ -263,13 +263,4 @@ impl<T: Pod + std::hash::Hash> std::hash::Hash for Protocol<T> {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         (&self.lines, &self.written, &self.posted_to).hash(state);
     }
-}
-
-/// The numbers of the bits that are set, in rising order.
-fn ones(words: &[u64]) -> impl Iterator<Item = usize> {
-    words.iter().enumerate().flat_map(|(nth, &word)| {
-        iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
-            .take_while(|&rest| rest != 0)
-            .map(move |rest| 64 * nth + rest.trailing_zeros() as usize)
-    })
 }

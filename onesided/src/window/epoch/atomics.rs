@@ -37,14 +37,14 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         self.fetch_op(rank, index, Op::Sum, value)
     }
 
-    /// Stores `value` in an element and returns the old value. [Example](Self::fetch_add).
+    /// Stores `value` in an element and returns the old value.
     #[inline(always)]
     #[track_caller]
     pub fn swap(&self, rank: usize, index: usize, value: T) -> Result<T> {
         self.fetch_op(rank, index, Op::Replace, value)
     }
 
-    /// Combines `value` into an element and returns the old value. [Example](Self::fetch_add).
+    /// Combines `value` into an element and returns the old value.
     #[inline(always)]
     #[track_caller]
     pub fn fetch_op(&self, rank: usize, index: usize, op: Op, value: T) -> Result<T> {
@@ -58,7 +58,6 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     }
 
     /// Stores `new` in an element if it has exactly the bits of `expected`. Returns the old value.
-    /// [Example](Self::fetch_add).
     #[inline(always)]
     #[track_caller]
     pub fn compare_swap(&self, rank: usize, index: usize, expected: T, new: T) -> Result<T> {
@@ -71,7 +70,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         )
     }
 
-    /// Adds `value` to an element, without waiting: see [`Epoch::update`]. [Example](Self::update).
+    /// Adds `value` to an element, without waiting: see [`Epoch::update`].
     #[inline(always)]
     #[track_caller]
     pub fn add(&self, rank: usize, index: usize, value: T) -> Result<()> {

@@ -114,7 +114,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     }
 
     /// An [`Epoch::accumulate`] that fills `old` with what was there before, and is then complete.
-    /// With [`Op::Keep`] it only reads. [Example](Self::accumulate).
+    /// With [`Op::Keep`] it only reads.
     #[track_caller]
     pub fn get_accumulate(
         &self,
@@ -168,7 +168,6 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     }
 
     /// An [`Epoch::get_accumulate`] along layouts. `own` applies to both `data` and `old`.
-    /// [Example](Self::accumulate_layout).
     #[expect(clippy::too_many_arguments, reason = "those of the two calls that it combines")]
     #[track_caller]
     pub fn get_accumulate_layout(

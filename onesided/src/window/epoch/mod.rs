@@ -168,7 +168,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         self.origin().flush_local(Some(rank))
     }
 
-    /// Like [`Epoch::flush_local`], for all ranks. [Example](Self::flush_local).
+    /// Like [`Epoch::flush_local`], for all ranks.
     pub fn flush_local_all(&self) -> Result<()> {
         self.origin().flush_local(None)
     }

@@ -15,7 +15,7 @@ use crate::{
     window::{
         access::Access,
         deferred::progress_until,
-        observer::{Verb, get_accumulate_verb},
+        observer::{Step, Verb, get_accumulate_verb},
         origin::Resolved,
         packing::{self, Unpacking},
         raw::RawWindow,
@@ -77,7 +77,7 @@ impl<'env, T> Request<'_, 'env, T> {
     }
 
     fn note_finished(&self) {
-        self.raw.own().observer.request_finished(self.rank, self.id);
+        self.raw.own().observer.step(|| Step::Finish { target: self.rank, request: self.id });
     }
 }
 
@@ -109,7 +109,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         self.start_get_layout(rank, index, &whole, out, &whole)
     }
 
-    /// Starts an [`Epoch::get_layout`]. [Example](Self::get_layout).
+    /// Starts an [`Epoch::get_layout`].
     #[track_caller]
     pub fn start_get_layout(
         &self,
@@ -168,7 +168,6 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
 
 impl<'scope, 'env, T: Scalar> Epoch<'scope, 'env, T> {
     /// Starts an [`Epoch::get_accumulate`]. `data` may be reused when this returns.
-    /// [Example](Self::accumulate).
     #[track_caller]
     pub fn start_get_accumulate(
         &self,

@@ -63,7 +63,6 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
     ///
     /// It gives [`Error::PeerLost`](crate::Error::PeerLost) if the rank `from` goes first. With
     /// `None`, that is when any rank has failed or all the others have exited.
-    /// [Example](Self::signal).
     #[track_caller]
     pub fn wait_signal(
         &self,

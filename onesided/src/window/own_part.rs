@@ -13,7 +13,7 @@ use farside_dsm::{Barrier, Broken, Op, Remote, Scalar, Segment};
 
 use super::{
     failure::Failure,
-    observer::{Observer, Verb},
+    observer::{Observer, Step, Verb},
     offsets::{BROKEN, Offsets, lock_of, signal_count},
     regions::{RegionIndex, Regions},
 };
@@ -26,7 +26,7 @@ use crate::{
 /// How often a rank looks whether the one that poisoned a lock has exited.
 const EXIT_POLL: Duration = Duration::from_millis(2);
 
-pub(super) struct Part {
+pub(super) struct OwnPart {
     pub(super) team: Team,
     pub(super) rank: usize,
     pub(super) name: Name,
@@ -45,7 +45,7 @@ pub(super) struct Part {
     poisoned_since: OnceLock<Instant>,
 }
 
-impl Part {
+impl OwnPart {
     /// Collective. Also returns the parts that it has imported, by rank.
     #[track_caller]
     pub(super) fn new(
@@ -214,7 +214,7 @@ impl Part {
 }
 
 /// Failures.
-impl Part {
+impl OwnPart {
     #[inline]
     pub(super) fn check_usable(&self) -> Result<()> {
         self.broken.map_or(Ok(()), |failure| Err(failure.later_error(self.members())))
@@ -259,7 +259,7 @@ impl Part {
     /// Other ranks may still be writing to this part, so no guard may ever see it again.
     #[cold]
     pub(super) fn break_window(&mut self, error: Option<&Error>) {
-        self.observer.breaking();
+        self.observer.step(|| Step::Break);
         let broken = self.barrier.abort(self.team.members().reason_to_abort(error));
         let failure = Failure::of_barrier(self.members(), broken);
         // It cannot fail: the lock is mapped and aligned.
@@ -287,7 +287,7 @@ impl Part {
     }
 }
 
-impl Drop for Part {
+impl Drop for OwnPart {
     fn drop(&mut self) {
         self.observer.dropped();
         if self.broken.is_none() {

@@ -43,7 +43,7 @@ impl Bit {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Geometry {
+pub(crate) struct BlockMap {
     /// A block has two to this power elements.
     shift: u32,
     /// Each rank's blocks, and its number of elements.
@@ -52,7 +52,7 @@ pub(crate) struct Geometry {
     stretch_len: usize,
 }
 
-impl Geometry {
+impl BlockMap {
     /// `block_len` is a power of two.
     pub(crate) fn new(part_lens: impl IntoIterator<Item = usize>, block_len: usize) -> Self {
         let mut blocks = 0..0;
@@ -128,28 +128,28 @@ mod tests {
     fn every_block_has_a_list_and_a_notice_of_its_own_among_any_number_of_ranks() {
         for ranks in [1, 3, 64, 65, 700] {
             let lens = (0..ranks).map(|rank| (rank + 5) * 13 % 7 * 15);
-            let geometry = Geometry::new(lens.clone(), 4);
+            let map = BlockMap::new(lens.clone(), 4);
             let mut next = Block(0);
             for (rank, len) in lens.enumerate() {
-                let mut free_word = geometry.lists();
+                let mut free_word = map.lists();
                 for index in (0..len).step_by(4) {
                     let (start, block) = (Place { rank, index }, next);
-                    assert_eq!(geometry.block_of(start), (block, 0));
-                    assert_eq!(geometry.start_of(block), start);
-                    assert_eq!(geometry.len_of(block), 4.min(len - index));
+                    assert_eq!(map.block_of(start), (block, 0));
+                    assert_eq!(map.start_of(block), start);
+                    assert_eq!(map.len_of(block), 4.min(len - index));
 
-                    let list = geometry.sharers(block);
+                    let list = map.sharers(block);
                     assert_eq!(list.start, free_word);
-                    assert_eq!(geometry.sharer(block, ranks - 1).word, list.end - 1);
+                    assert_eq!(map.sharer(block, ranks - 1).word, list.end - 1);
 
-                    let [notice, summary] = geometry.notice(block);
-                    let (words, first) = geometry.stretch(summary.mask.ilog2() as usize);
+                    let [notice, summary] = map.notice(block);
+                    let (words, first) = map.stretch(summary.mask.ilog2() as usize);
                     assert!(summary.word == SUMMARY && words.contains(&notice.word));
                     let nth = 64 * (notice.word - words.start) + notice.mask.ilog2() as usize;
                     assert_eq!(first.plus(nth), block);
                     (free_word, next) = (list.end, block.plus(1));
                 }
-                assert_eq!(geometry.words_at(rank), free_word);
+                assert_eq!(map.words_at(rank), free_word);
             }
         }
     }
