@@ -15,7 +15,7 @@ use crate::{
 
 const MAGIC: [u8; 3] = *b"far";
 
-/// The same for processes that can pass descriptors to each other: those of one user, in one
+/// Equal for processes that can pass descriptors to each other: those of one user, in one
 /// network namespace, under one running kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct HostId(pub(crate) [u8; 16]);
@@ -100,7 +100,6 @@ impl Address {
 
     /// The same node at another address of its host, for one that is
     /// [filtered](crate::Config::filtered).
-    #[doc(hidden)]
     pub fn via(&self, ip: IpAddr) -> Self {
         Self {
             socket: self.socket.map(|socket| SocketAddr::new(ip, socket.port())),
@@ -185,8 +184,6 @@ impl Address {
 const DAMAGED: Error = Error::BadHandle { reason: "it is cut short or damaged" };
 
 /// Names an exported segment. Any node with the handle and the key can import it.
-///
-/// [Example](Address).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Handle {
     pub(crate) owner: Address,
@@ -199,12 +196,12 @@ impl Handle {
         &self.owner
     }
 
-    /// 8 bytes more than an [`Address`], to send to another process. [Example](Address).
+    /// 8 bytes more than an [`Address`], to send to another process.
     pub fn to_bytes(&self) -> Vec<u8> {
         [&self.owner.to_bytes()[..], &self.name.to_le_bytes()].concat()
     }
 
-    /// Reads what [`Handle::to_bytes`] wrote. [Example](Address).
+    /// Reads what [`Handle::to_bytes`] wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (owner, name) = bytes.split_last_chunk().ok_or(DAMAGED)?;
         Ok(Address::from_bytes(owner)?.segment(u64::from_le_bytes(*name)))

@@ -55,7 +55,6 @@ impl Barrier {
     /// How long a member that has [left](Barrier::leave) may take to exit, and still count as lost.
     pub const EXIT_GRACE: Duration = Duration::from_secs(1);
     /// The most payload on one message, in bytes.
-    #[doc(hidden)]
     pub const CAPACITY: usize = tree::CAPACITY;
 
     /// The bytes that each member sets aside: a multiple of [`Barrier::ALIGNMENT`].
@@ -77,7 +76,7 @@ impl Barrier {
 
     /// Connects `member` to its neighbours, whose segments `import` gives. All members must give
     /// the same topology. A neighbour that is gone already is no error here: it breaks the first
-    /// round. [Example](crate::Topology).
+    /// round.
     pub fn on(
         topology: &Topology,
         member: usize,
@@ -95,7 +94,7 @@ impl Barrier {
                 return Err(segment.out_of_bounds(offset, len));
             }
             let edge = topology.neighbours(owner).take_while(|&it| it != other).count();
-            Ok(Place { segment: segment.clone(), offset: offset + edge * EDGE_BYTES })
+            Ok(Location { segment: segment.clone(), offset: offset + edge * EDGE_BYTES })
         };
         let (mut edges, mut missing) = (Vec::new(), None);
         for neighbour in topology.neighbours(member) {
@@ -120,9 +119,8 @@ impl Barrier {
     /// Like [`Barrier::wait`], with payload. Returns the flags of all round headers or-ed together.
     ///
     /// # Panics
-    /// If `cargo` loads more than [`Barrier::CAPACITY`] bytes. Any panic breaks the barrier.
+    /// If `payload` loads more than [`Barrier::CAPACITY`] bytes. Any panic breaks the barrier.
     #[inline]
-    #[doc(hidden)]
     pub fn exchange(
         &mut self,
         round_header: RoundHeader,
@@ -136,7 +134,6 @@ impl Barrier {
     }
 
     /// Why the next round cannot complete, if that is known already.
-    #[doc(hidden)]
     pub fn trouble(&self, failures: &impl Failures) -> Option<Broken> {
         let missing = || self.missing.map(|missing| Broken::Lost(failures.culprit(missing)));
         self.tree.trouble(failures).or_else(missing)
@@ -162,7 +159,6 @@ impl Barrier {
 
     /// Whether `member` is a neighbour.
     #[inline]
-    #[doc(hidden)]
     pub fn is_neighbour(&self, member: usize) -> bool {
         self.tree.edges().iter().any(|edge| edge.neighbour == member)
     }
@@ -177,7 +173,7 @@ fn check(member: usize, members: usize) -> Result<()> {
 }
 
 #[derive(Clone, Debug)]
-struct Place {
+struct Location {
     segment: Remote,
     offset: usize,
 }
@@ -190,7 +186,7 @@ struct Place {
 struct Mailbox {
     neighbour: usize,
     peer: crate::Peer,
-    outbox: Place,
+    outbox: Location,
     inbox: Arc<Memory>,
     inbox_offset: usize,
     /// Only while the two ends spin on one line.
@@ -200,7 +196,7 @@ struct Mailbox {
 }
 
 impl Mailbox {
-    fn new(member: usize, neighbour: usize, here: Place, there: Place) -> Option<Self> {
+    fn new(member: usize, neighbour: usize, here: Location, there: Location) -> Option<Self> {
         let peer = there.segment.owner().clone();
         let spins = there.segment.memory().is_some() && !there.segment.engine().config.crowded;
         let backoff = spins.then(Backoff::default);

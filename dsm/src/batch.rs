@@ -1,4 +1,4 @@
-//! Small puts, kept back so that they can ride on a later message.
+//! Small puts, collected to be sent with a later message.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Waiting for a turn, taking a lock, putting and unlocking, as one request.
+//! A compound request: conditions, puts and notifications that cost one round trip together.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::{
     scalar::Update,
 };
 
-/// One party's name for a reader-writer lock inside a segment.
+/// A reader-writer lock inside a segment, and the party that uses it.
 ///
 /// A lock is [`LockSite::footprint`] zeroed bytes at an offset that is a multiple of 8. The nodes
 /// that use it agree on a different party number for each.
@@ -56,13 +56,13 @@ pub struct Gate {
 pub struct Compound<'a> {
     /// Wait until this is open.
     pub gate: Option<Gate>,
-    /// The offset of two words: the start and end of a range of bytes that the owner keeps to
-    /// itself. They are read once the gate is open.
+    /// Do nothing if a put overlaps the range of bytes whose start and end are the two words at this
+    /// offset. They are read once the gate is open.
     pub private: Option<usize>,
     /// Take this lock.
     pub lock: Option<(LockSite, LockMode)>,
-    /// Make these puts. They are in memory when the compound is admitted. One that is out of bounds
-    /// ends the compound with an error, after those before it were made.
+    /// Make these puts. One that is out of bounds ends the compound with an error, after those
+    /// before it were made.
     pub puts: &'a Batch,
     /// Release the lock again.
     pub unlock: bool,
@@ -76,14 +76,14 @@ pub struct Compound<'a> {
 pub enum CompoundStatus {
     /// Every step was taken.
     Done,
-    /// Every step was taken, and the owner has a private range.
+    /// Every step was taken, and the range of [`Compound::private`] is not empty.
     DoneAround {
         /// Its first byte.
         start: usize,
         /// The byte after its last.
         end: usize,
     },
-    /// A put reaches into the owner's private range, and nothing was done.
+    /// A put overlaps the range of [`Compound::private`], and nothing was done.
     InPrivateRange {
         /// The range's first byte.
         start: usize,
@@ -95,28 +95,28 @@ pub enum CompoundStatus {
     Waiting,
     /// The lock is poisoned and nothing was done.
     Poisoned {
-        /// The party that is to blame.
+        /// The party that it was poisoned in the name of.
         culprit: usize,
     },
 }
 
 impl CompoundStatus {
     #[inline]
-    pub(crate) fn around(Private { start, end }: Private) -> Self {
+    pub(crate) fn around(Excluded { start, end }: Excluded) -> Self {
         if start < end { Self::DoneAround { start, end } } else { Self::Done }
     }
 }
 
-/// The bytes that an owner keeps to itself. Usually there are none.
+/// The bytes that a compound's puts must avoid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Private {
+pub(crate) struct Excluded {
     pub(crate) start: usize,
     pub(crate) end: usize,
 }
 
 /// A [`Compound`] without its puts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct Steps {
     pub(crate) gate: Option<Gate>,
     pub(crate) lock: Option<(LockSite, LockMode)>,
     pub(crate) unlock: bool,
@@ -126,7 +126,7 @@ pub(crate) struct Terms {
 
 impl<'a> Compound<'a> {
     /// The longest that one compound waits.
-    pub(crate) const MAX_PATIENCE: Duration = Duration::from_secs(1);
+    pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(1);
 
     /// A compound that only makes `puts`. Set the other steps with `..Compound::new(puts)`.
     #[inline(always)]
@@ -135,17 +135,17 @@ impl<'a> Compound<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn terms(&self) -> Terms {
+    pub(crate) fn steps(&self) -> Steps {
         let Self { gate, private, lock, unlock, signal, .. } = *self;
-        Terms { gate, private, lock, unlock, signal }
+        Steps { gate, private, lock, unlock, signal }
     }
 }
 
 /// The result of trying a compound once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TryStatus {
-    Done(WakeResult, Private),
-    InPrivateRange(Private),
+    Done(WakeResult, Excluded),
+    InPrivateRange(Excluded),
     /// Worth trying again when the word at this offset changes.
     Blocked(usize),
     Poisoned(usize),
@@ -162,28 +162,22 @@ pub(crate) enum LockChange {
 }
 
 impl Memory {
-    /// For memory that is known to be coherent.
-    #[inline(always)]
-    fn try_compound(&self, terms: Terms, puts: &[u8]) -> TryStatus {
-        self.run_compound::<true>(terms, puts).unwrap_or(TryStatus::Invalid)
-    }
-
-    /// For any memory.
+    /// Tries a compound once.
     #[inline]
-    pub(crate) fn try_compound_through(&self, terms: Terms, puts: &[u8]) -> TryStatus {
+    pub(crate) fn try_compound(&self, steps: Steps, puts: &[u8]) -> TryStatus {
         if self.is_coherent() {
-            self.try_compound(terms, puts)
+            self.run_compound::<true>(steps, puts).unwrap_or(TryStatus::Invalid)
         } else {
-            self.try_compound_cached(terms, puts)
+            self.try_compound_cached(steps, puts)
         }
     }
 
     #[inline(never)]
-    fn try_compound_cached(&self, terms: Terms, puts: &[u8]) -> TryStatus {
-        terms.gate.inspect(|gate| self.refresh(gate.offset, 8));
-        terms.private.inspect(|&offset| self.refresh(offset, 16));
-        let try_compound = || self.run_compound::<false>(terms, puts).unwrap_or(TryStatus::Invalid);
-        match terms.lock {
+    fn try_compound_cached(&self, steps: Steps, puts: &[u8]) -> TryStatus {
+        steps.gate.inspect(|gate| self.refresh(gate.offset, 8));
+        steps.private.inspect(|&offset| self.refresh(offset, 16));
+        let try_compound = || self.run_compound::<false>(steps, puts).unwrap_or(TryStatus::Invalid);
+        match steps.lock {
             Some((site, _)) => self.around_lock(site, try_compound),
             None => try_compound(),
         }
@@ -200,26 +194,26 @@ impl Memory {
 
     /// The puts are written back before the lock is released or the signal is given.
     #[inline(always)]
-    fn run_compound<const COHERENT: bool>(&self, terms: Terms, puts: &[u8]) -> Option<TryStatus> {
-        let lock = match terms.lock {
+    fn run_compound<const COHERENT: bool>(&self, steps: Steps, puts: &[u8]) -> Option<TryStatus> {
+        let lock = match steps.lock {
             Some((site, mode)) => Some((self.lock(site)?, site.offset, mode)),
             None => None,
         };
-        if let Some(gate) = terms.gate
+        if let Some(gate) = steps.gate
             && observe(self.word(gate.offset)?) < gate.at_least
         {
             let culprit = lock.and_then(|(lock, ..)| lock.culprit());
             return Some(culprit.map_or(TryStatus::Blocked(gate.offset), TryStatus::Poisoned));
         }
-        let mut private = Private::default();
-        if let Some(offset) = terms.private {
+        let mut private = Excluded::default();
+        if let Some(offset) = steps.private {
             let [start, end] = [self.word(offset)?, self.word(offset + 8)?].map(observe);
-            private = Private { start: start as usize, end: end as usize };
+            private = Excluded { start: start as usize, end: end as usize };
             if start < end && touches(puts, private.start..private.end) {
                 return Some(TryStatus::InPrivateRange(private));
             }
         }
-        if let Some(signal) = terms.signal {
+        if let Some(signal) = steps.signal {
             self.word(signal.offset)?;
         }
         let mut wake = WakeResult::Done;
@@ -230,7 +224,7 @@ impl Memory {
                 Attempt::Poisoned { culprit } => return Some(TryStatus::Poisoned(culprit)),
             };
             let applied = self.apply::<COHERENT>(puts);
-            if (terms.unlock || applied.is_none())
+            if (steps.unlock || applied.is_none())
                 && lock.release(mode) == WakeResult::OwnerMustRetry
             {
                 wake = WakeResult::OwnerMustRetry;
@@ -239,7 +233,7 @@ impl Memory {
         } else {
             self.apply::<COHERENT>(puts)?;
         }
-        if let Some(Gate { offset, at_least }) = terms.signal {
+        if let Some(Gate { offset, at_least }) = steps.signal {
             let update = Update::new(Op::Replace, at_least);
             let updated = if COHERENT {
                 self.update(offset, update)

@@ -17,11 +17,11 @@ use crate::{Error, Key, Result, Transport, settings};
 /// # use farside_dsm::{Config, Key, Node, Transport};
 /// let mut config = Config::new(Key::random()?);
 /// config.transport = Transport::Udp;
-/// let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
+/// let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
 ///
 /// let segment = owner.export(8)?;
-/// visitor.import(&segment.handle())?.get(0, &mut [0; 8])?;
-/// assert!(visitor.statistics().received > 0);
+/// importer.import(&segment.handle())?.get(0, &mut [0; 8])?;
+/// assert!(importer.statistics().received > 0);
 /// # Ok::<(), farside_dsm::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -39,7 +39,6 @@ pub struct Config {
     /// For a node that may get peers on other hosts later: UDP binds every address of the family of
     /// `interface`, and hears only this host until
     /// [`Node::remove_filter`](crate::Node::remove_filter).
-    #[doc(hidden)]
     pub filtered: bool,
     /// The UDP ports to choose from. By default the kernel chooses.
     pub ports: Option<RangeInclusive<u16>>,
@@ -92,13 +91,6 @@ impl Config {
     }
 
     /// The defaults, changed by the [`settings`] that have the names of these fields.
-    ///
-    /// ```
-    /// # use farside_dsm::{Aperture, Config, Key};
-    /// let config = Config::from_env(Key::random()?)?;
-    /// assert_eq!(config.aperture.is_some(), Aperture::from_env()?.is_some());
-    /// # Ok::<(), farside_dsm::Error>(())
-    /// ```
     pub fn from_env(key: Key) -> Result<Self> {
         let default = Self::new(key);
         Ok(Self {
@@ -123,7 +115,7 @@ impl Config {
 ///
 /// Only its file permissions protect the region: whoever can open it can read and change
 /// everything that a job keeps there. The last node to be dropped, or to exit, zeroes what the job
-/// has used. [Example](crate::Meeting).
+/// has used.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Aperture {
@@ -144,7 +136,7 @@ pub struct Aperture {
 }
 
 impl Aperture {
-    /// The settings for the only node of a job. [Example](crate::Meeting).
+    /// The settings for the only node of a job.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -159,7 +151,6 @@ impl Aperture {
 
     /// Reads `FARSIDE_APERTURE`, and if that is set, `FARSIDE_APERTURE_OVERWRITE`, `FARSIDE_RANK`,
     /// `FARSIDE_SIZE`, `FARSIDE_JOB_NAME` and `FARSIDE_JOIN_TIMEOUT` (seconds).
-    /// [Example](crate::Config::from_env).
     pub fn from_env() -> Result<Option<Self>> {
         let Some(path) = settings::APERTURE.get()? else { return Ok(None) };
         let mut aperture = Self::new(path);

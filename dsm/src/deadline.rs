@@ -72,9 +72,9 @@ impl Drop for Restore {
 
 /// Limits one wait for a peer's process by the thread's deadline.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Timer(Option<Instant>);
+pub(crate) struct WaitLimit(Option<Instant>);
 
-impl Timer {
+impl WaitLimit {
     #[inline]
     pub(crate) fn start() -> Self {
         Self(CURRENT.get().and_then(|deadline| match deadline.is_grace_spent {

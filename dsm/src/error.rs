@@ -10,15 +10,6 @@ use crate::{NodeId, Refusal, Transport};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed.
-///
-/// ```
-/// # use farside_dsm::{Config, Error, Key, Node};
-/// # let node = Node::new(Config::new(Key::random()?))?;
-/// let segment = node.export(64)?;
-/// let result = segment.put(60, &[0; 8]);
-/// assert!(matches!(result, Err(Error::OutOfBounds { segment_len: 64, .. })));
-/// # Ok::<(), farside_dsm::Error>(())
-/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

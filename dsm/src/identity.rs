@@ -2,21 +2,11 @@
 
 use std::{fmt, num::NonZeroU64};
 
-use ring::rand::{SecureRandom, SystemRandom};
-
-use crate::{Error, Result};
-
 /// Names one node for all time: 128 random bits, drawn when the node starts.
-///
-/// [Example](crate::Address).
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub(crate) [u8; 16]);
 
 impl NodeId {
-    pub(crate) fn random() -> Result<Self> {
-        random_bytes().map(Self)
-    }
-
     /// Names the node on its host, in one word.
     #[inline]
     pub(crate) fn tag(self) -> NonZeroU64 {
@@ -37,23 +27,10 @@ impl fmt::Debug for NodeId {
 }
 
 /// The secret that lets nodes reach each other's segments. `Debug` does not show it.
-///
-/// ```
-/// # use farside_dsm::Key;
-/// let key = Key::random()?;
-/// let copy = Key::from_bytes(*key.as_bytes());
-/// assert_eq!(copy.as_bytes(), key.as_bytes());
-/// # Ok::<(), farside_dsm::Error>(())
-/// ```
 #[derive(Clone)]
 pub struct Key([u8; 32]);
 
 impl Key {
-    /// Draws a new key from the operating system.
-    pub fn random() -> Result<Self> {
-        random_bytes().map(Self)
-    }
-
     /// The key that another process got from [`Key::as_bytes`].
     pub fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)
@@ -69,12 +46,4 @@ impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Key(..)")
     }
-}
-
-pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    SystemRandom::new()
-        .fill(&mut bytes)
-        .map_err(|_| Error::os("draw random bytes", std::io::Error::last_os_error()))?;
-    Ok(bytes)
 }

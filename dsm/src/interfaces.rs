@@ -52,11 +52,11 @@ impl Interfaces {
 
     fn select(&self, all: &[(String, IpAddr)], speed: impl Fn(&str) -> u32) -> Vec<IpAddr> {
         let rank = |(name, address): &(String, IpAddr)| {
-            let wish = match &self.0[..] {
+            let wanted = match &self.0[..] {
                 [] => (!address.is_loopback()).then_some(0)?,
                 patterns => patterns.iter().position(|it| it.matches(name, *address))?,
             };
-            Some(((wish, Reverse(speed(name)), address.is_ipv6()), *address))
+            Some(((wanted, Reverse(speed(name)), address.is_ipv6()), *address))
         };
         let mut ranked: Vec<_> = all.iter().filter_map(rank).collect();
         ranked.sort_by_key(|&(rank, _)| rank);
@@ -115,16 +115,16 @@ pub(crate) fn common_bits(a: IpAddr, b: IpAddr) -> Option<u32> {
 mod tests {
     use super::*;
 
-    fn selected(wish: Option<&str>) -> String {
+    fn selected(wanted: Option<&str>) -> String {
         let all =
             [("lo", "127.0.0.1"), ("eth0", "fd00::7"), ("eth0", "10.0.0.7"), ("ib0", "10.1.0.7")];
         let all = all.map(|(name, address)| (name.to_owned(), address.parse().unwrap()));
-        let wish: Interfaces = wish.map(|wish| wish.parse().unwrap()).unwrap_or_default();
-        format!("{:?}", wish.select(&all, |name| if name == "ib0" { 100_000 } else { 1000 }))
+        let wanted: Interfaces = wanted.map(|wanted| wanted.parse().unwrap()).unwrap_or_default();
+        format!("{:?}", wanted.select(&all, |name| if name == "ib0" { 100_000 } else { 1000 }))
     }
 
     #[test]
-    fn wishes_come_before_speed_and_speed_before_kind() {
+    fn the_users_order_comes_before_speed_and_speed_before_kind() {
         assert_eq!(selected(None), "[10.1.0.7, 10.0.0.7, fd00::7]");
         assert_eq!(selected(Some("eth0, ib0")), "[10.0.0.7, fd00::7, 10.1.0.7]");
         assert_eq!(selected(Some("::/0,10.0.0.0/16")), "[fd00::7, 10.0.0.7]");

@@ -16,9 +16,9 @@ mod layout;
 mod memory;
 mod node;
 mod peer;
-#[doc(hidden)]
 pub mod probing;
 mod protocol;
+mod random;
 mod refusal;
 mod remote;
 mod scalar;
@@ -32,9 +32,7 @@ mod warning;
 
 pub use address::{Address, Handle};
 pub use barrier::{Barrier, Topology};
-#[doc(hidden)]
 pub use batch::Batch;
-#[doc(hidden)]
 pub use compound::{Compound, CompoundStatus, Gate, LockSite};
 pub use config::{Aperture, Config};
 pub use deadline::Deadline;
@@ -46,21 +44,15 @@ use farside_os::sync as shim;
 pub use farside_os::{cpu::prefetch_to_write, signal::with_signals_blocked};
 pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};
-pub use memory::available_memory;
-#[doc(hidden)]
-pub use memory::backoff::Backoff;
+pub use memory::{available_memory, backoff::Backoff};
 pub use node::Node;
 pub use peer::{Departure, Peer};
-pub use protocol::tree::Broken;
-#[doc(hidden)]
 pub use protocol::{
     lock::LockMode,
-    tree::{Failures, Hop, Payload, RoundHeader},
+    tree::{Broken, Failures, Hop, Payload, RoundHeader},
 };
 pub use refusal::Refusal;
-#[doc(hidden)]
-pub use remote::Shortcut;
-pub use remote::{Pending, Remote};
+pub use remote::{Pending, Remote, Shortcut};
 pub use scalar::{Op, Scalar};
 pub use segment::Segment;
 pub use transport::aperture::Meeting;

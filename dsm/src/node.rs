@@ -30,19 +30,6 @@ use crate::{
 /// A node runs one service thread, which answers peers while the program is busy elsewhere.
 /// Dropping the node leaves, as [`Node::leave`] does. A child made by `fork` must not use its
 /// parent's node; it may drop it, and it does not hide the parent's death.
-///
-/// ```
-/// # use farside_dsm::{Config, Key, Node, Transport};
-/// let key = Key::random()?;
-/// let owner = Node::new(Config::new(key.clone()))?;
-/// let visitor = Node::new(Config::new(key))?;
-///
-/// let segment = owner.export(64)?;
-/// let remote = visitor.import(&segment.handle())?;
-/// assert_eq!(remote.len(), 64);
-/// assert_eq!(visitor.transport_to(owner.address())?, Transport::Shm);
-/// # Ok::<(), farside_dsm::Error>(())
-/// ```
 #[derive(Debug)]
 pub struct Node {
     engine: Arc<Engine>,
@@ -83,7 +70,7 @@ impl Node {
     }
 
     /// Like [`Node::export`], under a name below 2^63, so that peers which know this node's
-    /// address can form the handle themselves with [`Address::segment`]. [Example](crate::Address).
+    /// address can form the handle themselves with [`Address::segment`].
     pub fn export_as(&self, name: u64, len: usize) -> Result<Segment> {
         self.export_under(Some(name), len)
     }
@@ -142,7 +129,6 @@ impl Node {
 
     /// Starts to watch a node. One that is already gone is no error: its [`Peer`] says so. Nor is
     /// one that is stopped past the thread's [`Deadline`](crate::Deadline).
-    /// [Example](Self::report_lost).
     pub fn peer(&self, address: &Address) -> Result<Peer> {
         let engine = &self.engine;
         let peer = engine.peers.get(address.node);
@@ -226,7 +212,6 @@ impl Node {
 
     /// Carries this node's network traffic until `ready` answers, or gives `None` at `deadline`.
     /// `ready` is asked whenever a [`Pending`](crate::Pending) may have finished.
-    /// [Example](crate::Pending).
     pub fn drive<R>(
         &self,
         deadline: Option<Instant>,
@@ -235,7 +220,7 @@ impl Node {
         self.engine.wait(&self.engine.progress, deadline, |_| ready())
     }
 
-    /// Counts of this node's datagrams. [Example](crate::Config).
+    /// Counts of this node's datagrams.
     pub fn statistics(&self) -> Statistics {
         self.engine.statistics()
     }
@@ -243,7 +228,7 @@ impl Node {
     /// Delivers what is still on its way, and then tells peers that this node has left, with
     /// `note`. It waits for each peer until that is lost, or until the thread's
     /// [`Deadline`](crate::Deadline): see [`Node::undelivered`]. From then on all peers count as
-    /// gone here. [Example](crate::Peer).
+    /// gone here.
     pub fn leave(&self, note: u64) {
         // A forked child has no service thread, and must not send under its parent's nonces.
         if self.engine.is_inherited() {

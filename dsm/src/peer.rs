@@ -14,8 +14,6 @@ use bytemuck::NoUninit;
 use crate::{Error, NodeId, Result, unpoisoned};
 
 /// How a node went.
-///
-/// [Example](Peer).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Departure {
@@ -32,7 +30,7 @@ pub enum Departure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit)]
 #[repr(u8)]
-enum Status {
+enum Presence {
     Present,
     Left,
     Died,
@@ -44,12 +42,12 @@ enum Status {
 /// ```
 /// # use farside_dsm::{Config, Departure, Error, Key, Node};
 /// # let config = Config::new(Key::random()?);
-/// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
-/// let peer = visitor.peer(owner.address())?;
+/// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
+/// let peer = importer.peer(owner.address())?;
 /// assert_eq!(peer.departure(), None);
 ///
 /// owner.leave(42);
-/// let inbox = visitor.export(8)?;
+/// let inbox = importer.export(8)?;
 /// let result = inbox.wait(0, |word| word == 1, &[peer.clone()], None);
 /// assert!(matches!(result, Err(Error::PeerLost { .. })));
 /// assert_eq!(peer.departure(), Some(Departure::Left { note: 42 }));
@@ -62,13 +60,13 @@ pub struct Peer(Arc<State>);
 struct State {
     node: NodeId,
     /// Stored with `Release`, after the note and after the node's last requests were applied.
-    status: Atomic<Status>,
+    status: Atomic<Presence>,
     note: AtomicU64,
 }
 
 impl Peer {
     pub(crate) fn new(node: NodeId) -> Self {
-        Self(Arc::new(State { node, status: Atomic::new(Status::Present), note: 0.into() }))
+        Self(Arc::new(State { node, status: Atomic::new(Presence::Present), note: 0.into() }))
     }
 
     /// The node that is watched.
@@ -80,23 +78,23 @@ impl Peer {
     #[inline]
     pub fn departure(&self) -> Option<Departure> {
         match self.status() {
-            Status::Present => None,
-            Status::Left => Some(Departure::Left { note: self.0.note.load(Ordering::Relaxed) }),
-            Status::Died => Some(Departure::Died),
-            Status::Vanished => Some(Departure::Vanished),
+            Presence::Present => None,
+            Presence::Left => Some(Departure::Left { note: self.0.note.load(Ordering::Relaxed) }),
+            Presence::Died => Some(Departure::Died),
+            Presence::Vanished => Some(Departure::Vanished),
         }
     }
 
     /// Whether the node is gone, in any way.
     #[inline(always)]
     pub fn is_gone(&self) -> bool {
-        self.status() != Status::Present
+        self.status() != Presence::Present
     }
 
     /// Whether the node went without leaving.
     #[inline(always)]
     pub(crate) fn has_failed(&self) -> bool {
-        matches!(self.status(), Status::Died | Status::Vanished)
+        matches!(self.status(), Presence::Died | Presence::Vanished)
     }
 
     #[inline(always)]
@@ -114,19 +112,19 @@ impl Peer {
         let status = match departure {
             Departure::Left { note } => {
                 self.0.note.store(note, Ordering::Relaxed);
-                Status::Left
+                Presence::Left
             }
-            Departure::Died => Status::Died,
-            Departure::Vanished => Status::Vanished,
+            Departure::Died => Presence::Died,
+            Departure::Vanished => Presence::Vanished,
         };
         let (success, failure) = (Ordering::Release, Ordering::Relaxed);
-        if self.0.status.compare_exchange(Status::Present, status, success, failure).is_ok() {
+        if self.0.status.compare_exchange(Presence::Present, status, success, failure).is_ok() {
             tracing::debug!(node = %self.0.node, ?departure, "peer is gone");
         }
     }
 
     #[inline(always)]
-    fn status(&self) -> Status {
+    fn status(&self) -> Presence {
         self.0.status.load(Ordering::Acquire)
     }
 }

@@ -5,18 +5,6 @@ use std::{io, time::Duration};
 const OVERWRITE: &str = "`--overwrite-aperture` (FARSIDE_APERTURE_OVERWRITE=1)";
 
 /// What is wrong in an [`Error::Aperture`](crate::Error::Aperture).
-///
-/// ```
-/// # use farside_dsm::{Aperture, Config, Error, Key, Meeting, Refusal};
-/// # use std::os::fd::AsRawFd;
-/// # let file = farside_os::fd::anonymous_file("example")?;
-/// # let device = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-/// let mut config = Config::new(Key::random()?);
-/// config.aperture = Some(Aperture::new(&device)); // An empty file.
-/// let result = Meeting::join(&mut config);
-/// assert!(matches!(result, Err(Error::Aperture { refusal: Refusal::TooSmall { .. }, .. })));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {

@@ -34,7 +34,6 @@ pub enum Op {
 
 impl Op {
     /// The inverse of `op as u8`.
-    #[doc(hidden)]
     #[inline]
     pub fn from_code(code: u8) -> Option<Self> {
         use Op::*;
@@ -43,8 +42,6 @@ impl Op {
 }
 
 /// A primitive integer or float of up to 64 bits.
-///
-/// [Example](Op).
 pub trait Scalar: Pod + Send + Sync + sealed::Sealed {
     /// The result of applying `op` with `operand` to this value.
     #[must_use]

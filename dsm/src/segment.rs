@@ -23,10 +23,10 @@ use crate::{
 /// ```
 /// # use farside_dsm::{Config, Key, Node, Op};
 /// # let config = Config::new(Key::random()?);
-/// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
+/// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
 /// let segment = owner.export(64)?;
-/// let remote = visitor.import(&segment.handle())?;
-/// let senders = [owner.peer(visitor.address())?];
+/// let remote = importer.import(&segment.handle())?;
+/// let senders = [owner.peer(importer.address())?];
 /// remote.put_signal(8, b"hello", 0, 1)?;
 /// remote.signal(0, Op::Sum, 1)?;
 ///
@@ -57,7 +57,7 @@ impl Segment {
         Self { access: Remote::mapped(engine, owner, transport, memory.clone()), memory, name }
     }
 
-    /// What a peer needs to import this segment. [Example](crate::Node).
+    /// What a peer needs to import this segment.
     pub fn handle(&self) -> Handle {
         self.access.engine().address.segment(self.name)
     }
@@ -68,9 +68,9 @@ impl Segment {
     /// ```
     /// # use farside_dsm::{Config, Error, Key, Node};
     /// # let config = Config::new(Key::random()?);
-    /// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
+    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
     /// let segment = owner.export(1 << 20)?;
-    /// let remote = visitor.import(&segment.handle())?;
+    /// let remote = importer.import(&segment.handle())?;
     /// segment.discard();
     /// assert!(matches!(remote.get(0, &mut [0]), Err(Error::Withdrawn { .. })));
     /// # Ok::<(), farside_dsm::Error>(())
@@ -115,14 +115,13 @@ impl Segment {
 
     /// Lets reads through [`Segment::as_ptr`] see what has landed in these bytes. It must precede
     /// writes there too. It does nothing unless this host's caches miss peers' writes.
-    /// [Example](Self::as_ptr).
     #[inline]
     pub fn acquire(&self, bytes: Range<usize>) {
         self.memory.refresh(bytes.start, bytes.end.min(self.len()).saturating_sub(bytes.start));
     }
 
     /// Lets peers see what was written to these bytes through [`Segment::as_ptr`]. Call it before
-    /// they may access them again. [Example](Self::as_ptr).
+    /// they may access them again.
     #[inline]
     pub fn release(&self, bytes: Range<usize>) {
         self.memory.write_back(bytes.start, bytes.end.min(self.len()).saturating_sub(bytes.start));
@@ -181,7 +180,6 @@ impl Segment {
     /// Sleeps until the word at `offset` is not 0, or for `limit`, and returns it. This is for a
     /// background thread: unlike [`Segment::wait`] it takes no part in carrying network traffic,
     /// so it does not slow the threads that do.
-    #[doc(hidden)]
     pub fn doze(&self, offset: usize, limit: std::time::Duration) -> Result<u64> {
         let read = || self.wait(offset, |_| true, &[], None);
         let _ = self
@@ -194,7 +192,6 @@ impl Segment {
     /// Makes the puts of a [`Batch`](crate::Batch) that arrived as bytes. It stops at the first
     /// that is malformed or out of bounds.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn apply(&self, batch: &[u8]) -> Result<()> {
         let applied = if self.memory.is_coherent() {
             self.memory.apply::<true>(batch)

@@ -18,13 +18,13 @@ use farside_os::{
 use crate::{
     Error, Result,
     engine::{Engine, Sleep},
-    host::Server,
+    host::HostServer,
     transport::MAX_NETWORKS,
 };
 
 #[derive(Debug)]
 pub(crate) struct Service {
-    thread: JoinHandle<Server>,
+    thread: JoinHandle<HostServer>,
     /// Needs no ordering of its own: the waker's system calls give one.
     stopping: Arc<AtomicBool>,
     waker: Arc<Event>,
@@ -32,7 +32,7 @@ pub(crate) struct Service {
 
 impl Service {
     pub(crate) fn start(engine: Arc<Engine>) -> Result<Self> {
-        let server = Server::open(engine.address.node, &engine.config.key)?;
+        let server = HostServer::open(engine.address.node, &engine.config.key)?;
         let (stopping, waker) = (Arc::new(AtomicBool::new(false)), engine.waker.clone());
         let is_stopping = stopping.clone();
         let body = move || {
@@ -53,7 +53,7 @@ impl Service {
     }
 }
 
-fn serve(engine: &Engine, server: &Server, is_stopping: &AtomicBool) {
+fn serve(engine: &Engine, server: &HostServer, is_stopping: &AtomicBool) {
     thread::prefer_short_slices();
     let own = [engine.waker.as_fd(), server.as_fd(), engine.lifelines.as_fd()];
     let mut sources =

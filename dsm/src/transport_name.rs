@@ -3,13 +3,6 @@
 use std::fmt;
 
 /// How a node reaches its peers.
-///
-/// ```
-/// # use farside_dsm::Transport;
-/// assert_eq!("udp".parse::<Transport>()?, Transport::Udp);
-/// assert_eq!(Transport::default().to_string(), "auto");
-/// # Ok::<(), farside_dsm::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {

@@ -22,7 +22,7 @@ const ETHERNET_MTU: usize = 1500;
 /// What the kernel charges against a buffer for one Ethernet-sized datagram.
 const DATAGRAM_CHARGE: usize = 2304;
 /// A send that finds the interface's queue full waits this long, and then counts as lost.
-const SEND_PATIENCE: Duration = Duration::from_millis(10);
+const SEND_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// It never fragments unless told to, and a forked child gets no copy of it.
 #[derive(Debug)]
@@ -49,7 +49,7 @@ impl Socket {
     }
 
     fn new(socket: UdpSocket, is_connected: bool) -> io::Result<Self> {
-        socket.set_write_timeout(Some(SEND_PATIENCE))?;
+        socket.set_write_timeout(Some(SEND_TIMEOUT))?;
         let socket =
             Self { address: socket.local_addr()?, socket: CloseOnFork::new(socket), is_connected };
         socket.allow_fragmentation(false);
@@ -130,8 +130,8 @@ impl Socket {
 
     /// The most that the kernel would send whole, by its route and by what ICMP has told it.
     pub fn largest_datagram(&self, to: SocketAddr) -> io::Result<usize> {
-        let scout = self.connect_another(to)?;
-        let mtu = if to.is_ipv4() { sockopt::ip_mtu(&scout) } else { sockopt::ipv6_mtu(&scout) }?;
+        let probe = self.connect_another(to)?;
+        let mtu = if to.is_ipv4() { sockopt::ip_mtu(&probe) } else { sockopt::ipv6_mtu(&probe) }?;
         Ok((mtu as usize).saturating_sub(self.header_len()))
     }
 

@@ -76,7 +76,6 @@ impl Topology {
     /// Whether every host's members are consecutive. A member then hears its children in rising
     /// order, each of which speaks for a run of members that it begins.
     #[inline]
-    #[doc(hidden)]
     pub fn is_in_order(&self) -> bool {
         self.is_in_order
     }

@@ -1,8 +1,6 @@
 //! The requests that this node has sent on one link and awaits answers to.
 
-use std::ptr::NonNull;
-
-use crate::{CompoundStatus, compound::Private, table::Serial};
+use crate::{CompoundStatus, compound::Excluded, table::Serial, transport::rma::Sink};
 
 /// The most calls that one link has unanswered. It bounds what the other end must queue.
 pub(super) const MAX_UNANSWERED: usize = 4096;
@@ -35,7 +33,7 @@ impl Status {
 pub(crate) struct Outcome {
     pub(crate) status: Status,
     pub(crate) value: u64,
-    /// The segment's length, or the end of a private range that starts at `value`.
+    /// The segment's length, or the end of an excluded range that starts at `value`.
     pub(crate) len: usize,
 }
 
@@ -44,41 +42,18 @@ impl Outcome {
         Self { status, value: 0, len: 0 }
     }
 
-    pub(super) fn around(status: Status, Private { start, end }: Private) -> Self {
+    pub(super) fn around(status: Status, Excluded { start, end }: Excluded) -> Self {
         Self { status, value: start as u64, len: end }
     }
 
-    pub(crate) fn admission(self) -> CompoundStatus {
+    pub(crate) fn compound_status(self) -> CompoundStatus {
         let (start, end) = (self.value as usize, self.len);
         match self.status {
-            Status::Done => CompoundStatus::around(Private { start, end }),
+            Status::Done => CompoundStatus::around(Excluded { start, end }),
             Status::InPrivateRange => CompoundStatus::InPrivateRange { start, end },
             Status::Poisoned => CompoundStatus::Poisoned { culprit: self.value as usize },
             _ => CompoundStatus::Waiting,
         }
-    }
-}
-
-/// The part of a caller's buffer that has not been filled yet.
-#[derive(Debug)]
-pub(super) struct Sink(NonNull<[u8]>);
-
-// SAFETY: it stands for a `&mut [u8]`.
-unsafe impl Send for Sink {}
-
-impl Sink {
-    /// # Safety
-    /// Nothing else may use or free `buffer` until its call is collected or abandoned.
-    pub(super) unsafe fn new(buffer: &mut [u8]) -> Self {
-        Self(buffer.into())
-    }
-
-    fn fill(&mut self, data: &[u8]) -> Option<()> {
-        // SAFETY: by the promise made to `new`, the buffer is alive and ours alone.
-        let (filled, rest) = unsafe { self.0.as_mut() }.split_at_mut_checked(data.len())?;
-        filled.copy_from_slice(data);
-        self.0 = rest.into();
-        Some(())
     }
 }
 
@@ -125,7 +100,9 @@ impl Calls {
     /// `None` if the call did not ask for that much.
     pub(super) fn fill(&mut self, call: CallId, data: &[u8]) -> Option<()> {
         match self.slots.get_mut(call.0)? {
-            Slot::Sent(sink) => sink.as_mut()?.fill(data),
+            Slot::Sent(sink) => {
+                sink.as_mut()?.take(data.len()).map(|out| out.copy_from_slice(data))
+            }
             Slot::Abandoned => Some(()),
             Slot::Free | Slot::AbandonedLoan(_) | Slot::Answered(_) => None,
         }
@@ -134,7 +111,7 @@ impl Calls {
     /// `None` if no such call is open.
     pub(super) fn answer(&mut self, call: CallId, outcome: Outcome) -> Option<()> {
         match self.slots.get_mut(call.0)? {
-            Slot::Sent(Some(sink)) if outcome.status == Status::Done && !sink.0.is_empty() => {
+            Slot::Sent(Some(sink)) if outcome.status == Status::Done && sink.len() > 0 => {
                 self.slots[call.0] = Slot::Answered(Outcome::of(Status::Invalid));
             }
             slot @ Slot::Sent(_) => *slot = Slot::Answered(outcome),

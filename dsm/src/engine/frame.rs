@@ -10,7 +10,7 @@ use super::calls::{CallId, Outcome, Status};
 use crate::{
     Gate, LockMode, LockSite, Op,
     codec::{MAX_VARINT, Reader},
-    compound::{LockChange, Terms},
+    compound::{LockChange, Steps},
     memory::Accumulation,
     scalar::{Kind, Update},
     table::Serial,
@@ -80,8 +80,8 @@ pub(super) enum Asked<'a> {
         update: Update,
     },
     Compound {
-        terms: Terms,
-        patience: Duration,
+        steps: Steps,
+        timeout: Duration,
         puts: &'a [u8],
     },
     Gather {
@@ -193,7 +193,7 @@ impl Writer<'_> {
         self.size(site.offset).size(site.party)
     }
 
-    fn terms(&mut self, Terms { gate, lock, unlock, private, signal }: Terms) -> &mut Self {
+    fn steps(&mut self, Steps { gate, lock, unlock, private, signal }: Steps) -> &mut Self {
         let flags = [gate.is_some(), lock.is_some(), unlock, private.is_some(), signal.is_some()];
         self.byte(flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u8::from(flag)));
         for gate in [gate, signal].into_iter().flatten() {
@@ -277,9 +277,9 @@ impl<'a> Frame<'a> {
                     out.byte(code::FETCH).size(call).word(serial).size(offset).update(update);
                     out.byte(update.expected.is_some().into()).word(update.expected.unwrap_or(0))
                 }
-                Asked::Compound { terms, patience, puts } => {
-                    out.byte(code::COMPOUND).size(call).word(serial).terms(terms);
-                    out.word(patience.as_micros() as u64).bytes(puts)
+                Asked::Compound { steps, timeout, puts } => {
+                    out.byte(code::COMPOUND).size(call).word(serial).steps(steps);
+                    out.word(timeout.as_micros() as u64).bytes(puts)
                 }
                 Asked::Gather { description, len } => {
                     out.byte(code::GATHER).size(call).word(serial).bytes(description).size(len)
@@ -295,8 +295,8 @@ impl<'a> Frame<'a> {
                 out.byte(code::DONE).size(call).byte(status as u8).word(value).size(len)
             }
             Self::Cancel(CallId(call), Serial(serial), lock) => {
-                let terms = Terms { gate: None, lock, unlock: false, private: None, signal: None };
-                out.byte(code::CANCEL).size(call).word(serial).terms(terms)
+                let steps = Steps { gate: None, lock, unlock: false, private: None, signal: None };
+                out.byte(code::CANCEL).size(call).word(serial).steps(steps)
             }
             Self::Revoke(Serial(serial)) => out.byte(code::REVOKE).word(serial),
             Self::Goodbye(note) => out.byte(code::GOODBYE).word(note),
@@ -336,7 +336,7 @@ impl<'a> Frame<'a> {
             code::CANCEL => Self::Cancel(
                 CallId(reader.size()?),
                 Serial(reader.varint()?),
-                read_terms(reader)?.lock,
+                read_steps(reader)?.lock,
             ),
             code::REVOKE => Self::Revoke(Serial(reader.varint()?)),
             code::GOODBYE => Self::Goodbye(reader.varint()?),
@@ -389,8 +389,8 @@ fn read_asked<'a>(code: u8, reader: &mut Reader<'a>) -> Option<Asked<'a>> {
             Asked::Fetch { offset, update: Update { expected, ..update } }
         }
         code::COMPOUND => Asked::Compound {
-            terms: read_terms(reader)?,
-            patience: Duration::from_micros(reader.varint()?),
+            steps: read_steps(reader)?,
+            timeout: Duration::from_micros(reader.varint()?),
             puts: reader.sized_bytes()?,
         },
         code::GATHER => Asked::Gather { description: reader.sized_bytes()?, len: reader.size()? },
@@ -419,22 +419,22 @@ fn read_site(reader: &mut Reader<'_>) -> Option<LockSite> {
     Some(LockSite { offset: reader.size()?, party: reader.size()? })
 }
 
-fn read_terms(reader: &mut Reader<'_>) -> Option<Terms> {
+fn read_steps(reader: &mut Reader<'_>) -> Option<Steps> {
     let flags = reader.byte()?;
     let unlock = flags & 4 != 0;
-    let mut terms = Terms { gate: None, lock: None, unlock, private: None, signal: None };
-    for (flag, gate) in [(1, &mut terms.gate), (16, &mut terms.signal)] {
+    let mut steps = Steps { gate: None, lock: None, unlock, private: None, signal: None };
+    for (flag, gate) in [(1, &mut steps.gate), (16, &mut steps.signal)] {
         if flags & flag != 0 {
             *gate = Some(Gate { offset: reader.size()?, at_least: reader.varint()? });
         }
     }
     if flags & 8 != 0 {
-        terms.private = Some(reader.size()?);
+        steps.private = Some(reader.size()?);
     }
     if flags & 2 != 0 {
-        terms.lock = Some((read_site(reader)?, *MODES.get(usize::from(reader.byte()?))?));
+        steps.lock = Some((read_site(reader)?, *MODES.get(usize::from(reader.byte()?))?));
     }
-    Some(terms)
+    Some(steps)
 }
 
 #[cfg(test)]
@@ -448,9 +448,9 @@ mod tests {
         let update = Update::new(Op::Keep, -1.5_f64);
         let gate = Some(Gate { offset: most, at_least: u64::MAX });
         let lock = Some((site, LockMode::SharedFirst));
-        let terms = Terms { gate, lock, unlock: true, private: Some(most), signal: gate };
+        let steps = Steps { gate, lock, unlock: true, private: Some(most), signal: gate };
         let (description, how) = (&[3; 200][..], Accumulation { kind: Kind::F32, op: Op::Max });
-        let (data, patience) = (&[7; 1024][..], crate::Compound::MAX_PATIENCE);
+        let (data, timeout) = (&[7; 1024][..], crate::Compound::MAX_TIMEOUT);
         for frame in [
             Frame::Post(serial, Posted::Put { offset: most, data }),
             Frame::Post(serial, Posted::Update { offset: most, update }),
@@ -467,7 +467,7 @@ mod tests {
                     update: Update { expected: Some(u64::MAX), ..update },
                 },
             ),
-            Frame::Ask(call, serial, Asked::Compound { terms, patience, puts: data }),
+            Frame::Ask(call, serial, Asked::Compound { steps, timeout, puts: data }),
             Frame::Post(serial, Posted::Scatter { description, how: None, data }),
             Frame::Post(serial, Posted::Scatter { description, how: Some(how), data }),
             Frame::Ask(call, serial, Asked::Gather { description, len: most }),

@@ -6,12 +6,11 @@ use std::{
 };
 
 use super::{
-    calls::Sink,
     links::Links,
     stream::{Forger, Protection, Settings},
     worker::Worker,
 };
-use crate::{Key, NodeId, codec::Reader, memory::Memory, table::Table};
+use crate::{Key, NodeId, codec::Reader, memory::Memory, table::Table, transport::rma::Sink};
 
 const SEGMENT_LEN: usize = 3 * 4096 + 5;
 const SINK_LEN: usize = 40;
@@ -22,7 +21,6 @@ const UNTOUCHED: u8 = 0xa5;
 ///
 /// The input is a list of records: a control byte, a 16-bit length, and that many bytes. The low
 /// two bits of the control byte say what they are, and the others how much time passes first.
-#[doc(hidden)]
 pub fn fuzz_datagrams(input: &[u8]) {
     let mut buffer = [UNTOUCHED; 2 * SINK_LEN];
     let (mut worker, peer) = (worker(), NodeId([2; 16]));

@@ -259,8 +259,8 @@ impl Import {
                 blocks(&mut |offset, out| is_read = is_read && mapped.get(offset, out));
                 Ok(is_read.then_some(Operation::Done))
             }
-            // SAFETY: the caller's promise.
             Native::Queued(queued) => {
+                // SAFETY: the caller's promise.
                 Ok(unsafe { queued.start_get(blocks) }?.map(Operation::Reads))
             }
         }
@@ -314,11 +314,11 @@ impl Import {
     pub(crate) fn start_compound(
         &self,
         compound: &Compound<'_>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Operation> {
-        let (patience, puts) = (patience.min(Compound::MAX_PATIENCE), compound.puts.as_bytes());
+        let (timeout, puts) = (timeout.min(Compound::MAX_TIMEOUT), compound.puts.as_bytes());
         let call =
-            self.request().ask(Asked::Compound { terms: compound.terms(), patience, puts })?;
+            self.request().ask(Asked::Compound { steps: compound.steps(), timeout, puts })?;
         Ok(Operation::of(call.undone_by(Undo::Cancel(compound.lock))))
     }
 }

@@ -7,7 +7,7 @@ use crate::{Deadline, NodeId, transport::driver::LinkId, unpoisoned};
 
 /// How long a leaving node waits for peers that have everything but its goodbye. They may have
 /// left too.
-const GOODBYE_PATIENCE: Duration = Duration::from_millis(160);
+const GOODBYE_TIMEOUT: Duration = Duration::from_millis(160);
 
 impl Engine {
     /// Returns once each peer has all that was sent to it or is lost, or at the thread's deadline.
@@ -23,7 +23,7 @@ impl Engine {
         for id in self.deliver(|_| {}) {
             self.worker().links[id].has_undelivered = true;
         }
-        Deadline::within(GOODBYE_PATIENCE, || {
+        Deadline::within(GOODBYE_TIMEOUT, || {
             self.deliver(|link| link.write(Frame::Goodbye(note)));
         });
     }

@@ -15,7 +15,7 @@ use std::{
 use super::{Urgency, put_log::PutLog, requester::Requester, revoke::Loan};
 use crate::{
     Result,
-    transport::rma::{LinkDown, Port, Verdict, Watch, retry},
+    transport::rma::{Landing, LinkDown, Port, Watch, retry},
     unpoisoned,
 };
 
@@ -183,11 +183,11 @@ impl Mapped {
             return Ok(());
         }
         match port.settle() {
-            Verdict::Landed => {}
-            Verdict::Repeat => {
+            Landing::Landed => {}
+            Landing::Repeat => {
                 retry(port, |port| log.puts().for_each(|(at, data)| port.write(at, data)))?;
             }
-            Verdict::Failed => return Err(LinkDown),
+            Landing::Failed => return Err(LinkDown),
         }
         log.clear();
         self.is_unsettled.store(false, Ordering::Release);

@@ -237,7 +237,7 @@ impl Engine {
         }
     }
 
-    /// For a thread that is about to poll: does the service thread's next tick in its stead.
+    /// For a thread that is about to poll: puts off the service thread's next tick.
     #[inline]
     pub(super) fn put_off_tick(&self, now: Instant) {
         if self.tick.is_near(now) {

@@ -5,7 +5,7 @@
 //! adapter never touches freed memory.
 //!
 //! A request must wait until earlier writes have landed, which costs a round trip. So a few small
-//! puts are held back: they become writes at a flush or a get, but ride with a request that comes
+//! puts are held back: they become writes at a flush or a get, but are sent with a request that comes
 //! first. That is what keeps a barrier or a small signalled put to one message. More than a few go
 //! to the owner as well, many to a datagram, which is far cheaper than a write for each.
 

@@ -10,15 +10,20 @@ use std::{
 
 use super::{
     Engine, Urgency,
-    calls::{CallId, Outcome, Sink, Status},
+    calls::{CallId, Outcome, Status},
     frame::{Asked, Frame, PIECE_FIELDS, Posted},
     link::{LEAST_PIECE, Link},
     worker::Worker,
 };
 use crate::{
-    Error, LockMode, LockSite, Peer, Placement, Result, Transport, codec::MAX_VARINT,
-    compound::LockChange, memory::Accumulation, scalar::Update, table::Serial,
-    transport::driver::LinkId, unpoisoned,
+    Error, LockMode, LockSite, Peer, Placement, Result, Transport,
+    codec::MAX_VARINT,
+    compound::LockChange,
+    memory::Accumulation,
+    scalar::Update,
+    table::Serial,
+    transport::{driver::LinkId, rma::Sink},
+    unpoisoned,
 };
 
 /// Sends requests for one segment.

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Compound, LockMode, LockSite,
     codec::Reader,
-    compound::{LockChange, Terms, TryStatus},
+    compound::{LockChange, Steps, TryStatus},
     layout::Described,
     memory::{Accumulation, Contender, Memory},
     protocol::{event_count::observe, lock::State},
@@ -34,7 +34,7 @@ pub(super) struct Parked {
     pub(super) call: CallId,
     pub(super) expires: Instant,
     memory: Arc<Memory>,
-    terms: Terms,
+    steps: Steps,
     puts: Box<[u8]>,
 }
 
@@ -45,17 +45,17 @@ impl Parked {
             return Some(Outcome::of(Status::Withdrawn));
         }
         let expired = (now >= self.expires).then_some(Outcome::of(Status::Waiting));
-        try_or_park(&self.memory, self.terms, &self.puts).or(expired)
+        try_or_park(&self.memory, self.steps, &self.puts).or(expired)
     }
 }
 
 /// The answer to a compound, or `None` after making sure to hear when that may change.
-fn try_or_park(memory: &Memory, terms: Terms, puts: &[u8]) -> Option<Outcome> {
+fn try_or_park(memory: &Memory, steps: Steps, puts: &[u8]) -> Option<Outcome> {
     let mut parked_on = None;
     loop {
-        // What a compound wakes needs no action here: the engine retries all parked compounds
+        // What a compound wakes needs no action here: the worker retries all parked compounds
         // anyway.
-        return Some(match memory.try_compound_through(terms, puts) {
+        return Some(match memory.try_compound(steps, puts) {
             TryStatus::Done(_, private) => Outcome::around(Status::Done, private),
             TryStatus::InPrivateRange(private) => Outcome::around(Status::InPrivateRange, private),
             TryStatus::Poisoned(culprit) => {
@@ -253,11 +253,11 @@ impl Server<'_> {
                     .update_through(offset, update)
                     .map_or(invalid, |(value, _)| Outcome { value, ..Outcome::of(Status::Done) })
             }
-            Asked::Compound { terms, patience, puts } => match try_or_park(memory, terms, puts) {
+            Asked::Compound { steps, timeout, puts } => match try_or_park(memory, steps, puts) {
                 Some(outcome) => outcome,
                 None => {
                     let memory = memory.clone();
-                    return Ok(self.park(call, memory, terms, patience, puts));
+                    return Ok(self.park(call, memory, steps, timeout, puts));
                 }
             },
         };
@@ -281,7 +281,7 @@ impl Server<'_> {
         };
         let place = (place.placement(), place.position + done);
         let unfilled = fetches.then(|| &mut old[done..]);
-        // What it wakes needs no action here: the engine retries all parked compounds anyway.
+        // What it wakes needs no action here: the worker retries all parked compounds anyway.
         match memory.accumulate(self.contender, place, how, &data[done..], unfilled) {
             Some(it) if it.left > 0 => {
                 self.deferred.partial = Some(Partial { serial, done: data.len() - it.left, old });
@@ -310,20 +310,20 @@ impl Server<'_> {
         &mut self,
         call: CallId,
         memory: Arc<Memory>,
-        terms: Terms,
-        patience: Duration,
+        steps: Steps,
+        timeout: Duration,
         puts: &[u8],
     ) -> Option<Reply> {
         if self.parked.len() >= MAX_UNANSWERED {
             return Some(Reply::Done(call, Outcome::of(Status::Waiting)));
         }
-        let expires = self.now + patience.min(Compound::MAX_PATIENCE);
+        let expires = self.now + timeout.min(Compound::MAX_TIMEOUT);
         self.parked.push(Parked {
             link: self.link,
             call,
             expires,
             memory,
-            terms,
+            steps,
             puts: puts.into(),
         });
         None

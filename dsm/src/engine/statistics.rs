@@ -2,9 +2,7 @@
 
 use super::stream::Rejected;
 
-/// What a node's UDP socket has carried. Every datagram that is refused is counted and dropped.
-///
-/// [Example](crate::Config).
+/// Counts of a node's datagrams, on all transports. Every datagram that is refused is counted and dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {

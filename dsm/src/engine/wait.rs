@@ -10,7 +10,7 @@ use std::{
 use super::Engine;
 use crate::{
     Result,
-    deadline::Timer,
+    deadline::WaitLimit,
     protocol::event_count::{EventCount, Look, Slept},
 };
 
@@ -47,7 +47,7 @@ impl Engine {
             }
         }
         let mut answer = None;
-        self.wait_patiently(event_count, deadline, &mut || {
+        self.wait_slowly(event_count, deadline, &mut || {
             answer = ready(Look::Thorough);
             answer.is_some()
         });
@@ -58,7 +58,7 @@ impl Engine {
     /// passes.
     #[inline(always)]
     pub(super) fn wait_in_time<R>(&self, mut ready: impl FnMut() -> Option<R>) -> Result<R> {
-        let timer = Timer::start();
+        let timer = WaitLimit::start();
         self.wait(&self.progress, timer.end(), |_| ready()).ok_or_else(|| timer.expire())
     }
 
@@ -76,7 +76,7 @@ impl Engine {
         }
     }
 
-    fn wait_patiently(
+    fn wait_slowly(
         &self,
         event_count: &EventCount,
         deadline: Option<Instant>,

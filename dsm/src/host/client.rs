@@ -13,22 +13,23 @@ use farside_os::{
     poll::{self, Interest},
 };
 
-use super::message::{self, Answer, Credential, Kind, Request, SharedFile, Status};
-use crate::{Error, Key, NodeId, Result, Transport, deadline::Timer};
+use super::message::{self, Answer, AnswerKind, Credential, Request, RequestKind, SharedFile};
+use crate::{Error, Key, NodeId, Result, Transport, deadline::WaitLimit};
 
 /// Asking again is also how a client learns that the node died before it answered.
 pub(super) const ASK_AGAIN: Duration = Duration::from_millis(50);
 
 /// The file and the length of a segment.
 pub(crate) fn fetch_segment(owner: NodeId, key: &Key, name: u64) -> Result<(SharedFile, u64)> {
-    let (fd, Answer { len, offset, .. }) = Query::new(owner, key, Kind::SEGMENT, name)?.wait()?;
+    let (fd, Answer { len, offset, .. }) =
+        Query::new(owner, key, RequestKind::SEGMENT, name)?.wait()?;
     Ok((SharedFile { file: fd.into(), offset }, len))
 }
 
 /// Wakes a node's service thread. If this fails, the requests that it holds expire and are sent
 /// again, so it is only late.
 pub(crate) fn nudge(node: NodeId, key: &Key) {
-    let request = Credential::new(node, key).request(Kind::NUDGE, 0);
+    let request = Credential::new(node, key).request(RequestKind::NUDGE, 0);
     let _ = connect(node.tag()).and_then(|socket| socket.send(bytes_of(&request)));
 }
 
@@ -46,14 +47,14 @@ pub(super) struct Query {
 }
 
 impl Query {
-    pub(super) fn new(node: NodeId, key: &Key, kind: Kind, name: u64) -> Result<Self> {
+    pub(super) fn new(node: NodeId, key: &Key, kind: RequestKind, name: u64) -> Result<Self> {
         let socket = connect(node.tag()).map_err(|cause| failure(node, cause))?;
         Ok(Self { node, request: Credential::new(node, key).request(kind, name), socket })
     }
 
     /// Waits for as long as the node lives, or until the thread's deadline.
     pub(super) fn wait(&self) -> Result<(OwnedFd, Answer)> {
-        let timer = Timer::start();
+        let timer = WaitLimit::start();
         loop {
             let left = timer.end().map_or(ASK_AGAIN, |end| end - Instant::now());
             if let Some(answer) = self.ask(left.min(ASK_AGAIN))? {
@@ -63,8 +64,8 @@ impl Query {
         }
     }
 
-    /// Sends the request again, and waits up to `patience` for an answer to any copy of it.
-    pub(super) fn ask(&self, patience: Duration) -> Result<Option<(OwnedFd, Answer)>> {
+    /// Sends the request again, and waits up to `timeout` for an answer to any copy of it.
+    pub(super) fn ask(&self, timeout: Duration) -> Result<Option<(OwnedFd, Answer)>> {
         let Self { node, ref request, ref socket } = *self;
         let awaited = match socket.send(bytes_of(request)) {
             Ok(()) => Interest::Read,
@@ -73,7 +74,7 @@ impl Query {
             Err(cause) => return Err(failure(node, cause)),
         };
         // Whatever ended the wait, reading tells.
-        let _ = poll::wait([(socket.as_fd(), awaited)], Some(Instant::now() + patience));
+        let _ = poll::wait([(socket.as_fd(), awaited)], Some(Instant::now() + timeout));
         let mut answer = Answer::zeroed();
         let received = match socket.receive(bytes_of_mut(&mut answer)) {
             Ok(received) => received,
@@ -82,10 +83,10 @@ impl Query {
         };
         let is_valid = received.is_whole && received.is_from_same_user;
         match (is_valid.then_some(answer.status), received.fd) {
-            (Some(Status::GRANTED), Some(fd)) => {
+            (Some(AnswerKind::GRANTED), Some(fd)) => {
                 Ok(Some((fd.map_err(|it| failure(node, it))?, answer)))
             }
-            (Some(Status::NO_SUCH_SEGMENT), _) => Err(Error::Withdrawn { node }),
+            (Some(AnswerKind::NO_SUCH_SEGMENT), _) => Err(Error::Withdrawn { node }),
             _ => Err(Error::Unreachable {
                 node,
                 transport: Transport::Shm,

@@ -15,7 +15,7 @@ use farside_os::{
 
 use super::{
     client::{ASK_AGAIN, Query},
-    message::Kind,
+    message::RequestKind,
 };
 use crate::{Departure, Error, Key, NodeId, Peer, Result, unpoisoned};
 
@@ -47,7 +47,7 @@ impl Lifelines {
         {
             return Ok(());
         }
-        let query = Query::new(node, key, Kind::LIFELINE, 0);
+        let query = Query::new(node, key, RequestKind::LIFELINE, 0);
         match query.map(|query| (query.wait(), query)) {
             Ok((Ok((line, _)), _)) => return self.hold(peer, line),
             Ok((Err(Error::TimedOut), query)) => {

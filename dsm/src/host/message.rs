@@ -18,9 +18,9 @@ pub(crate) struct SharedFile {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Kind(u64);
+pub(super) struct RequestKind(u64);
 
-impl Kind {
+impl RequestKind {
     pub(super) const LIFELINE: Self = Self(1);
     pub(super) const SEGMENT: Self = Self(2);
     /// Has no answer: it only wakes the service thread.
@@ -30,7 +30,7 @@ impl Kind {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Request {
-    pub(super) kind: Kind,
+    pub(super) kind: RequestKind,
     pub(super) name: u64,
     /// Shows that the sender has the key, and is good for this one node only.
     pub(super) proof: [u8; 32],
@@ -38,9 +38,9 @@ pub(super) struct Request {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Status(u64);
+pub(super) struct AnswerKind(u64);
 
-impl Status {
+impl AnswerKind {
     pub(super) const GRANTED: Self = Self(1);
     pub(super) const NO_SUCH_SEGMENT: Self = Self(2);
     pub(super) const REFUSED: Self = Self(3);
@@ -49,7 +49,7 @@ impl Status {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Answer {
-    pub(super) status: Status,
+    pub(super) status: AnswerKind,
     pub(super) len: u64,
     /// Where in the file the segment is.
     pub(super) offset: u64,
@@ -68,7 +68,7 @@ impl Credential {
         Self { key: hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), subject }
     }
 
-    pub(super) fn request(&self, kind: Kind, name: u64) -> Request {
+    pub(super) fn request(&self, kind: RequestKind, name: u64) -> Request {
         let proof = hmac::sign(&self.key, &self.subject);
         Request { kind, name, proof: std::array::from_fn(|at| proof.as_ref()[at]) }
     }

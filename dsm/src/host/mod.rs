@@ -14,4 +14,4 @@ pub(crate) use client::{fetch_segment, is_gone, nudge};
 pub(crate) use lifeline::Lifelines;
 pub(crate) use message::SharedFile;
 pub(crate) use ping::Pings;
-pub(crate) use server::Server;
+pub(crate) use server::HostServer;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{client::Query, message::Kind};
+use super::{client::Query, message::RequestKind};
 use crate::{Error, Key, NodeId};
 
 /// Spread over the peer time-out. One answer proves little: the process may just have been
@@ -32,8 +32,10 @@ impl Pings {
         if self.last_answer.is_some_and(|last| now - last < timeout / ANSWERS) {
             return false;
         }
-        let query =
-            self.open.take().map_or_else(|| Query::new(node, key, Kind::SEGMENT, NO_SEGMENT), Ok);
+        let query = self
+            .open
+            .take()
+            .map_or_else(|| Query::new(node, key, RequestKind::SEGMENT, NO_SEGMENT), Ok);
         match query.and_then(|query| query.ask(Duration::ZERO).map(|_| query)) {
             Ok(unanswered) => self.open = Some(unanswered),
             Err(Error::PeerLost { .. }) => return true,

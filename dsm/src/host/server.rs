@@ -9,20 +9,20 @@ use std::{
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
 use farside_os::{fork::CloseOnFork, lifeline::Lifeline, local::LocalSocket};
 
-use super::message::{self, Answer, Credential, Kind, Request, SharedFile, Status};
+use super::message::{self, Answer, AnswerKind, Credential, Request, RequestKind, SharedFile};
 use crate::{Error, Key, NodeId, Result};
 
 /// Requests answered before the service thread looks at its other work.
 const AT_A_TIME: usize = 64;
 
 #[derive(Debug)]
-pub(crate) struct Server {
+pub(crate) struct HostServer {
     socket: CloseOnFork<LocalSocket>,
     credential: Credential,
     lifeline: Lifeline,
 }
 
-impl Server {
+impl HostServer {
     pub(crate) fn open(node: NodeId, key: &Key) -> Result<Self> {
         let open = || {
             let socket = CloseOnFork::new(LocalSocket::bind(&message::server_name(node.tag()))?);
@@ -42,16 +42,18 @@ impl Server {
                 let _ = self.socket.reply(&received, bytes_of(&answer), fd);
             };
             match request.kind {
-                Kind::NUDGE => {}
+                RequestKind::NUDGE => {}
                 // Unread answers fill this socket's buffer, so another user gets none.
                 _ if !received.is_from_same_user || !received.is_whole => {}
-                _ if !self.credential.admits(&request) => reply(Status::REFUSED, (0, 0), None),
-                Kind::LIFELINE => reply(Status::GRANTED, (0, 0), Some(self.lifeline.as_fd())),
+                _ if !self.credential.admits(&request) => reply(AnswerKind::REFUSED, (0, 0), None),
+                RequestKind::LIFELINE => {
+                    reply(AnswerKind::GRANTED, (0, 0), Some(self.lifeline.as_fd()))
+                }
                 _ => match segment(request.name) {
                     Some((shared, len)) => {
-                        reply(Status::GRANTED, (len, shared.offset), Some(shared.file.as_fd()))
+                        reply(AnswerKind::GRANTED, (len, shared.offset), Some(shared.file.as_fd()))
                     }
-                    None => reply(Status::NO_SUCH_SEGMENT, (0, 0), None),
+                    None => reply(AnswerKind::NO_SUCH_SEGMENT, (0, 0), None),
                 },
             }
         }
@@ -64,7 +66,7 @@ impl Server {
     }
 }
 
-impl AsFd for Server {
+impl AsFd for HostServer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }

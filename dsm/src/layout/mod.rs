@@ -41,7 +41,7 @@ enum Shape {
         block: usize,
         axes: Vec<Axis>,
     },
-    List(Arc<[Block]>),
+    List(Arc<[Run]>),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ struct Axis {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Block {
+struct Run {
     start: usize,
     len: usize,
     /// How many elements the earlier blocks have.
@@ -95,12 +95,12 @@ impl Layout {
         Self::list(indices.into_iter().map(|index| (index, 1)))
     }
 
-    /// Ranges of elements, in the order given. [Example](Self::for_each_run).
+    /// Ranges of elements, in the order given.
     pub fn blocks(blocks: impl IntoIterator<Item = Range<usize>>) -> Self {
         Self::list(blocks.into_iter().map(|block| (block.start, block.len())))
     }
 
-    /// `len` elements from `start` on. [Example](Self::for_each_run).
+    /// `len` elements from `start` on.
     #[inline]
     pub fn contiguous(start: usize, len: usize) -> Self {
         let shape = Shape::Grid { block: len, axes: Vec::new() };
@@ -124,7 +124,7 @@ impl Layout {
         self.span.clone()
     }
 
-    /// Whether it names each element of its span once, in order. [Example](Self::for_each_run).
+    /// Whether it names each element of its span once, in order.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
         matches!(&self.shape, Shape::Grid { axes, .. } if axes.is_empty())
@@ -161,12 +161,12 @@ impl Layout {
     }
 
     fn list(given: impl Iterator<Item = (usize, usize)>) -> Self {
-        let (mut position, mut blocks) = (0_usize, Vec::<Block>::new());
-        let end = |block: &Block| block.start.saturating_add(block.len);
+        let (mut position, mut blocks) = (0_usize, Vec::<Run>::new());
+        let end = |block: &Run| block.start.saturating_add(block.len);
         for (start, len) in given.filter(|&(_, len)| len > 0) {
             match blocks.last_mut() {
                 Some(last) if end(last) == start => last.len = last.len.saturating_add(len),
-                _ => blocks.push(Block { start, len, position }),
+                _ => blocks.push(Run { start, len, position }),
             }
             position = position.saturating_add(len);
         }

@@ -4,12 +4,10 @@
 
 use std::ops::Range;
 
-use super::{Axis, Block, Layout, Shape};
+use super::{Axis, Layout, Run, Shape};
 use crate::codec::{MAX_VARINT, Reader, put_varint};
 
 /// A [`Layout`] over an array in a segment.
-///
-/// [Example](crate::Remote::scatter).
 #[derive(Clone, Copy, Debug)]
 pub struct Placement<'a> {
     /// Which elements.
@@ -65,7 +63,7 @@ impl Placement<'_> {
             let row = match &self.layout.shape {
                 Shape::Grid { block, axes } => self.grid_row(*block, axes, &positions),
                 Shape::List(blocks) => {
-                    let begun = |block: &Block| block.position * self.unit <= positions.start;
+                    let begun = |block: &Run| block.position * self.unit <= positions.start;
                     let nth = next_block.unwrap_or_else(|| blocks.partition_point(begun) - 1);
                     next_block = Some(nth + 1);
                     self.list_row(blocks[nth], &positions)
@@ -98,7 +96,7 @@ impl Placement<'_> {
     }
 
     #[inline]
-    fn list_row(&self, block: Block, positions: &Range<usize>) -> Row {
+    fn list_row(&self, block: Run, positions: &Range<usize>) -> Row {
         let within = positions.start - block.position * self.unit;
         let len = positions.len().min(block.len * self.unit - within);
         Row::single(self.base + block.start * self.unit + within, len)

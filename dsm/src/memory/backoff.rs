@@ -15,7 +15,7 @@ const MOST_PAUSES: u32 = 24;
 const SLOW_ANSWER: u32 = 16;
 
 /// It grows by `GROWTH` steps and shrinks by one. Each side's pause delays its own answers, so with
-/// a growth of a whole pause the two would outbid each other to the limit.
+/// a growth of a whole pause the two would drive each other to the limit.
 ///
 /// Any pause is correct, so the count needs no ordering, and an update may be lost.
 #[derive(Debug, Default)]

@@ -47,17 +47,17 @@ const STRIPES: usize = 32;
 /// All atomics, valid for any bits, and all zero in a new segment.
 #[derive(Debug, Default)]
 #[repr(C)]
-struct Header {
+struct SegmentHeader {
     event_counts: [EventCount; EVENT_COUNTS],
     withdrawn: AtomicU32,
     prefix: AtomicPrefix,
     stripes: [Stripe; STRIPES],
 }
 
-const _: () = assert!(size_of::<Header>() <= ALIGNMENT);
+const _: () = assert!(size_of::<SegmentHeader>() <= ALIGNMENT);
 
 /// Where in the header four bytes are not zero once the segment is withdrawn.
-pub(crate) const WITHDRAWN_FLAG: usize = std::mem::offset_of!(Header, withdrawn);
+pub(crate) const WITHDRAWN_FLAG: usize = std::mem::offset_of!(SegmentHeader, withdrawn);
 
 /// Keeps memory mapped.
 pub(crate) type Keeper = Box<dyn Debug + Send + Sync>;
@@ -78,7 +78,7 @@ pub(crate) struct Memory {
 struct Span {
     data: NonNull<u8>,
     len: usize,
-    header: NonNull<Header>,
+    header: NonNull<SegmentHeader>,
 }
 
 // SAFETY: the bytes are reached only through atomics and `copy`, which tolerate any concurrent
@@ -109,7 +109,7 @@ impl Memory {
             (unsafe { data.sub(ALIGNMENT) }.cast(), keeper)
         } else {
             // Only this process needs the header, and nobody can sleep on a device's memory.
-            let header = Arc::<Header>::default();
+            let header = Arc::<SegmentHeader>::default();
             (NonNull::from(&*header), Box::new((keeper, header)))
         };
         Ok((
@@ -246,7 +246,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    fn header(&self) -> &Header {
+    fn header(&self) -> &SegmentHeader {
         // SAFETY: the header is aligned and lives as long as `self`. It is all atomics, and no
         // offset reaches it.
         unsafe { self.span.header.as_ref() }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Memory, STRIPES};
-use crate::{Error, Result, deadline::Timer, host, protocol::stripe::Stripe};
+use crate::{Error, Result, deadline::WaitLimit, host, protocol::stripe::Stripe};
 
 /// Long enough that locking costs nothing beside the work, and short enough to share.
 pub(super) const STRIPE_BYTES: usize = 128 << 10;
@@ -44,7 +44,7 @@ impl Contender {
     #[cold]
     fn wait_for(self, stripe: &Stripe) -> Result<()> {
         let yield_until = self.since.map_or_else(|| Instant::now() + YIELDING, |it| it + BRIEF);
-        let (timer, mut dead) = (Timer::start(), None);
+        let (timer, mut dead) = (WaitLimit::start(), None);
         while let Err(holder) = stripe.take(self.node, dead.take()) {
             if Instant::now() < yield_until {
                 thread::yield_now();
@@ -213,9 +213,9 @@ mod tests {
 
     #[test]
     fn a_first_atomic_from_the_network_waits_for_a_stripe() {
-        let [owner, visitor, _] = &nodes();
+        let [owner, importer, _] = &nodes();
         let segment = owner.export(LEN).unwrap();
-        let remote = visitor.import(&segment.handle()).unwrap();
+        let remote = importer.import(&segment.handle()).unwrap();
         let held = hold(&segment);
         remote.update(STRIPE_BYTES, Op::Sum, 1_u64).unwrap();
         assert!(times_out(|| remote.flush()));

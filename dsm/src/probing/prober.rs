@@ -118,8 +118,8 @@ impl Prober {
     }
 
     /// Probes `others` from each address, until shortly after all have answered by some path, or
-    /// for `patience`. The result includes what earlier trials found.
-    pub fn trial(&self, others: &[Card], patience: Duration) -> Findings {
+    /// for `timeout`. The result includes what earlier trials found.
+    pub fn trial(&self, others: &[Card], timeout: Duration) -> Findings {
         let (shared, began) = (&*self.shared, Instant::now());
         let find = |answers: &Answers| {
             Findings(others.iter().map(|it| shared.paths(it, answers)).collect())
@@ -137,7 +137,7 @@ impl Prober {
                 sleep(FIRST_WAIT);
                 return find(&shared.answers());
             }
-            let left = patience.saturating_sub(began.elapsed());
+            let left = timeout.saturating_sub(began.elapsed());
             let answers = shared.answers();
             let waited = (shared.answered)
                 .wait_timeout_while(answers, wait.min(left), |it| !is_complete(&find(it)));
@@ -262,8 +262,8 @@ mod tests {
         Prober::open(&Key::from_bytes([key; 32]), &[LOOPBACK], None).unwrap()
     }
 
-    fn paths(from: &Prober, to: &Card, patience: Duration) -> Vec<(IpAddr, IpAddr)> {
-        let findings = from.trial(slice::from_ref(to), patience);
+    fn paths(from: &Prober, to: &Card, timeout: Duration) -> Vec<(IpAddr, IpAddr)> {
+        let findings = from.trial(slice::from_ref(to), timeout);
         Findings::from_bytes(&findings.to_bytes()).unwrap().paths(0, from.card(), to)
     }
 

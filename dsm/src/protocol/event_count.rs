@@ -16,7 +16,7 @@ const ARMED: u32 = SLEEPER | PARKED;
 #[repr(transparent)]
 pub(crate) struct EventCount(Futex);
 
-/// What is left for the ringer to do.
+/// What is left to do after a notification.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub(crate) enum WakeResult {

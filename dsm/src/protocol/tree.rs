@@ -43,15 +43,13 @@ pub(crate) trait Edge {
     fn wait<R>(&self, offset: usize, ready: impl FnMut(Look) -> Option<R>) -> R;
     /// Whether the neighbour is gone. Whatever it signalled before that is visible afterwards.
     fn is_gone(&self) -> bool;
-    /// Whether the neighbour, which has left the barrier, has had its time to exit.
+    /// Whether the neighbour, which has left the barrier, has had `EXIT_GRACE` to exit.
     fn has_outstayed(&self) -> bool {
         true
     }
 }
 
 /// Why a barrier cannot complete. It stays broken.
-///
-/// [Example](crate::Barrier).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Broken {
     /// This member is gone.
@@ -73,7 +71,7 @@ pub enum Hop {
     Down,
 }
 
-/// Data that rides on a barrier's messages.
+/// Data that is piggybacked on a barrier's messages.
 pub trait Payload {
     /// What to send to a neighbour: at most 1,024 bytes.
     fn load(&mut self, hop: Hop, to: usize) -> &[u8];

@@ -1,7 +1,7 @@
 //! Atomics and signals. They are linearisable among all nodes, whichever transports those use, and
 //! atomic against accumulates.
 
-use super::{Remote, Route};
+use super::{Path, Remote};
 use crate::{
     Error, Op, Result, Scalar,
     engine::Urgency,
@@ -17,9 +17,9 @@ impl Remote {
     /// ```
     /// # use farside_dsm::{Config, Key, Node, Op};
     /// # let config = Config::new(Key::random()?);
-    /// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
+    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
     /// let segment = owner.export(64)?;
-    /// let remote = visitor.import(&segment.handle())?;
+    /// let remote = importer.import(&segment.handle())?;
     /// remote.update(8, Op::Sum, 5_u64)?;
     /// remote.flush()?;
     /// assert_eq!(remote.fetch_op(8, Op::Max, 9_u64)?, 5);
@@ -32,7 +32,6 @@ impl Remote {
     }
 
     /// Stores `new` if the scalar has exactly the bits of `expected`, and returns the old value.
-    /// [Example](Self::fetch_op).
     #[inline(always)]
     pub fn compare_swap<T: Scalar>(&self, offset: usize, expected: T, new: T) -> Result<T> {
         let update = Update { expected: Some(expected.to_word()), ..Update::new(Op::Replace, new) };
@@ -40,7 +39,7 @@ impl Remote {
     }
 
     /// Like [`Remote::fetch_op`] without the old value. Like a put, it needs a [`Remote::flush`],
-    /// and many travel in one packet. [Example](Self::fetch_op).
+    /// and many travel in one packet.
     #[inline(always)]
     pub fn update<T: Scalar>(&self, offset: usize, op: Op, operand: T) -> Result<()> {
         self.post(offset, Update::new(op, operand), Urgency::Coalesce)
@@ -48,7 +47,7 @@ impl Remote {
 
     /// Applies `op` to the word at `offset` after all earlier puts through this import, and wakes
     /// those that [wait](crate::Segment::wait) on it. Whoever sees the word sees the puts. It is
-    /// sent at once and costs no round trip. [Example](crate::Segment).
+    /// sent at once and costs no round trip.
     #[inline(always)]
     pub fn signal(&self, offset: usize, op: Op, operand: u64) -> Result<()> {
         self.post(offset, Update::new(op, operand), Urgency::Now)
@@ -56,9 +55,8 @@ impl Remote {
 
     /// A [`Remote::signal`] that lands before the next one to any segment of the same node, and
     /// may be held back to travel with it.
-    #[doc(hidden)]
     pub fn signal_ahead(&self, offset: usize, op: Op, operand: u64) -> Result<()> {
-        if matches!(self.route, Route::Engine(_)) {
+        if matches!(self.path, Path::Engine(_)) {
             return self.post(offset, Update::new(op, operand), Urgency::Coalesce);
         }
         self.signal(offset, op, operand)?;
@@ -66,7 +64,6 @@ impl Remote {
     }
 
     /// A [`Remote::put`], then a [`Remote::signal`] that stores `value` in the word at `word`.
-    /// [Example](crate::Segment).
     #[inline(always)]
     pub fn put_signal(&self, offset: usize, data: &[u8], word: usize, value: u64) -> Result<()> {
         self.check_scalar(word, 8)?;
@@ -78,7 +75,6 @@ impl Remote {
     /// [coherent memory](Remote::mapping), next to one that the caller is about to write. Once
     /// `trouble` gives an answer the word gets a last look, and that answer is the error.
     #[inline]
-    #[doc(hidden)]
     pub fn watch<E: From<Error>>(
         &self,
         offset: usize,
@@ -104,16 +100,16 @@ impl Remote {
 
     #[inline(always)]
     fn fetch(&self, offset: usize, update: Update) -> Result<u64> {
-        match &self.route {
-            Route::Mapped(memory) => {
+        match &self.path {
+            Path::Mapped(memory) => {
                 self.check_offered(memory)?;
                 self.update_mapped(memory, offset, update)
             }
-            Route::Engine(import) => {
+            Path::Engine(import) => {
                 self.check_scalar(offset, update.kind.size())?;
                 import.fetch(offset, update)
             }
-            Route::Cached(memory) => {
+            Path::Cached(memory) => {
                 self.check_offered(memory)?;
                 self.allow_atomics(memory, offset)?;
                 self.update_cached(memory, offset, update)
@@ -123,13 +119,13 @@ impl Remote {
 
     #[inline(always)]
     fn post(&self, offset: usize, update: Update, urgency: Urgency) -> Result<()> {
-        match &self.route {
-            Route::Mapped(memory) => self.update_mapped(memory, offset, update).map(drop),
-            Route::Engine(import) => {
+        match &self.path {
+            Path::Mapped(memory) => self.update_mapped(memory, offset, update).map(drop),
+            Path::Engine(import) => {
                 self.check_scalar(offset, update.kind.size())?;
                 import.update(offset, update, urgency)
             }
-            Route::Cached(memory) => {
+            Path::Cached(memory) => {
                 self.allow_atomics(memory, offset)?;
                 self.update_cached(memory, offset, update).map(drop)
             }

@@ -1,6 +1,6 @@
 //! Puts, gets and accumulates along a layout.
 
-use super::{Pending, Remote, Route};
+use super::{Path, Pending, Remote};
 use crate::{
     Error, Op, Placement, Result, Scalar,
     memory::{Accumulation, Contender, Memory},
@@ -12,9 +12,9 @@ impl Remote {
     /// ```
     /// # use farside_dsm::{Config, Key, Layout, Node, Placement};
     /// # let config = Config::new(Key::random()?);
-    /// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
+    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
     /// let segment = owner.export(64)?;
-    /// let remote = visitor.import(&segment.handle())?;
+    /// let remote = importer.import(&segment.handle())?;
     /// let place = Placement { layout: &Layout::indexed([3, 1]), base: 8, unit: 2 };
     /// remote.scatter(place, b"abcd")?;
     /// remote.flush()?;
@@ -29,22 +29,21 @@ impl Remote {
     /// ```
     pub fn scatter(&self, place: Placement<'_>, data: &[u8]) -> Result<()> {
         self.check_place(place, data.len(), 1)?;
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => {
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => {
                 memory.scatter(place, 0, data).ok_or_else(|| self.invalid_request())
             }
-            Route::Engine(import) => import.scatter(place, None, data),
+            Path::Engine(import) => import.scatter(place, None, data),
         }
     }
 
     /// A [`Remote::get`] from the places that `place` names, packed into `out`.
-    /// [Example](Self::scatter).
     pub fn gather(&self, place: Placement<'_>, out: &mut [u8]) -> Result<()> {
         // SAFETY: the operation is waited for or dropped here, while `out` is borrowed.
         unsafe { self.start_gather(place, out) }.wait()
     }
 
-    /// Starts a [`Remote::gather`]. [Example](Self::scatter).
+    /// Starts a [`Remote::gather`].
     ///
     /// # Safety
     /// Nothing else may use or free `out` until the result has been waited for or dropped. It must
@@ -53,14 +52,14 @@ impl Remote {
         if let Err(error) = self.check_place(place, out.len(), 1) {
             return Pending::ready(Err(error));
         }
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => {
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => {
                 Pending::ready(self.check_offered(memory).and_then(|()| {
                     memory.gather(place, 0, out).ok_or_else(|| self.invalid_request())
                 }))
             }
-            // SAFETY: the caller's promise.
-            Route::Engine(import) => {
+            Path::Engine(import) => {
+                // SAFETY: the caller's promise.
                 Pending::started(unsafe { import.start_gather(place, None, out) }, drop)
             }
         }
@@ -76,9 +75,9 @@ impl Remote {
     /// ```
     /// # use farside_dsm::{Config, Key, Layout, Node, Op, Placement};
     /// # let config = Config::new(Key::random()?);
-    /// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
+    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
     /// let segment = owner.export(64)?;
-    /// let remote = visitor.import(&segment.handle())?;
+    /// let remote = importer.import(&segment.handle())?;
     /// let place = Placement { layout: &Layout::contiguous(0, 2), base: 0, unit: 8 };
     /// let mut old = [0.0; 2];
     /// remote.accumulate(place, Op::Sum, &[1.0, 2.0])?;
@@ -98,16 +97,15 @@ impl Remote {
     ) -> Result<()> {
         let (how, operands) = (Accumulation { kind: T::KIND, op }, bytemuck::cast_slice(operands));
         self.check_place(place, operands.len(), size_of::<T>())?;
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => {
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => {
                 self.accumulate_mapped(memory, place, how, operands, None)
             }
-            Route::Engine(import) => import.scatter(place, Some(how), operands),
+            Path::Engine(import) => import.scatter(place, Some(how), operands),
         }
     }
 
     /// A [`Remote::accumulate`] that fills `old` with what was there before, and is then complete.
-    /// [Example](Self::accumulate).
     pub fn get_accumulate<T: Scalar>(
         &self,
         place: Placement<'_>,
@@ -119,7 +117,7 @@ impl Remote {
         unsafe { self.start_get_accumulate(place, op, operands, old) }.wait()
     }
 
-    /// Starts a [`Remote::get_accumulate`]. [Example](Self::accumulate).
+    /// Starts a [`Remote::get_accumulate`].
     ///
     /// # Safety
     /// As for [`Remote::start_gather`], with `old` as the buffer.
@@ -136,12 +134,12 @@ impl Remote {
         if let Err(error) = check(operands.len()).and(check(old.len())) {
             return Pending::ready(Err(error));
         }
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => Pending::ready(
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => Pending::ready(
                 self.check_offered(memory)
                     .and_then(|()| self.accumulate_mapped(memory, place, how, operands, Some(old))),
             ),
-            Route::Engine(import) => {
+            Path::Engine(import) => {
                 // SAFETY: the caller's promise.
                 Pending::started(
                     unsafe { import.start_gather(place, Some((how, operands)), old) },

@@ -2,31 +2,30 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Pending, Remote, Route};
+use super::{Path, Pending, Remote};
 use crate::{
     Compound, CompoundStatus, Gate, LockMode, LockSite, Result,
-    compound::{LockChange, Private, TryStatus},
+    compound::{Excluded, LockChange, TryStatus},
     engine::Outcome,
     memory::Memory,
     protocol::lock::State,
 };
 
-#[doc(hidden)]
 impl Remote {
-    /// Makes a compound, waiting for its gate and its lock for up to `patience`, which is capped at
+    /// Makes a compound, waiting for its gate and its lock for up to `timeout`, which is capped at
     /// one second.
     ///
     /// The wait does not know who holds the lock. After [`CompoundStatus::Waiting`], look at
     /// [`Remote::lock_users`], [evict](Remote::evict) those that are gone, and try again.
-    pub fn compound(&self, compound: &Compound<'_>, patience: Duration) -> Result<CompoundStatus> {
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => {
+    pub fn compound(&self, compound: &Compound<'_>, timeout: Duration) -> Result<CompoundStatus> {
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => {
                 match self.try_compound(memory, compound) {
-                    Ok(admission) => admission,
-                    Err(blocker) => self.keep_trying(memory, compound, blocker, patience),
+                    Ok(status) => status,
+                    Err(blocker) => self.keep_trying(memory, compound, blocker, timeout),
                 }
             }
-            Route::Engine(_) => self.start_compound(compound, patience).wait(),
+            Path::Engine(_) => self.start_compound(compound, timeout).wait(),
         }
     }
 
@@ -42,7 +41,7 @@ impl Remote {
         offset: usize,
         data: &[u8],
     ) -> bool {
-        let Route::Mapped(memory) = &self.route else { return false };
+        let Path::Mapped(memory) = &self.path else { return false };
         let offered = !self.owner.is_gone() && !memory.is_withdrawn();
         offered
             && memory
@@ -56,14 +55,14 @@ impl Remote {
     pub fn start_compound(
         &self,
         compound: &Compound<'_>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Pending<CompoundStatus> {
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => Pending::ready(
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => Pending::ready(
                 self.try_compound(memory, compound).unwrap_or(Ok(CompoundStatus::Waiting)),
             ),
-            Route::Engine(import) => {
-                Pending::started(import.start_compound(compound, patience), Outcome::admission)
+            Path::Engine(import) => {
+                Pending::started(import.start_compound(compound, timeout), Outcome::compound_status)
             }
         }
     }
@@ -109,12 +108,12 @@ impl Remote {
         if let Err(error) = self.check_offered(memory) {
             return Ok(Err(error));
         }
-        Ok(match memory.try_compound_through(compound.terms(), compound.puts.as_bytes()) {
+        Ok(match memory.try_compound(compound.steps(), compound.puts.as_bytes()) {
             TryStatus::Done(wake, private) => {
                 self.settle(wake);
                 Ok(CompoundStatus::around(private))
             }
-            TryStatus::InPrivateRange(Private { start, end }) => {
+            TryStatus::InPrivateRange(Excluded { start, end }) => {
                 Ok(CompoundStatus::InPrivateRange { start, end })
             }
             TryStatus::Blocked(offset) => return Err(offset),
@@ -129,9 +128,9 @@ impl Remote {
         memory: &Memory,
         compound: &Compound<'_>,
         mut blocker: usize,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<CompoundStatus> {
-        let deadline = Some(Instant::now() + patience.min(Compound::MAX_PATIENCE));
+        let deadline = Some(Instant::now() + timeout.min(Compound::MAX_TIMEOUT));
         // Past the gate, the lock may block: that is another word, with its own event count.
         loop {
             let moved = |_| match self.try_compound(memory, compound) {
@@ -148,20 +147,20 @@ impl Remote {
 
     #[inline]
     fn change_lock(&self, site: LockSite, change: LockChange) -> Result<()> {
-        match &self.route {
-            Route::Mapped(memory) => {
+        match &self.path {
+            Path::Mapped(memory) => {
                 let wake =
                     memory.change_lock(site, change).ok_or_else(|| self.invalid_request())?;
                 self.settle(wake);
             }
-            Route::Engine(import) => {
+            Path::Engine(import) => {
                 let fits = |reach| self.check_range(site.offset, reach).is_ok();
                 if !site.offset.is_multiple_of(8) || !site.reach().is_some_and(fits) {
                     return Err(self.invalid_request());
                 }
                 import.change_lock(site, change);
             }
-            Route::Cached(memory) => self.change_lock_cached(memory, site, change)?,
+            Path::Cached(memory) => self.change_lock_cached(memory, site, change)?,
         }
         Ok(())
     }

@@ -30,24 +30,9 @@ use crate::{
 /// An imported segment. Offsets and lengths count bytes. Any thread may use it.
 ///
 /// A race between accesses gives unspecified bytes, never undefined behaviour.
-///
-/// ```
-/// # use farside_dsm::{Config, Key, Node};
-/// # let config = Config::new(Key::random()?);
-/// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
-/// let segment = owner.export(64)?;
-/// let remote = visitor.import(&segment.handle())?;
-/// remote.put(8, b"hello")?;
-/// remote.flush()?;
-///
-/// let mut greeting = [0; 5];
-/// remote.get(8, &mut greeting)?;
-/// assert_eq!(&greeting, b"hello");
-/// # Ok::<(), farside_dsm::Error>(())
-/// ```
 #[derive(Clone, Debug)]
 pub struct Remote {
-    route: Route,
+    path: Path,
     len: usize,
     owner: Peer,
     /// The one that it was imported by.
@@ -56,7 +41,7 @@ pub struct Remote {
 }
 
 #[derive(Clone, Debug)]
-enum Route {
+enum Path {
     Mapped(Arc<Memory>),
     /// By requests, and by a transport's native puts and gets if it has them.
     Engine(Arc<Import>),
@@ -72,15 +57,14 @@ impl Remote {
         memory: Arc<Memory>,
     ) -> Self {
         let len = memory.len();
-        let route =
-            if memory.is_coherent() { Route::Mapped(memory) } else { Route::Cached(memory) };
-        Self { route, len, owner, transport, engine }
+        let path = if memory.is_coherent() { Path::Mapped(memory) } else { Path::Cached(memory) };
+        Self { path, len, owner, transport, engine }
     }
 
     pub(crate) fn networked(engine: Arc<Engine>, owner: Peer, import: Import, len: usize) -> Self {
         Self {
             transport: import.transport(),
-            route: Route::Engine(import.into()),
+            path: Path::Engine(import.into()),
             len,
             owner,
             engine,
@@ -101,9 +85,9 @@ impl Remote {
     /// Whether the segment is known to be withdrawn. Over a network, only an operation finds out,
     /// unless the owner has [discarded](crate::Segment::discard) it.
     pub fn is_withdrawn(&self) -> bool {
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => memory.is_withdrawn(),
-            Route::Engine(import) => import.is_revoked(),
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => memory.is_withdrawn(),
+            Path::Engine(import) => import.is_revoked(),
         }
     }
 
@@ -115,14 +99,13 @@ impl Remote {
 
     /// The transport that reaches the segment: never [`Transport::Auto`].
     pub fn transport(&self) -> Transport {
-        match &self.route {
-            Route::Mapped(_) | Route::Cached(_) => self.transport,
-            Route::Engine(import) => import.transport(),
+        match &self.path {
+            Path::Mapped(_) | Path::Cached(_) => self.transport,
+            Path::Engine(import) => import.transport(),
         }
     }
 
     /// Whether accesses travel as datagrams, so that much must be in flight to fill the path.
-    #[doc(hidden)]
     pub fn is_distant(&self) -> bool {
         self.transport().is_distant()
     }
@@ -139,25 +122,24 @@ impl Remote {
     /// Until [`Remote::flush`] the put may be invisible, and may land before or after other puts.
     #[inline(always)]
     pub fn put(&self, offset: usize, data: &[u8]) -> Result<()> {
-        match &self.route {
-            Route::Mapped(memory) => {
+        match &self.path {
+            Path::Mapped(memory) => {
                 memory.write(offset, data).ok_or_else(|| self.out_of_bounds(offset, data.len()))
             }
-            Route::Engine(import) => {
+            Path::Engine(import) => {
                 self.check_range(offset, data.len())?;
                 import.put(offset, data)
             }
-            Route::Cached(memory) => self.put_cached(memory, offset, data),
+            Path::Cached(memory) => self.put_cached(memory, offset, data),
         }
     }
 
     /// A put that is queued even past the thread's deadline, for a protocol that has no way to
     /// fail between its puts and its signal. The protocol must bound how much it has unanswered.
     #[inline(always)]
-    #[doc(hidden)]
-    pub fn put_without_deadline(&self, offset: usize, data: &[u8]) -> Result<()> {
-        match (self.put(offset, data), &self.route) {
-            (Err(Error::TimedOut), Route::Engine(import)) => {
+    pub(crate) fn put_without_deadline(&self, offset: usize, data: &[u8]) -> Result<()> {
+        match (self.put(offset, data), &self.path) {
+            (Err(Error::TimedOut), Path::Engine(import)) => {
                 import.put_late(offset, data);
                 Ok(())
             }
@@ -168,9 +150,8 @@ impl Remote {
     /// A [`Remote::signal`] that never waits for room on the link, and so never times out. The
     /// caller must bound how many are unacknowledged.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn signal_unthrottled(&self, offset: usize, op: Op, operand: u64) -> Result<()> {
-        let Route::Engine(import) = &self.route else { return self.signal(offset, op, operand) };
+        let Path::Engine(import) = &self.path else { return self.signal(offset, op, operand) };
         self.check_scalar(offset, 8)?;
         import.signal_over_limit(offset, Update::new(op, operand))
     }
@@ -178,11 +159,10 @@ impl Remote {
     /// Waits until the [unthrottled signals](Remote::signal_unthrottled) have reached the owner's
     /// process, and with them all that was sent there earlier. Unlike a flush it asks nothing new
     /// of the owner, so it does not wait for one that has stopped since.
-    #[doc(hidden)]
     pub fn await_signals(&self) -> Result<()> {
-        match &self.route {
-            Route::Engine(import) => import.await_signals(),
-            Route::Mapped(_) | Route::Cached(_) => self.flush(),
+        match &self.path {
+            Path::Engine(import) => import.await_signals(),
+            Path::Mapped(_) | Path::Cached(_) => self.flush(),
         }
     }
 
@@ -190,16 +170,16 @@ impl Remote {
     #[inline(always)]
     pub fn get(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let len = out.len();
-        match &self.route {
-            Route::Mapped(memory) => {
+        match &self.path {
+            Path::Mapped(memory) => {
                 self.check_offered(memory)?;
                 memory.read(offset, out).ok_or_else(|| self.out_of_bounds(offset, len))
             }
-            Route::Engine(import) => {
+            Path::Engine(import) => {
                 self.check_range(offset, len)?;
                 import.get(offset, out)
             }
-            Route::Cached(memory) => self.get_cached(memory, offset, out),
+            Path::Cached(memory) => self.get_cached(memory, offset, out),
         }
     }
 
@@ -208,8 +188,8 @@ impl Remote {
     /// This is where a failed transfer is reported: the owner died, or withdrew the segment.
     #[inline(always)]
     pub fn flush(&self) -> Result<()> {
-        match &self.route {
-            Route::Mapped(memory) => self.flush_mapped(memory),
+        match &self.path {
+            Path::Mapped(memory) => self.flush_mapped(memory),
             _ => self.start_flush().wait(),
         }
     }
@@ -226,13 +206,12 @@ impl Remote {
     }
 
     /// Starts a [`Remote::flush`], so that the flushes of several segments overlap.
-    /// [Example](crate::Pending).
     pub fn start_flush(&self) -> Pending<()> {
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => {
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => {
                 Pending::ready(self.flush_mapped(memory))
             }
-            Route::Engine(import) => Pending::started(import.start_flush(), drop),
+            Path::Engine(import) => Pending::started(import.start_flush(), drop),
         }
     }
 
@@ -244,17 +223,17 @@ impl Remote {
     /// The segment's bytes, if they are mapped here and coherent.
     #[inline]
     pub(crate) fn memory(&self) -> Option<&Arc<Memory>> {
-        match &self.route {
-            Route::Mapped(memory) => Some(memory),
-            Route::Engine(_) | Route::Cached(_) => None,
+        match &self.path {
+            Path::Mapped(memory) => Some(memory),
+            Path::Engine(_) | Path::Cached(_) => None,
         }
     }
 
     /// The segment's bytes, if they are on this host.
     pub(crate) fn local_memory(&self) -> Option<&Arc<Memory>> {
-        match &self.route {
-            Route::Mapped(memory) | Route::Cached(memory) => Some(memory),
-            Route::Engine(_) => None,
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => Some(memory),
+            Path::Engine(_) => None,
         }
     }
 

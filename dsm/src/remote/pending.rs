@@ -10,12 +10,12 @@ use crate::{
 /// ```
 /// # use farside_dsm::{Config, Key, Node};
 /// # let config = Config::new(Key::random()?);
-/// # let (owner, visitor) = (Node::new(config.clone())?, Node::new(config)?);
+/// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
 /// let segment = owner.export(64)?;
-/// let remote = visitor.import(&segment.handle())?;
+/// let remote = importer.import(&segment.handle())?;
 /// remote.put(0, b"hello")?;
 /// let flush = remote.start_flush();
-/// assert_eq!(visitor.drive(None, || flush.is_done().then_some("done")), Some("done"));
+/// assert_eq!(importer.drive(None, || flush.is_done().then_some("done")), Some("done"));
 /// flush.wait()?;
 /// # Ok::<(), farside_dsm::Error>(())
 /// ```

@@ -11,10 +11,9 @@ use farside_os::cpu::{copy, prefetch_to_write};
 use super::Remote;
 use crate::{Op, Scalar, memory::Memory, scalar::Update};
 
-/// A switch in front of the tail of one mapped segment, for inner loops.
+/// The fast path of a put or a get: a mapped range whose length is 0 while access is not allowed.
 ///
-/// A closed shortcut has no elements, so a layer that must also ask whether an access is allowed,
-/// and whether the segment is mapped, gets both answers from the bounds check.
+/// So the bounds check also tells whether the segment is mapped and the access is allowed.
 #[derive(Debug, Default)]
 pub struct Shortcut {
     /// 0, or the bytes from `data` to the end of the segment. Stored with `Release` after `data`.

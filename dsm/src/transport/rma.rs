@@ -4,6 +4,7 @@
 use std::{
     fmt::Debug,
     ops::Range,
+    ptr::NonNull,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
@@ -29,7 +30,7 @@ pub(crate) trait Port: Debug + Send {
     /// a put goes through the owner.
     fn granule(&self) -> usize;
 
-    /// Whether [`Port::settle`] can give anything but [`Verdict::Landed`]. If so, puts are logged.
+    /// Whether [`Port::settle`] can give anything but [`Landing::Landed`]. If so, puts are logged.
     fn can_fail(&self) -> bool;
 
     /// Starts a write. Until it is settled, its lines may land in any order or not at all.
@@ -40,13 +41,13 @@ pub(crate) trait Port: Debug + Send {
     fn read(&mut self, offset: usize, out: &mut [u8]);
 
     /// Completes the accesses since the last call, and orders them before all later ones.
-    fn settle(&mut self) -> Verdict;
+    fn settle(&mut self) -> Landing;
 }
 
 /// What became of some accesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub(crate) enum Verdict {
+pub(crate) enum Landing {
     Landed,
     /// Some may have been lost. Make them all again.
     Repeat,
@@ -127,10 +128,37 @@ pub(crate) fn retry(
     for _ in 0..ATTEMPTS {
         accesses(port);
         match port.settle() {
-            Verdict::Landed => return Ok(()),
-            Verdict::Repeat => {}
-            Verdict::Failed => break,
+            Landing::Landed => return Ok(()),
+            Landing::Repeat => {}
+            Landing::Failed => break,
         }
     }
     Err(LinkDown)
+}
+
+/// The part of a caller's buffer that a get has yet to fill.
+#[derive(Debug)]
+pub(crate) struct Sink(NonNull<[u8]>);
+
+// SAFETY: it stands for a `&mut [u8]`.
+unsafe impl Send for Sink {}
+
+impl Sink {
+    /// # Safety
+    /// Nothing else may use or free `buffer` until its get is over or abandoned.
+    pub(crate) unsafe fn new(buffer: impl Into<NonNull<[u8]>>) -> Self {
+        Self(buffer.into())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Takes the next `len` bytes, to be filled.
+    pub(crate) fn take(&mut self, len: usize) -> Option<&mut [u8]> {
+        // SAFETY: by the promise made to `new`, the buffer is alive and ours alone.
+        let (taken, rest) = unsafe { self.0.as_mut() }.split_at_mut_checked(len)?;
+        self.0 = rest.into();
+        Some(taken)
+    }
 }

@@ -12,7 +12,7 @@ use ring::aead::{AES_128_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, Salt};
 
 use super::number::PacketNumber;
-use super::wire::{HEADER_LEN, Header, TRAILER_LEN};
+use super::wire::{HEADER_LEN, PacketHeader, TRAILER_LEN};
 use super::{Protection, Rejected, Settings, WIRE_VERSION};
 use crate::{Key, NodeId};
 
@@ -49,7 +49,8 @@ impl Envelope {
     ) {
         let len = datagram.len() as u16;
         let (header, body, trailer) = split(datagram).expect("a datagram has room for its framing");
-        Header { protection: self.protection, sender: self.sender, packet, len }.write(header);
+        PacketHeader { protection: self.protection, sender: self.sender, packet, len }
+            .write(header);
         write_body(body);
         if self.protection == Protection::Trusted {
             *trailer = self.cookie();
@@ -69,7 +70,7 @@ impl Envelope {
         &mut self,
         datagram: &'a mut [u8],
     ) -> Result<(PacketNumber, &'a [u8]), Rejected> {
-        let Header { protection, sender, packet, len } = Header::parse(datagram)?;
+        let PacketHeader { protection, sender, packet, len } = PacketHeader::parse(datagram)?;
         if protection != self.protection
             || sender != self.sender
             || usize::from(len) != datagram.len()

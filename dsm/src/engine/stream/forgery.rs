@@ -2,7 +2,7 @@
 
 use super::envelope::Envelope;
 use super::number::{ChunkNumber, PacketNumber};
-use super::wire::{Ack, Body, HEADER_LEN, Payload, TRAILER_LEN};
+use super::wire::{Ack, Body, Content, HEADER_LEN, TRAILER_LEN};
 use super::{Settings, Stream};
 use crate::NodeId;
 
@@ -31,7 +31,7 @@ impl Forger {
         let body = Body {
             ack: Ack { window: 8, next_chunk, report: None },
             wants_ack: false,
-            payload: Payload::Chunk(victim.inbox.next_chunk().truncate(), chunk),
+            payload: Content::Chunk(victim.inbox.next_chunk().truncate(), chunk),
         };
         let mut datagram = vec![0; body.datagram_len()];
         self.envelope.seal(self.next_packet.take(), &mut datagram, |bytes| body.write(bytes));

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::number::{ChunkNumber, PacketNumber};
-use super::pool::Pool;
+use super::pool::ChunkPool;
 use super::wire::{Ack, BitmapWord, Report};
 
 /// How long an acknowledgement waits for data to ride on.
@@ -100,7 +100,7 @@ impl Inbox {
         &mut self,
         chunk: ChunkNumber,
         bytes: &[u8],
-        pool: &mut Pool,
+        pool: &mut ChunkPool,
         mut deliver: impl FnMut(&[u8]) -> bool,
     ) {
         if chunk == self.next_chunk && !self.is_paused() && deliver(bytes) {
@@ -118,7 +118,7 @@ impl Inbox {
 
     /// Delivers the held chunks that are next in order.
     #[inline]
-    pub fn deliver_held(&mut self, pool: &mut Pool, mut deliver: impl FnMut(&[u8]) -> bool) {
+    pub fn deliver_held(&mut self, pool: &mut ChunkPool, mut deliver: impl FnMut(&[u8]) -> bool) {
         while let Some(buffer) = self.held.front_mut().and_then(|it| it.take_if(|it| deliver(it))) {
             self.held_bytes -= buffer.len();
             pool.give(buffer);
@@ -126,7 +126,7 @@ impl Inbox {
         }
     }
 
-    fn hold(&mut self, chunk: ChunkNumber, bytes: &[u8], pool: &mut Pool) {
+    fn hold(&mut self, chunk: ChunkNumber, bytes: &[u8], pool: &mut ChunkPool) {
         let slot = chunk - self.next_chunk;
         if slot >= reorder_span(self.window.into())
             || slot > 0 && self.held_bytes + bytes.len() > MAX_HELD_BYTES

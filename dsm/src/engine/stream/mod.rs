@@ -38,13 +38,13 @@ use self::liveness::Liveness;
 use self::number::{ChunkNumber, PacketNumber};
 use self::outbox::Outbox;
 use self::path::Path;
-use self::pool::Pool;
-use self::recovery::{Batch, Recovery, Sent};
+use self::pool::ChunkPool;
+use self::recovery::{Burst, Recovery, Sent};
 use self::replay::ReplayWindow;
 pub(crate) use self::share::Shares;
 use self::wire::{
-    Ack, BASE_DATAGRAM, BitmapWord, Body, FRAGMENT_OVERHEAD, Fragment, Header, LEAST_DATAGRAM,
-    OVERHEAD, Payload, Report,
+    Ack, BASE_DATAGRAM, BitmapWord, Body, Content, FRAGMENT_OVERHEAD, Fragment, LEAST_DATAGRAM,
+    OVERHEAD, PacketHeader, Report,
 };
 use crate::{Key, NodeId, codec::WIRE_VERSION, transport::driver::Delivery};
 
@@ -95,13 +95,13 @@ pub(crate) struct Transmit {
 /// Who a datagram claims to be from. Only [`Stream::receive`] can tell whether that is true.
 #[inline]
 pub(crate) fn sender_of(datagram: &[u8]) -> Result<NodeId, Rejected> {
-    Header::parse(datagram).map(|header| header.sender)
+    PacketHeader::parse(datagram).map(|header| header.sender)
 }
 
 /// Where the first of some datagrams that lie end to end claims to end, if it may.
 #[inline]
 pub(crate) fn first_datagram_len(bytes: &[u8]) -> usize {
-    let stated = Header::parse(bytes).map_or(0, |header| header.len.into());
+    let stated = PacketHeader::parse(bytes).map_or(0, |header| header.len.into());
     if (OVERHEAD..bytes.len()).contains(&stated) { stated } else { bytes.len() }
 }
 
@@ -129,7 +129,7 @@ pub(crate) struct Stream {
     backlog_limit: usize,
     /// The latest time given. Threads that share a stream may read the clock out of turn.
     now: Instant,
-    pool: Pool,
+    pool: ChunkPool,
     liveness: Liveness,
 
     outbox: Outbox,
@@ -162,7 +162,7 @@ impl Stream {
             batch_limit: batch_limit(datagram_size),
             backlog_limit: BACKLOG_BYTES / chunk_capacity,
             now,
-            pool: Pool::new(chunk_capacity),
+            pool: ChunkPool::new(chunk_capacity),
             liveness: Liveness::new(settings.peer_timeout, now),
             outbox: Outbox::new(chunk_capacity),
             recovery: Recovery::new(settings.receive_window, path, now),
@@ -201,7 +201,7 @@ impl Stream {
         self.batch_limit = batch_limit(datagram_size);
         self.backlog_limit = BACKLOG_BYTES / self.chunk_capacity();
         self.outbox.set_chunk_capacity(self.chunk_capacity());
-        self.pool = Pool::new(self.chunk_capacity());
+        self.pool = ChunkPool::new(self.chunk_capacity());
     }
 
     /// It changes with the path, but is never under 1132.
@@ -286,7 +286,7 @@ impl Stream {
         let body = Body::parse(body)?;
         let peer_next_chunk = self.check_ack(&body.ack)?;
         let number = match body.payload {
-            Payload::Chunk(number, _) | Payload::Fragment(number, ..) => {
+            Content::Chunk(number, _) | Content::Fragment(number, ..) => {
                 number.expand(self.inbox.next_chunk()).ok_or(Rejected::Malformed)?
             }
             _ => ChunkNumber::default(),
@@ -294,7 +294,7 @@ impl Stream {
 
         let now = self.advance_to(now);
         self.liveness.on_heard(now);
-        if let Payload::Echo(size) = body.payload {
+        if let Content::Echo(size) = body.payload {
             self.recovery.path.on_echo(size as usize);
         }
         if packet > self.newest_received {
@@ -303,19 +303,19 @@ impl Stream {
             self.outbox.release_before(peer_next_chunk, &mut self.pool);
         }
         self.follow_path();
-        if body.wants_ack || matches!(body.payload, Payload::Chunk(..) | Payload::Fragment(..)) {
+        if body.wants_ack || matches!(body.payload, Content::Chunk(..) | Content::Fragment(..)) {
             self.inbox.note_packet(now, packet, body.wants_ack);
         }
         match body.payload {
-            Payload::Chunk(_, bytes) => self.accept(number, bytes, deliver),
-            Payload::Fragment(_, fragment, bytes) => {
+            Content::Chunk(_, bytes) => self.accept(number, bytes, deliver),
+            Content::Fragment(_, fragment, bytes) => {
                 if let Some(chunk) = self.fragments.add(number, fragment, bytes) {
                     self.accept(number, &chunk, deliver);
                 }
             }
-            Payload::Trial => self.echo = Some(size as u32),
-            Payload::Nothing => self.is_probed |= body.wants_ack,
-            Payload::Echo(_) => {}
+            Content::Trial => self.echo = Some(size as u32),
+            Content::Nothing => self.is_probed |= body.wants_ack,
+            Content::Echo(_) => {}
         }
         self.fragments.forget_before(self.inbox.next_chunk());
         if self.outbox.is_abandoned() {
@@ -359,10 +359,10 @@ impl Stream {
     pub fn transmit(&mut self, now: Instant, out: &mut [u8]) -> Option<Transmit> {
         let now = self.advance_to(now);
         if let Some(size) = self.echo.take() {
-            return Some(self.write_dataless(Payload::Echo(size), false, 0, out));
+            return Some(self.write_dataless(Content::Echo(size), false, 0, out));
         }
         if let Some(size) = self.recovery.path.take_trial(self.next_packet) {
-            return Some(self.write_dataless(Payload::Trial, false, size, out));
+            return Some(self.write_dataless(Content::Trial, false, size, out));
         }
         self.recovery.expire(now, self.next_packet);
         self.follow_path();
@@ -375,20 +375,20 @@ impl Stream {
         if let Some(batch) = batch {
             let first = self.recovery.contents(batch).next().copied();
             return Some(match first {
-                None => self.write_dataless(Payload::Nothing, true, 0, out),
+                None => self.write_dataless(Content::Nothing, true, 0, out),
                 Some(sent) if sent.datagrams > 1 => self.write_fragments(sent, out),
                 Some(_) => self.write_batch(batch, out),
             });
         }
         let is_heartbeat = self.liveness.take_heartbeat(now);
         if is_heartbeat || self.inbox.deadline().is_some_and(|ack_at| ack_at <= now) {
-            return Some(self.write_dataless(Payload::Nothing, is_heartbeat, 0, out));
+            return Some(self.write_dataless(Content::Nothing, is_heartbeat, 0, out));
         }
         self.pool.trim(now);
         None
     }
 
-    fn write_batch(&mut self, batch: Batch, out: &mut [u8]) -> Transmit {
+    fn write_batch(&mut self, batch: Burst, out: &mut [u8]) -> Transmit {
         let ack = self.inbox.ack(self.now);
         let lengths = self.recovery.contents(batch).map(|sent| self.outbox.bytes(sent.chunk).len());
         let longest = OVERHEAD + ack.bitmap_len() + lengths.max().unwrap_or(0);
@@ -397,7 +397,7 @@ impl Stream {
         let (mut len, mut has_reported) = (0, false);
         for (index, sent) in self.recovery.contents(batch).enumerate() {
             let is_last = index + 1 == batch.len;
-            let payload = Payload::Chunk(sent.chunk.truncate(), self.outbox.bytes(sent.chunk));
+            let payload = Content::Chunk(sent.chunk.truncate(), self.outbox.bytes(sent.chunk));
             let mut body = Body { ack, wants_ack: batch.wants_ack && is_last, payload };
             if body.datagram_len() > segment_size {
                 body.ack.report = None;
@@ -421,7 +421,7 @@ impl Stream {
         for ((index, piece), datagram) in (0..).zip(pieces).zip(out.chunks_mut(size)) {
             let following = count - 1 - index;
             let payload =
-                Payload::Fragment(sent.chunk.truncate(), Fragment { index, count }, piece);
+                Content::Fragment(sent.chunk.truncate(), Fragment { index, count }, piece);
             let body = Body { ack, wants_ack: following == 0, payload };
             let packet = PacketNumber(sent.packet.0 - u64::from(following));
             self.outgoing.seal(packet, datagram, |bytes| body.write(bytes));
@@ -432,7 +432,7 @@ impl Stream {
     /// Writes an acknowledgement, padded to `least_len`.
     fn write_dataless(
         &mut self,
-        payload: Payload<'_>,
+        payload: Content<'_>,
         wants_ack: bool,
         least_len: usize,
         out: &mut [u8],
@@ -449,7 +449,7 @@ impl Stream {
         let len = body.datagram_len().max(least_len);
         self.outgoing.seal(self.next_packet.take(), &mut out[..len], |bytes| body.write(bytes));
         // A trial may well be lost, so it does not pay what is owed.
-        if !matches!(payload, Payload::Trial) {
+        if !matches!(payload, Content::Trial) {
             self.inbox.on_report_sent();
         }
         self.bare_acks += 1;

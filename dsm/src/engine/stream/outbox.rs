@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::number::ChunkNumber;
-use super::pool::Pool;
+use super::pool::ChunkPool;
 use super::wire::{MAX_DATAGRAM, OVERHEAD};
 
 pub(super) struct Outbox {
@@ -42,7 +42,7 @@ impl Outbox {
     }
 
     #[inline]
-    pub fn chunk(&mut self, at_least: usize, pool: &mut Pool) -> &mut Vec<u8> {
+    pub fn chunk(&mut self, at_least: usize, pool: &mut ChunkPool) -> &mut Vec<u8> {
         if self.open.len() + at_least > self.chunk_capacity || self.open.capacity() == 0 {
             self.open_another(pool);
         }
@@ -56,7 +56,7 @@ impl Outbox {
     }
 
     #[inline(never)]
-    fn open_another(&mut self, pool: &mut Pool) {
+    fn open_another(&mut self, pool: &mut ChunkPool) {
         if self.has_open() {
             self.close();
         }
@@ -135,7 +135,7 @@ impl Outbox {
     }
 
     #[inline]
-    pub fn release_before(&mut self, end: ChunkNumber, pool: &mut Pool) {
+    pub fn release_before(&mut self, end: ChunkNumber, pool: &mut ChunkPool) {
         while self.first_undelivered < end
             && let Some(buffer) = self.closed.pop_front()
         {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const ALWAYS_KEPT: usize = 4;
 const TRIM_PERIOD: Duration = Duration::from_millis(500);
 
-pub(super) struct Pool {
+pub(super) struct ChunkPool {
     buffer_capacity: usize,
     spare: Vec<Vec<u8>>,
     /// The fewest spares there have been in this period.
@@ -15,7 +15,7 @@ pub(super) struct Pool {
     trim_at: Option<Instant>,
 }
 
-impl Pool {
+impl ChunkPool {
     pub fn new(buffer_capacity: usize) -> Self {
         Self { buffer_capacity, spare: Vec::new(), unused: 0, trim_at: None }
     }

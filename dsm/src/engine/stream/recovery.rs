@@ -46,7 +46,7 @@ pub(super) struct Sent {
 /// The chunks that one call of [`Recovery::next_batch`] put in flight. One that goes in fragments
 /// has a batch to itself, and an empty probe has none.
 #[derive(Clone, Copy)]
-pub(super) struct Batch {
+pub(super) struct Burst {
     pub len: usize,
     pub wants_ack: bool,
 }
@@ -148,7 +148,7 @@ impl Recovery {
         limit: usize,
         outbox: &mut Outbox,
         next_packet: &mut PacketNumber,
-    ) -> Option<Batch> {
+    ) -> Option<Burst> {
         let allowance = self.allowance(outbox, limit);
         if allowance == 0 {
             if self.waiting(outbox) > 0 && self.congestion.window() < self.peer_window() {
@@ -158,7 +158,7 @@ impl Recovery {
             return if is_probe_due { self.probe(now, outbox, next_packet) } else { None };
         }
 
-        let mut batch = Batch { len: 0, wants_ack: !self.lost.is_empty() };
+        let mut batch = Burst { len: 0, wants_ack: !self.lost.is_empty() };
         while batch.len < allowance && self.waiting(outbox) > 0 {
             let next = self.lost.front().copied().unwrap_or(outbox.first_unsent());
             let fits = OVERHEAD + outbox.bytes(next).len() <= self.path.size();
@@ -212,7 +212,7 @@ impl Recovery {
         self.datagrams_in_flight += usize::from(datagrams);
     }
 
-    pub fn contents(&self, batch: Batch) -> impl Iterator<Item = &Sent> {
+    pub fn contents(&self, batch: Burst) -> impl Iterator<Item = &Sent> {
         self.in_flight.range(self.in_flight.len() - batch.len..)
     }
 
@@ -256,7 +256,7 @@ impl Recovery {
         now: Instant,
         outbox: &Outbox,
         next_packet: &mut PacketNumber,
-    ) -> Option<Batch> {
+    ) -> Option<Burst> {
         // Needless copies of delivered chunks, whose bytes are gone, may follow the last real one.
         let at = self.in_flight.iter().rposition(|sent| sent.chunk >= self.peer.next_chunk)?;
         let last = self.in_flight[at];
@@ -275,7 +275,7 @@ impl Recovery {
         self.probes_unanswered = self.probes_unanswered.saturating_add(1);
         self.unprompted = 0;
         self.restart_probe_timer(now);
-        Some(Batch { len: usize::from(!is_empty), wants_ack: true })
+        Some(Burst { len: usize::from(!is_empty), wants_ack: true })
     }
 
     fn restart_probe_timer(&mut self, now: Instant) {

@@ -7,7 +7,7 @@
 //! trailer  AES-GCM tag, or a trusted network's cookie 16
 //! ```
 //!
-//! The high bits of the flags give the kind of [`Payload`]. A fragment begins with its index and
+//! The high bits of the flags give the kind of [`Content`]. A fragment begins with its index and
 //! their count, a byte each. An echo has its size in place of the chunk number.
 
 use std::time::Duration;
@@ -57,7 +57,7 @@ mod kind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Header {
+pub(super) struct PacketHeader {
     pub protection: Protection,
     pub sender: NodeId,
     pub packet: PacketNumber,
@@ -65,11 +65,11 @@ pub(super) struct Header {
     pub len: u16,
 }
 
-impl Header {
+impl PacketHeader {
     /// Succeeds only for a datagram of at least [`OVERHEAD`] bytes.
     #[inline(always)]
     pub fn parse(datagram: &[u8]) -> Result<Self, Rejected> {
-        let mut reader = Reader(datagram);
+        let mut reader = FieldReader(datagram);
         let [magic, version] = reader.bytes()?;
         let protection = match magic {
             MAGIC_ENCRYPTED => Protection::Encrypted,
@@ -88,7 +88,7 @@ impl Header {
 
     #[inline(always)]
     pub fn write(&self, out: &mut [u8]) {
-        let mut writer = Writer(out);
+        let mut writer = FieldWriter(out);
         let magic = match self.protection {
             Protection::Encrypted => MAGIC_ENCRYPTED,
             Protection::Trusted => MAGIC_TRUSTED,
@@ -105,11 +105,11 @@ pub(super) struct Body<'a> {
     pub ack: Ack<'a>,
     /// Asks for an acknowledgement without delay. With no payload, this is a heartbeat.
     pub wants_ack: bool,
-    pub payload: Payload<'a>,
+    pub payload: Content<'a>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Payload<'a> {
+pub(super) enum Content<'a> {
     Nothing,
     Chunk(TruncatedChunkNumber, &'a [u8]),
     Fragment(TruncatedChunkNumber, Fragment, &'a [u8]),
@@ -164,7 +164,7 @@ impl Ack<'_> {
 impl<'a> Body<'a> {
     #[inline(always)]
     pub fn parse(body: &'a [u8]) -> Result<Self, Rejected> {
-        let mut reader = Reader(body);
+        let mut reader = FieldReader(body);
         let [flags, bitmap_words] = reader.bytes()?;
         let window = u16::from_le_bytes(reader.bytes()?);
         let next_chunk = reader.chunk_number()?;
@@ -174,11 +174,11 @@ impl<'a> Body<'a> {
         let bitmap = reader.bitmap(bitmap_words.into())?;
         let payload = match flags >> KIND_SHIFT {
             _ if window == 0 => return Err(Rejected::Malformed),
-            kind::NOTHING => Payload::Nothing,
-            kind::CHUNK => Payload::Chunk(chunk_number, reader.0),
-            kind::FRAGMENT => Payload::Fragment(chunk_number, reader.fragment()?, reader.0),
-            kind::TRIAL => Payload::Trial,
-            kind::ECHO => Payload::Echo(chunk_number.0),
+            kind::NOTHING => Content::Nothing,
+            kind::CHUNK => Content::Chunk(chunk_number, reader.0),
+            kind::FRAGMENT => Content::Fragment(chunk_number, reader.fragment()?, reader.0),
+            kind::TRIAL => Content::Trial,
+            kind::ECHO => Content::Echo(chunk_number.0),
             _ => return Err(Rejected::Malformed),
         };
         let report =
@@ -194,9 +194,9 @@ impl<'a> Body<'a> {
     #[inline]
     pub fn datagram_len(&self) -> usize {
         let payload_len = match self.payload {
-            Payload::Chunk(_, bytes) => bytes.len(),
-            Payload::Fragment(_, _, bytes) => FRAGMENT_FIELDS + bytes.len(),
-            Payload::Nothing | Payload::Trial | Payload::Echo(_) => 0,
+            Content::Chunk(_, bytes) => bytes.len(),
+            Content::Fragment(_, _, bytes) => FRAGMENT_FIELDS + bytes.len(),
+            Content::Nothing | Content::Trial | Content::Echo(_) => 0,
         };
         OVERHEAD + self.ack.bitmap_len() + payload_len
     }
@@ -206,18 +206,18 @@ impl<'a> Body<'a> {
     pub fn write(&self, out: &mut [u8]) {
         let flag = |bit, is_set| if is_set { bit } else { 0 };
         let (kind, number, bytes): (_, _, &[u8]) = match self.payload {
-            Payload::Nothing => (kind::NOTHING, 0, &[]),
-            Payload::Chunk(number, bytes) => (kind::CHUNK, number.0, bytes),
-            Payload::Fragment(number, _, bytes) => (kind::FRAGMENT, number.0, bytes),
-            Payload::Trial => (kind::TRIAL, 0, &[]),
-            Payload::Echo(size) => (kind::ECHO, size, &[]),
+            Content::Nothing => (kind::NOTHING, 0, &[]),
+            Content::Chunk(number, bytes) => (kind::CHUNK, number.0, bytes),
+            Content::Fragment(number, _, bytes) => (kind::FRAGMENT, number.0, bytes),
+            Content::Trial => (kind::TRIAL, 0, &[]),
+            Content::Echo(size) => (kind::ECHO, size, &[]),
         };
         let flags = kind << KIND_SHIFT
             | flag(WANTS_ACK, self.wants_ack)
             | flag(HAS_REPORT, self.ack.report.is_some());
         let report = self.ack.report.unwrap_or_default();
 
-        let mut writer = Writer(out);
+        let mut writer = FieldWriter(out);
         writer.bytes(&[flags, report.bitmap.len() as u8]);
         writer.bytes(&self.ack.window.to_le_bytes());
         writer.bytes(&self.ack.next_chunk.0.to_le_bytes());
@@ -225,7 +225,7 @@ impl<'a> Body<'a> {
         writer.bytes(&report.delay_micros.to_le_bytes());
         writer.bytes(&number.to_le_bytes());
         report.bitmap.iter().for_each(|word| writer.bytes(word));
-        if let Payload::Fragment(_, Fragment { index, count }, _) = self.payload {
+        if let Content::Fragment(_, Fragment { index, count }, _) = self.payload {
             writer.bytes(&[index, count]);
         }
         writer.bytes(bytes);
@@ -235,9 +235,9 @@ impl<'a> Body<'a> {
     }
 }
 
-struct Reader<'a>(&'a [u8]);
+struct FieldReader<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> FieldReader<'a> {
     #[inline]
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Rejected> {
         let (bytes, rest) = self.0.split_first_chunk().ok_or(Rejected::Malformed)?;
@@ -270,9 +270,9 @@ impl<'a> Reader<'a> {
     }
 }
 
-struct Writer<'a>(&'a mut [u8]);
+struct FieldWriter<'a>(&'a mut [u8]);
 
-impl Writer<'_> {
+impl FieldWriter<'_> {
     #[inline]
     fn bytes(&mut self, bytes: &[u8]) {
         let (field, rest) = std::mem::take(&mut self.0).split_at_mut(bytes.len());

@@ -22,7 +22,7 @@ use crate::{
     transport::{
         driver::Miss,
         interconnect::Interconnect,
-        rma::{Port, Verdict},
+        rma::{Landing, Port},
     },
     unpoisoned,
     warning::warn,
@@ -43,7 +43,7 @@ pub(crate) fn open(config: &Config) -> Result<Option<impl Interconnect + use<>>>
             warn(format_args!("rank {} does without its {error}", aperture.rank));
             return Ok(None);
         }
-        Err(header) => Tenancy::take(header?, aperture, config, None)?,
+        Err(superblock) => Tenancy::take(superblock?, aperture, config, None)?,
     };
     tenancy.admit_node()?;
     let heap = Mutex::new(Some(Heap::new(&tenancy)));
@@ -74,7 +74,7 @@ impl Share {
     #[inline]
     fn region(&self) -> &Region {
         self.tenancy.confirm();
-        &self.tenancy.header.region
+        &self.tenancy.superblock.region
     }
 
     fn zero(&self, range: Range<usize>) {
@@ -103,7 +103,7 @@ impl Interconnect for Attached {
             None => Err(Refusal::Unsupported("this node has left; export before leaving")),
         };
         let range = range.map_err(|refusal| share.region().refuse(refusal))?;
-        let keeper = Box::new(Keeper { share: share.clone(), range: range.clone() });
+        let keeper = Box::new(Allocation { share: share.clone(), range: range.clone() });
         share.region().back(range.clone())?;
         share.zero(range.clone());
         Ok(Block {
@@ -116,12 +116,12 @@ impl Interconnect for Attached {
     }
 
     fn map(&self, place: Place, len: usize) -> Result<Box<dyn Port>, Miss> {
-        let (header, start) = (&self.0.tenancy.header, place.space as usize);
-        let fits = start.checked_add(len).is_some_and(|end| end <= header.region.len());
-        if !fits || start < header.len() || !start.is_multiple_of(PAGE) || place.offset != 0 {
+        let (superblock, start) = (&self.0.tenancy.superblock, place.space as usize);
+        let fits = start.checked_add(len).is_some_and(|end| end <= superblock.region.len());
+        if !fits || start < superblock.len() || !start.is_multiple_of(PAGE) || place.offset != 0 {
             return Err(Miss::Unreachable("it is attached to another region; give both the same"));
         }
-        Ok(Box::new(Opening { share: self.0.clone(), start }))
+        Ok(Box::new(RegionPort { share: self.0.clone(), start }))
     }
 
     fn retire(&self) {
@@ -130,12 +130,12 @@ impl Interconnect for Attached {
 }
 
 #[derive(Debug)]
-struct Keeper {
+struct Allocation {
     share: Arc<Share>,
     range: Range<usize>,
 }
 
-impl Drop for Keeper {
+impl Drop for Allocation {
     fn drop(&mut self) {
         let share = &self.share;
         if share.tenancy.is_inherited() {
@@ -168,12 +168,12 @@ impl Cache for Share {
 
 /// A peer's block.
 #[derive(Debug)]
-struct Opening {
+struct RegionPort {
     share: Arc<Share>,
     start: usize,
 }
 
-impl Port for Opening {
+impl Port for RegionPort {
     fn granule(&self) -> usize {
         CACHE_LINE
     }
@@ -191,7 +191,7 @@ impl Port for Opening {
     }
 
     /// A fence drains only its own core, and a port moves between threads, so writes have their own.
-    fn settle(&mut self) -> Verdict {
-        Verdict::Landed
+    fn settle(&mut self) -> Landing {
+        Landing::Landed
     }
 }

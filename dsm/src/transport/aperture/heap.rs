@@ -4,8 +4,8 @@ use std::{ops::Range, thread::sleep, time::Duration};
 
 use super::{
     Refusal,
-    header::{CLAIM_WORDS, Seat},
     region::PAGE,
+    superblock::{CLAIM_WORDS, Slot},
     tenancy::Tenancy,
 };
 use crate::{
@@ -19,15 +19,15 @@ const SECOND_LOOKS: u32 = 8;
 impl Board<CLAIM_WORDS> for Tenancy {
     fn post(&self, own: &Chunks<CLAIM_WORDS>) {
         self.confirm();
-        self.header.set_claims(self.rank, own);
+        self.superblock.set_claims(self.rank, own);
     }
 
     fn others(&self) -> Chunks<CLAIM_WORDS> {
-        let has_claims = |seat: Seat| seat.has(Seat::HAS_CLAIMS);
-        (0..self.header.seats)
+        let has_claims = |slot: Slot| slot.has(Slot::HAS_CLAIMS);
+        (0..self.superblock.slots)
             .filter(|&rank| rank != self.rank)
-            .filter(|&rank| self.header.seat(self.job, rank).is_some_and(has_claims))
-            .fold(Chunks::NONE, |all, rank| all.union(self.header.claims(rank)))
+            .filter(|&rank| self.superblock.slot(self.job, rank).is_some_and(has_claims))
+            .fold(Chunks::NONE, |all, rank| all.union(self.superblock.claims(rank)))
     }
 }
 
@@ -43,9 +43,9 @@ pub(super) struct Heap {
 
 impl Heap {
     pub(super) fn new(tenancy: &Tenancy) -> Self {
-        let first = tenancy.header.chunk(tenancy.header.seats, 0);
+        let first = tenancy.superblock.chunk(tenancy.superblock.slots, 0);
         let (start, chunk) = (first.start, first.len());
-        let len = tenancy.header.region.len() - start;
+        let len = tenancy.superblock.region.len() - start;
         Self { claims: Claims::new(len / chunk), start, chunk, unused: Extents::default() }
     }
 
@@ -68,7 +68,7 @@ impl Heap {
                 Attempt::Won(chunks) => return Ok(self.bytes_of(chunks)),
                 Attempt::Full { available, longest } if tries >= SECOND_LOOKS => {
                     let [available, longest] = [available, longest].map(|it| it * self.chunk);
-                    let len = tenancy.header.region.len();
+                    let len = tenancy.superblock.region.len();
                     return Err(Refusal::Full { bytes, available, longest, len });
                 }
                 _ => tries += 1,

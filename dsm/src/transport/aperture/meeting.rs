@@ -8,12 +8,12 @@ use std::{
 
 use super::{
     Aperture, Refusal,
-    header::{Header, LONGEST_CARD, Seat},
+    superblock::{LONGEST_CARD, Slot, Superblock},
     tenancy::{GRACE, Tenancy},
 };
 use crate::{Config, Error, Key, Result};
 
-const GLANCE: Duration = Duration::from_millis(2);
+const POLL_PERIOD: Duration = Duration::from_millis(2);
 
 /// Nodes that have no launcher in common, getting their key and addresses through an [`Aperture`].
 /// Both calls are collective.
@@ -49,13 +49,14 @@ impl Meeting {
     /// `config` has no aperture. Collective.
     pub fn join(config: &mut Config) -> Result<Option<Self>> {
         let Some(mut aperture) = config.aperture.clone() else { return Ok(None) };
-        let (header, began) = (aperture.open()?, Instant::now());
+        let (superblock, began) = (aperture.open()?, Instant::now());
         if aperture.rank != 0 {
-            config.key = await_key(&header, &aperture).map_err(|why| header.region.refuse(why))?;
+            config.key =
+                await_key(&superblock, &aperture).map_err(|why| superblock.region.refuse(why))?;
         }
-        let tenancy = Tenancy::take(header, &aperture, config, None)?;
+        let tenancy = Tenancy::take(superblock, &aperture, config, None)?;
         if aperture.rank == 0 {
-            tenancy.header.set_key(&config.key);
+            tenancy.superblock.set_key(&config.key);
         }
         let limit = aperture.join_timeout;
         aperture.tenancy = Some(tenancy.clone());
@@ -66,51 +67,51 @@ impl Meeting {
     /// Returns every node's card, by rank, once all have given theirs. A card has at most 127
     /// bytes, which is enough for an [`Address`](crate::Address). Collective.
     pub fn exchange(self, card: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let Tenancy { header, job, rank, .. } = &*self.tenancy;
+        let Tenancy { superblock, job, rank, .. } = &*self.tenancy;
         if card.len() > LONGEST_CARD {
             let value = card.len().to_string();
             return Err(Error::Setting { name: "a card's length", value, expected: "at most 127" });
         }
         self.tenancy.confirm();
-        header.set_card(*rank, card);
-        self.tenancy.announce(Seat::HAS_CARD);
+        superblock.set_card(*rank, card);
+        self.tenancy.announce(Slot::HAS_CARD);
         let card_of = |rank| loop {
-            let flag = |flag| header.seat(*job, rank).is_some_and(|seat| seat.has(flag));
-            let (has_left, waited) = (flag(Seat::HAS_LEFT), self.began.elapsed());
-            if flag(Seat::HAS_CARD) {
-                return Ok(header.card(rank));
+            let flag = |flag| superblock.slot(*job, rank).is_some_and(|slot| slot.has(flag));
+            let (has_left, waited) = (flag(Slot::HAS_LEFT), self.began.elapsed());
+            if flag(Slot::HAS_CARD) {
+                return Ok(superblock.card(rank));
             }
             if has_left || waited > self.limit {
-                return Err(header.region.refuse(Refusal::Absent { rank, waited }));
+                return Err(superblock.region.refuse(Refusal::Absent { rank, waited }));
             }
             self.tenancy.beat();
-            sleep(GLANCE);
+            sleep(POLL_PERIOD);
         };
-        (0..header.seats).map(card_of).collect()
+        (0..superblock.slots).map(card_of).collect()
     }
 }
 
-fn await_key(header: &Header, aperture: &Aperture) -> Result<Key, Refusal> {
+fn await_key(superblock: &Superblock, aperture: &Aperture) -> Result<Key, Refusal> {
     let (began, rank) = (Instant::now(), aperture.rank);
-    let (mut watched, mut since, mut pulse) = (None, began, 0);
+    let (mut watched, mut since, mut heartbeat) = (None, began, 0);
     while began.elapsed() < aperture.join_timeout {
-        let key = header.key();
-        let job = header.job_id(&key, &aperture.job_name);
-        let job = header.tenant().map(|tenant| tenant.job).filter(|&tenant| tenant == job);
+        let key = superblock.key();
+        let job = superblock.job_id(&key, &aperture.job_name);
+        let job = superblock.tenant().map(|tenant| tenant.job).filter(|&tenant| tenant == job);
         if job != watched {
-            (watched, since, pulse) = (job, Instant::now(), header.pulse());
+            (watched, since, heartbeat) = (job, Instant::now(), superblock.heartbeat());
         }
-        let has_beaten = std::mem::replace(&mut pulse, header.pulse()) != pulse;
-        // Or the pulse may be that of the job's successor.
-        let job = job.filter(|&job| header.tenant().is_some_and(|tenant| tenant.job == job));
-        match job.filter(|_| has_beaten).map(|job| header.seat(job, rank)) {
+        let has_beaten = std::mem::replace(&mut heartbeat, superblock.heartbeat()) != heartbeat;
+        // Or the heartbeat may be that of the job's successor.
+        let job = job.filter(|&job| superblock.tenant().is_some_and(|tenant| tenant.job == job));
+        match job.filter(|_| has_beaten).map(|job| superblock.slot(job, rank)) {
             Some(None) => return Ok(key),
-            Some(Some(seat))
-                if !seat.has(Seat::HAS_LEFT) && !aperture.overwrite && since.elapsed() > GRACE =>
+            Some(Some(slot))
+                if !slot.has(Slot::HAS_LEFT) && !aperture.overwrite && since.elapsed() > GRACE =>
             {
                 return Err(Refusal::RankTaken { rank });
             }
-            _ => sleep(GLANCE),
+            _ => sleep(POLL_PERIOD),
         }
     }
     Err(Refusal::Absent { rank: 0, waited: began.elapsed() })

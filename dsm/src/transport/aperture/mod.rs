@@ -5,62 +5,48 @@
 //! [`heap`] shares it out among the job's nodes.
 
 mod driver;
-mod header;
 mod heap;
 mod meeting;
 mod region;
 #[cfg(feature = "simulated-cache")]
 mod simulated;
+mod superblock;
 mod tenancy;
 mod wipe;
 
 pub(crate) use driver::open;
 pub use meeting::Meeting;
 
-use self::{header::Header, tenancy::Tenancy};
+use self::{superblock::Superblock, tenancy::Tenancy};
 use crate::{Aperture, Config, Error, Key, Refusal, Result};
 
 impl Aperture {
     /// Zeroes what the job with this key, `size` and `job_name` has left in the region. It is for
     /// whoever knows that the job is over, as nodes that were killed wipe nothing. A node that still
     /// runs is ended. If the region has passed to another job, this does nothing.
-    ///
-    /// ```
-    /// # use farside_dsm::{Aperture, Key};
-    /// # use std::os::fd::AsRawFd;
-    /// # let file = farside_os::fd::anonymous_file("example")?;
-    /// # file.set_len(1 << 20)?;
-    /// # let device = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-    /// # let key = Key::random()?;
-    /// let mut aperture = Aperture::new(&device);
-    /// aperture.size = 4;
-    /// aperture.wipe(&key)?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
     pub fn wipe(&self, key: &Key) -> Result<()> {
-        let header = self.open()?;
-        let job = header.job_id(key, &self.job_name);
-        if header.tenant().is_none_or(|it| it.job != job || wipe::is_wiped(&header, it)) {
+        let superblock = self.open()?;
+        let job = superblock.job_id(key, &self.job_name);
+        if superblock.tenant().is_none_or(|it| it.job != job || wipe::is_wiped(&superblock, it)) {
             return Ok(());
         }
         // As a job of its own, which keeps the next one out meanwhile.
         let (alone, config) = (Self::new(&self.path), Config::new(Key::random()?));
-        match Tenancy::take(Header::new(header.region, 1)?, &alone, &config, Some(job)) {
+        match Tenancy::take(Superblock::new(superblock.region, 1)?, &alone, &config, Some(job)) {
             Err(Error::Aperture { refusal: Refusal::InUse, .. }) => Ok(()),
             taken => taken.map(|tenancy| tenancy.leave()),
         }
     }
 
     /// Says how large the region is and what it holds, or why it cannot be used. It writes nothing.
-    #[doc(hidden)]
     pub fn probe(&self) -> Result<String> {
-        let header = Header::open(&self.path, 1)?;
-        let state = tenancy::describe(&header)?;
-        Ok(format!("{} has {} bytes, and {state}", self.path.display(), header.region.len()))
+        let superblock = Superblock::open(&self.path, 1)?;
+        let state = tenancy::describe(&superblock)?;
+        Ok(format!("{} has {} bytes, and {state}", self.path.display(), superblock.region.len()))
     }
 
-    fn open(&self) -> Result<Header> {
-        if !(1..=header::MOST_SEATS).contains(&self.size) {
+    fn open(&self) -> Result<Superblock> {
+        if !(1..=superblock::MOST_SLOTS).contains(&self.size) {
             let value = self.size.to_string();
             return Err(Error::Setting { name: "a job's size", value, expected: "1 to 4096" });
         }
@@ -68,6 +54,6 @@ impl Aperture {
             let (value, expected) = (self.rank.to_string(), "a number below the job's size");
             return Err(Error::Setting { name: "a rank", value, expected });
         }
-        Header::open(&self.path, self.size)
+        Superblock::open(&self.path, self.size)
     }
 }

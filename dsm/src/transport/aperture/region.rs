@@ -27,7 +27,7 @@ pub(super) struct Region {
     /// An ordinary file, which may have holes.
     is_stored: bool,
     #[cfg(feature = "simulated-cache")]
-    simulated: Option<super::simulated::Cache>,
+    simulated: Option<super::simulated::SimulatedCache>,
 }
 
 /// Lets the simulated cache answer instead, in a test that has asked for it.
@@ -70,7 +70,7 @@ impl Region {
         }
         Ok(Self {
             #[cfg(feature = "simulated-cache")]
-            simulated: super::simulated::Cache::if_asked_for(map)?,
+            simulated: super::simulated::SimulatedCache::if_asked_for(map)?,
             map: map()?,
             is_stored: about.is_file() && !is_bar,
             path: path.into(),

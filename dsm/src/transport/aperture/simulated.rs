@@ -33,20 +33,20 @@ const RECENT: usize = 64;
 const BATCH: usize = 1024;
 
 #[derive(Debug)]
-pub(super) struct Cache {
+pub(super) struct SimulatedCache {
     memory: Mapping,
     copy: Mapping,
     fetched: Mapping,
-    chance: Mutex<Chance>,
+    evictions: Mutex<Evictions>,
 }
 
 #[derive(Debug)]
-struct Chance {
+struct Evictions {
     random: fastrand::Rng,
     recent: [Range<usize>; RECENT],
 }
 
-impl Cache {
+impl SimulatedCache {
     pub(super) fn if_asked_for(
         map: impl Fn() -> Result<Mapping, Refusal>,
     ) -> Result<Option<Self>, Refusal> {
@@ -60,8 +60,8 @@ impl Cache {
             Mapping::private(memory.len()).map_err(|cause| Refusal::Os { action: "copy", cause })
         };
         let random = fastrand::Rng::with_seed(seed);
-        let chance = Mutex::new(Chance { random, recent: array::from_fn(|_| 0..1) });
-        Ok(Self { copy: private()?, fetched: private()?, memory, chance })
+        let evictions = Mutex::new(Evictions { random, recent: array::from_fn(|_| 0..1) });
+        Ok(Self { copy: private()?, fetched: private()?, memory, evictions })
     }
 
     pub(super) fn base(&self) -> *mut u8 {
@@ -98,17 +98,17 @@ impl Cache {
         let all = offset / CACHE_LINE..(offset + len).div_ceil(CACHE_LINE);
         fence(SeqCst);
         for start in all.clone().step_by(BATCH) {
-            let mut chance = unpoisoned(self.chance.lock());
+            let mut evictions = unpoisoned(self.evictions.lock());
             let end = all.end.min(start + BATCH);
-            let first = start + chance.random.usize(..end - start);
+            let first = start + evictions.random.usize(..end - start);
             (first..end).chain(start..first).for_each(&act);
-            let [forgotten, victim] = [(); 2].map(|()| chance.random.usize(..RECENT));
-            if !chance.recent.contains(&all) {
-                chance.recent[forgotten] = all.clone();
+            let [forgotten, victim] = [(); 2].map(|()| evictions.random.usize(..RECENT));
+            if !evictions.recent.contains(&all) {
+                evictions.recent[forgotten] = all.clone();
             }
-            let victim = chance.recent[victim].clone();
-            if chance.random.usize(..4) == 0 {
-                self.evict(victim.start + chance.random.usize(..victim.len()));
+            let victim = evictions.recent[victim].clone();
+            if evictions.random.usize(..4) == 0 {
+                self.evict(victim.start + evictions.random.usize(..victim.len()));
             }
         }
         fence(SeqCst);
@@ -151,13 +151,14 @@ fn lines(map: &Mapping) -> &[Line] {
 mod tests {
     use super::*;
 
-    fn two_hosts() -> [Cache; 2] {
+    fn two_hosts() -> [SimulatedCache; 2] {
         let file = farside_os::fd::anonymous_file("region").unwrap();
         file.set_len(4096).unwrap();
-        [1, 2].map(|seed| Cache::new(Mapping::of_file(&file, 4096).unwrap(), seed).unwrap())
+        [1, 2]
+            .map(|seed| SimulatedCache::new(Mapping::of_file(&file, 4096).unwrap(), seed).unwrap())
     }
 
-    fn word(cache: &Cache, nth: usize) -> &AtomicU64 {
+    fn word(cache: &SimulatedCache, nth: usize) -> &AtomicU64 {
         &lines(&cache.copy)[1][nth]
     }
 

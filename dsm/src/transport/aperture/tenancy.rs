@@ -2,7 +2,7 @@
 //!
 //! With no atomics and unknown rivals, that takes time, as in Fischer's mutual exclusion: a node
 //! sees the region free, writes its job's name within [`SETTLE`], waits as long, and has won if the
-//! name is still there. A rank's seat is won in the same way.
+//! name is still there. A rank's slot is won in the same way.
 //!
 //! A node may use the region only for [`LEASE`] after it last saw its job's name, and ends its
 //! process if it sees another. So whoever displaces a job that may be running, or was too slow to
@@ -10,6 +10,7 @@
 
 use std::{
     io::{self, Write},
+    ops::Range,
     process,
     sync::{
         Arc, Mutex, Once, Weak,
@@ -24,10 +25,12 @@ use farside_os::{signal::with_signals_blocked, time::uptime_nanos as now};
 
 use super::{
     Aperture, Refusal,
-    header::{Header, JobId, Seat, Tenant, hash},
+    superblock::{JobId, Slot, Superblock, Tenant, hash},
     wipe,
 };
-use crate::{Config, Error, NodeId, Result, address::HostId, unpoisoned};
+use crate::{
+    Config, Error, Key, NodeId, Result, address::HostId, protocol::claim::Chunks, unpoisoned,
+};
 
 const SETTLE: Duration = Duration::from_millis(10);
 const BEAT: Duration = Duration::from_millis(100);
@@ -41,10 +44,10 @@ static HELD: Mutex<Vec<Weak<Tenancy>>> = Mutex::new(Vec::new());
 /// A node's right to the region.
 #[derive(Debug)]
 pub(super) struct Tenancy {
-    pub(super) header: Header,
+    pub(super) superblock: Superblock,
     pub(super) job: JobId,
     pub(super) rank: usize,
-    seat: Mutex<Seat>,
+    slot: Mutex<Slot>,
     /// In the units of [`now`]. It guards no data, so it needs no ordering.
     lease_end: AtomicU64,
     has_node: AtomicBool,
@@ -55,32 +58,32 @@ pub(super) struct Tenancy {
 impl Tenancy {
     /// With `only_from`, it displaces that job at once, and is refused if any other is the tenant.
     pub(super) fn take(
-        header: Header,
+        superblock: Superblock,
         aperture: &Aperture,
         config: &Config,
         only_from: Option<JobId>,
     ) -> Result<Arc<Self>> {
-        let job = header.job_id(&config.key, &aperture.job_name);
-        let host = Some(host(&header, &config.host_alias))
-            .filter(|host| header.region.mark(job.0 ^ host).is_ok());
+        let job = superblock.job_id(&config.key, &aperture.job_name);
+        let host = Some(host(&superblock, &config.host_alias))
+            .filter(|host| superblock.region.mark(job.0 ^ host).is_ok());
         let holder = NodeId::random()?.tag().get();
-        let (rank, mut seat) = (aperture.rank, Seat { flags: 0, holder, host: host.unwrap_or(0) });
+        let (rank, mut slot) = (aperture.rank, Slot { flags: 0, holder, host: host.unwrap_or(0) });
         let silence = config.peer_timeout.max(2 * LEASE);
         let evict = only_from.map_or(
             if aperture.overwrite { Evict::Any } else { Evict::AfterSilence(silence) },
             Evict::Only,
         );
-        move_in(&header, job, evict, seat.host)
-            .and_then(|()| sit(&header, job, rank, seat))
-            .map_err(|refusal| header.region.refuse(refusal))?;
-        header.clear_seat(rank);
-        seat.flags = Seat::HAS_CLAIMS;
-        header.set_seat(job, rank, seat);
-        let (seat, process, (lease_end, has_node)) =
-            (seat.into(), process::id(), Default::default());
+        acquire(&superblock, job, evict, slot.host)
+            .and_then(|()| claim_slot(&superblock, job, rank, slot))
+            .map_err(|refusal| superblock.region.refuse(refusal))?;
+        superblock.clear_slot(rank);
+        slot.flags = Slot::HAS_CLAIMS;
+        superblock.set_slot(job, rank, slot);
+        let (slot, process, (lease_end, has_node)) =
+            (slot.into(), process::id(), Default::default());
         let left = Once::new();
         let tenancy =
-            Arc::new(Self { header, job, rank, seat, lease_end, has_node, process, left });
+            Arc::new(Self { superblock, job, rank, slot, lease_end, has_node, process, left });
         tenancy.keep()?;
         Ok(tenancy)
     }
@@ -101,67 +104,67 @@ impl Tenancy {
         started.map(drop).map_err(|cause| Error::os("start the region's heartbeat", cause))
     }
 
-    /// Succeeds once, since a seat holds the claims of only one heap.
+    /// Succeeds once, since a slot holds the claims of only one heap.
     pub(super) fn admit_node(&self) -> Result<()> {
         if self.has_node.swap(true, Ordering::Relaxed) {
-            return Err(self.header.region.refuse(Refusal::RankTaken { rank: self.rank }));
+            return Err(self.superblock.region.refuse(Refusal::RankTaken { rank: self.rank }));
         }
         Ok(())
     }
 
     /// Shows that the job lives. Returns false once this node has left.
     pub(super) fn beat(&self) -> bool {
-        let seat = *unpoisoned(self.seat.lock());
-        if !seat.has(Seat::HAS_LEFT) {
-            self.renew(seat);
-            self.pulse();
+        let slot = *unpoisoned(self.slot.lock());
+        if !slot.has(Slot::HAS_LEFT) {
+            self.renew(slot);
+            self.heartbeat();
         }
-        !seat.has(Seat::HAS_LEFT)
+        !slot.has(Slot::HAS_LEFT)
     }
 
-    pub(super) fn pulse(&self) {
-        self.header.set_pulse(unpoisoned(self.seat.lock()).holder.wrapping_add(now()));
+    fn heartbeat(&self) {
+        self.superblock.set_heartbeat(unpoisoned(self.slot.lock()).holder.wrapping_add(now()));
     }
 
-    pub(super) fn is_seated(&self) -> bool {
-        is_seated(&self.header, self.job, self.rank, unpoisoned(self.seat.lock()).holder)
+    fn holds_slot(&self) -> bool {
+        holds_slot(&self.superblock, self.job, self.rank, unpoisoned(self.slot.lock()).holder)
     }
 
     /// Whether no node of the job can use a block any more.
-    pub(super) fn are_all_done(&self) -> bool {
-        let tenant = Tenant { job: self.job, seats: self.header.seats, contested: false };
-        let host = unpoisoned(self.seat.lock()).host;
-        all_are_dead_or(Seat::IS_DONE, &self.header, tenant, host)
+    fn are_all_done(&self) -> bool {
+        let tenant = Tenant { job: self.job, slots: self.superblock.slots, contested: false };
+        let host = unpoisoned(self.slot.lock()).host;
+        all_are_dead_or(Slot::IS_DONE, &self.superblock, tenant, host)
     }
 
     /// Returns only if this node may use the region.
     #[inline]
     pub(super) fn confirm(&self) {
         if now() >= self.lease_end.load(Ordering::Relaxed) {
-            let seat = *unpoisoned(self.seat.lock());
-            self.renew(seat);
+            let slot = *unpoisoned(self.slot.lock());
+            self.renew(slot);
         }
     }
 
     #[cold]
-    fn renew(&self, seat: Seat) {
+    fn renew(&self, slot: Slot) {
         let lease_end = now() + LEASE.as_nanos() as u64;
-        if !is_seated(&self.header, self.job, self.rank, seat.holder) {
+        if !holds_slot(&self.superblock, self.job, self.rank, slot.holder) {
             // No error could be handled: the program may hold references into the region.
             let notice = "farside: another job has taken the aperture, and this one's memory in it";
             let _ = writeln!(io::stderr(), "{notice}");
             farside_os::process::exit_now(1);
         }
-        if !seat.has(Seat::HAS_LEFT) {
+        if !slot.has(Slot::HAS_LEFT) {
             self.lease_end.fetch_max(lease_end, Ordering::Relaxed);
         }
     }
 
     pub(super) fn announce(&self, flag: u64) {
-        let mut seat = unpoisoned(self.seat.lock());
-        seat.flags |= flag;
-        if is_seated(&self.header, self.job, self.rank, seat.holder) {
-            self.header.set_seat(self.job, self.rank, *seat);
+        let mut slot = unpoisoned(self.slot.lock());
+        slot.flags |= flag;
+        if holds_slot(&self.superblock, self.job, self.rank, slot.holder) {
+            self.superblock.set_slot(self.job, self.rank, *slot);
         }
     }
 
@@ -175,11 +178,60 @@ impl Tenancy {
             return;
         }
         self.left.call_once(|| {
-            let has_wiped = self.is_seated() && self.wipe_if_last();
-            self.announce(Seat::HAS_LEFT | if has_wiped { Seat::HAS_WIPED } else { 0 });
+            let has_wiped = self.holds_slot() && self.wipe_if_last();
+            self.announce(Slot::HAS_LEFT | if has_wiped { Slot::HAS_WIPED } else { 0 });
             // The next job will not wait for this lease.
             self.lease_end.store(0, Ordering::Relaxed);
         });
+    }
+
+    /// Returns true if this node was the last, and has wiped the region.
+    fn wipe_if_last(&self) -> bool {
+        let (superblock, own) = (&self.superblock, self.superblock.claims(self.rank));
+        let region = &superblock.region;
+        // A changed line that stayed in this cache would land after the wipe.
+        let written_back = own.members().all(|chunk| {
+            self.in_pieces(superblock.chunk(superblock.slots, chunk), |it| {
+                region.write_back(it.start, it.len())
+            })
+        });
+        self.announce(Slot::IS_DONE);
+        if !written_back || !self.are_all_done() {
+            return false;
+        }
+        let end = wipe::end_of_use(
+            superblock,
+            Tenant { job: self.job, slots: superblock.slots, contested: false },
+        );
+        // A rank that comes late either shows in the second look, or sees these claims.
+        let used = (0..).take_while(|&chunk| superblock.chunk(superblock.slots, chunk).start < end);
+        superblock.set_claims(self.rank, &Chunks::first(used.count()));
+        let is_wiped = self.are_all_done()
+            && self.in_pieces(superblock.end_of_slots()..end.max(superblock.len()), |it| {
+                region.zero(it)
+            });
+        if self.holds_slot() {
+            superblock.set_claims(self.rank, &own);
+            if is_wiped {
+                superblock.set_key(&Key::from_bytes([0; 32]));
+                superblock.set_residue(0);
+            }
+        }
+        is_wiped
+    }
+
+    /// Skips holes. Returns false if another job took the region before the end.
+    fn in_pieces(&self, range: Range<usize>, action: impl Fn(Range<usize>)) -> bool {
+        self.superblock.region.without_holes(range).all(|part| {
+            part.clone().step_by(wipe::PIECE).all(|start| {
+                let holds_slot = self.holds_slot();
+                if holds_slot {
+                    self.heartbeat();
+                    action(start..part.end.min(start + wipe::PIECE));
+                }
+                holds_slot
+            })
+        }) && self.holds_slot()
     }
 }
 
@@ -200,29 +252,30 @@ extern "C" fn leave_all() {
 }
 
 /// The same for nodes that see each other's marks on the region.
-fn host(header: &Header, alias: &str) -> u64 {
-    let file = header.region.identity().unwrap_or_default();
+fn host(superblock: &Superblock, alias: &str) -> u64 {
+    let file = superblock.region.identity().unwrap_or_default();
     hash(&[&HostId::current(alias).0, bytes_of(&file)]) | 1
 }
 
-fn is_seated(header: &Header, job: JobId, rank: usize, holder: u64) -> bool {
-    header.tenant().is_some_and(|tenant| tenant.job == job)
-        && header.seat(job, rank).is_some_and(|seat| seat.holder == holder)
+fn holds_slot(superblock: &Superblock, job: JobId, rank: usize, holder: u64) -> bool {
+    superblock.tenant().is_some_and(|tenant| tenant.job == job)
+        && superblock.slot(job, rank).is_some_and(|slot| slot.holder == holder)
 }
 
 /// Whether every node that the tenant had is known to have left or died.
-fn has_ended(header: &Header, tenant: Tenant, host: u64) -> bool {
-    all_are_dead_or(Seat::HAS_LEFT, header, tenant, host)
+fn has_ended(superblock: &Superblock, tenant: Tenant, host: u64) -> bool {
+    all_are_dead_or(Slot::HAS_LEFT, superblock, tenant, host)
 }
 
-fn all_are_dead_or(flag: u64, header: &Header, tenant: Tenant, host: u64) -> bool {
-    let has_died_here = host != 0 && matches!(is_running_on(header, tenant, host), Ok(false));
-    let mut seats = (0..tenant.seats).filter_map(|rank| header.seat(tenant.job, rank)).peekable();
-    seats.peek().is_some() && seats.all(|seat| seat.has(flag) || has_died_here && seat.host == host)
+fn all_are_dead_or(flag: u64, superblock: &Superblock, tenant: Tenant, host: u64) -> bool {
+    let has_died_here = host != 0 && matches!(is_running_on(superblock, tenant, host), Ok(false));
+    let mut slots =
+        (0..tenant.slots).filter_map(|rank| superblock.slot(tenant.job, rank)).peekable();
+    slots.peek().is_some() && slots.all(|slot| slot.has(flag) || has_died_here && slot.host == host)
 }
 
-fn is_running_on(header: &Header, tenant: Tenant, host: u64) -> io::Result<bool> {
-    header.region.is_marked(tenant.job.0 ^ host)
+fn is_running_on(superblock: &Superblock, tenant: Tenant, host: u64) -> io::Result<bool> {
+    superblock.region.is_marked(tenant.job.0 ^ host)
 }
 
 /// Which tenant a newcomer displaces, if that has not ended.
@@ -236,26 +289,26 @@ enum Evict {
 }
 
 /// Makes `job` the tenant.
-fn move_in(header: &Header, job: JobId, evict: Evict, host: u64) -> Result<(), Refusal> {
-    match header.is_labelled() {
+fn acquire(superblock: &Superblock, job: JobId, evict: Evict, host: u64) -> Result<(), Refusal> {
+    match superblock.is_labelled() {
         Ok(true) => {}
         Err(refusal) if evict != Evict::Any => return Err(refusal),
-        _ => header.label(),
+        _ => superblock.label(),
     }
-    let (mut watched, mut since, mut pulse) = (None, Instant::now(), 0);
+    let (mut watched, mut since, mut heartbeat) = (None, Instant::now(), 0);
     let must_outwait_lease = loop {
-        let (looked, tenant) = (Instant::now(), header.tenant());
+        let (looked, tenant) = (Instant::now(), superblock.tenant());
         if tenant != watched {
-            (watched, since, pulse) = (tenant, looked, header.pulse());
+            (watched, since, heartbeat) = (tenant, looked, superblock.heartbeat());
         }
         if matches!(evict, Evict::Only(job) if tenant.is_none_or(|tenant| tenant.job != job)) {
             return Err(Refusal::InUse);
         }
         let contested = match tenant {
             Some(tenant) if tenant.job == job => break tenant.contested,
-            Some(tenant) if !has_ended(header, tenant, host) => {
-                let lives = header.pulse() != pulse
-                    || matches!(is_running_on(header, tenant, host), Ok(true));
+            Some(tenant) if !has_ended(superblock, tenant, host) => {
+                let lives = superblock.heartbeat() != heartbeat
+                    || matches!(is_running_on(superblock, tenant, host), Ok(true));
                 if matches!(evict, Evict::AfterSilence(silence) if lives || looked - since < silence)
                 {
                     if lives && looked - since >= GRACE {
@@ -269,44 +322,47 @@ fn move_in(header: &Header, job: JobId, evict: Evict, host: u64) -> Result<(), R
             _ => false,
         };
         if let Some(tenant) = tenant {
-            wipe::note_residue(header, tenant);
+            wipe::note_residue(superblock, tenant);
         }
-        if looked.elapsed() < SETTLE / 2 || header.tenant() == tenant {
-            header.set_tenant(Tenant { job, seats: header.seats, contested });
+        if looked.elapsed() < SETTLE / 2 || superblock.tenant() == tenant {
+            superblock.set_tenant(Tenant { job, slots: superblock.slots, contested });
             break contested || looked.elapsed() > SETTLE;
         }
     };
     sleep(if must_outwait_lease { SETTLE + LEASE } else { SETTLE });
-    header.tenant().filter(|tenant| tenant.job == job).map(drop).ok_or(Refusal::InUse)
+    superblock.tenant().filter(|tenant| tenant.job == job).map(drop).ok_or(Refusal::InUse)
 }
 
 /// The wait also outlasts a newcomer who has just seen this job's other nodes all gone.
-fn sit(header: &Header, job: JobId, rank: usize, seat: Seat) -> Result<(), Refusal> {
+fn claim_slot(superblock: &Superblock, job: JobId, rank: usize, slot: Slot) -> Result<(), Refusal> {
     let looked = Instant::now();
-    if header.seat(job, rank).is_some() {
+    if superblock.slot(job, rank).is_some() {
         return Err(Refusal::RankTaken { rank });
     }
-    header.set_seat(job, rank, seat);
+    superblock.set_slot(job, rank, slot);
     sleep(if looked.elapsed() > SETTLE { SETTLE + LEASE } else { SETTLE });
-    match header.tenant() {
-        _ if is_seated(header, job, rank, seat.holder) => Ok(()),
+    match superblock.tenant() {
+        _ if holds_slot(superblock, job, rank, slot.holder) => Ok(()),
         Some(tenant) if tenant.job == job => Err(Refusal::RankTaken { rank }),
         _ => Err(Refusal::InUse),
     }
 }
 
 /// What a job that started now would find.
-pub(super) fn describe(header: &Header) -> Result<&'static str> {
-    let refuse = |refusal| header.region.refuse(refusal);
-    if !header.is_labelled().map_err(refuse)? {
+pub(super) fn describe(superblock: &Superblock) -> Result<&'static str> {
+    let refuse = |refusal| superblock.region.refuse(refusal);
+    if !superblock.is_labelled().map_err(refuse)? {
         return Ok("is blank");
     }
-    let (host, pulse) = (host(header, ""), header.pulse());
-    let Some(tenant) = header.tenant().filter(|&tenant| !has_ended(header, tenant, host)) else {
+    let (host, heartbeat) = (host(superblock, ""), superblock.heartbeat());
+    let Some(tenant) = superblock.tenant().filter(|&tenant| !has_ended(superblock, tenant, host))
+    else {
         return Ok("is free");
     };
     sleep(LEASE);
-    if header.pulse() != pulse || matches!(is_running_on(header, tenant, host), Ok(true)) {
+    if superblock.heartbeat() != heartbeat
+        || matches!(is_running_on(superblock, tenant, host), Ok(true))
+    {
         return Err(refuse(Refusal::InUse));
     }
     Ok("its last job is silent; the next will take it after the peer time-out")

@@ -13,7 +13,6 @@ use super::{
     abi::*,
     domain::{Domain, Object},
     offer::Offer,
-    pool::Buffer,
 };
 use crate::{Result, memory::Keeper, unpoisoned};
 
@@ -22,16 +21,16 @@ pub(super) const BATCH: usize = 64;
 
 /// A peer's entry in the address vector.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Destination(u64);
+pub(super) struct PeerHandle(u64);
 
 /// A byte of a peer's registered memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Spot {
+pub(super) struct RmaAddress {
     pub(super) key: u64,
     pub(super) address: u64,
 }
 
-impl Spot {
+impl RmaAddress {
     /// Whether it is among the `len` bytes from `start` on.
     pub(super) fn lies_in(self, start: Self, len: usize) -> bool {
         self.key == start.key && self.address.wrapping_sub(start.address) < len as u64
@@ -43,25 +42,33 @@ impl Spot {
 }
 
 /// The key is a secret.
-impl fmt::Debug for Spot {
+impl fmt::Debug for RmaAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Spot").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("RmaAddress").field("address", &self.address).finish_non_exhaustive()
     }
+}
+
+/// A registered buffer, as the provider takes it.
+pub(super) struct Local {
+    pub(super) bytes: iovec,
+    pub(super) descriptor: *mut c_void,
+    /// The provider's scratch space, whose address names the operation.
+    pub(super) context: *mut c_void,
 }
 
 /// What to do with a buffer.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Verb {
     Receive,
-    Send(Destination),
+    Send(PeerHandle),
     /// It completes only once the bytes are in the peer's memory.
-    Write(Destination, Spot),
-    Read(Destination, Spot),
+    Write(PeerHandle, RmaAddress),
+    Read(PeerHandle, RmaAddress),
 }
 
 /// Why an operation did not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Refusal {
+pub(super) enum PostError {
     /// A queue is full, or the connection is not made yet.
     Busy,
     Failed,
@@ -69,7 +76,7 @@ pub(super) enum Refusal {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Completion {
-    /// The [`Buffer::id`] of its operation.
+    /// The address of its operation's context.
     pub(super) buffer: usize,
     /// For a receive, the message's length. `None` if the operation failed.
     pub(super) len: Option<usize>,
@@ -128,7 +135,7 @@ impl Endpoint {
         Ok(name)
     }
 
-    pub(super) fn resolve(&self, name: &[u8]) -> Option<Destination> {
+    pub(super) fn resolve(&self, name: &[u8]) -> Option<PeerHandle> {
         // The provider decides how much to read, whatever the peer sent.
         let (mut padded, mut entry) = ([0_u64; 32], FI_ADDR_NOTAVAIL);
         bytemuck::bytes_of_mut(&mut padded)[..FI_NAME_MAX]
@@ -138,7 +145,7 @@ impl Endpoint {
         // SAFETY: the vector is open, and the name is longer than any address and ends in zeros.
         let count =
             unsafe { ((*(*vector).ops).insert)(vector, name, 1, &mut entry, 0, ptr::null()) };
-        (count == 1 && entry != FI_ADDR_NOTAVAIL).then_some(Destination(entry))
+        (count == 1 && entry != FI_ADDR_NOTAVAIL).then_some(PeerHandle(entry))
     }
 
     /// Keeps memory mapped until the endpoint is closed.
@@ -151,14 +158,13 @@ impl Endpoint {
     /// # Safety
     /// The buffer must be of this endpoint's pool. If the operation starts, the buffer must serve
     /// nothing else until its completion has been read.
-    pub(super) unsafe fn post(&self, verb: Verb, buffer: &Buffer) -> Result<(), Refusal> {
-        let (local, mut descriptor, context) =
-            (buffer.bytes(), buffer.descriptor(), buffer.context());
+    pub(super) unsafe fn post(&self, verb: Verb, buffer: Local) -> Result<(), PostError> {
+        let Local { bytes: local, mut descriptor, context } = buffer;
         let (msg_iov, desc) = (&raw const local, &raw mut descriptor);
         let message = |addr| fi_msg { msg_iov, desc, iov_count: 1, addr, context, data: 0 };
         let remote =
-            |spot: Spot| fi_rma_iov { addr: spot.address, len: local.iov_len, key: spot.key };
-        let access = |Destination(addr), rma_iov: &fi_rma_iov| fi_msg_rma {
+            |spot: RmaAddress| fi_rma_iov { addr: spot.address, len: local.iov_len, key: spot.key };
+        let access = |PeerHandle(addr), rma_iov: &fi_rma_iov| fi_msg_rma {
             msg_iov,
             desc,
             iov_count: 1,
@@ -189,8 +195,8 @@ impl Endpoint {
         };
         match code {
             0 => Ok(()),
-            _ if code == -FI_EAGAIN as isize => Err(Refusal::Busy),
-            _ => Err(Refusal::Failed),
+            _ if code == -FI_EAGAIN as isize => Err(PostError::Busy),
+            _ => Err(PostError::Failed),
         }
     }
 
@@ -200,9 +206,9 @@ impl Endpoint {
     }
 
     /// Asks for the operation on `buffer` to end early. The provider may decline.
-    pub(super) fn cancel(&self, buffer: &Buffer) {
+    pub(super) fn cancel(&self, buffer: Local) {
         // SAFETY: the endpoint is open, and a context that it does not know is only an error.
-        unsafe { ((*(*self.object.as_ptr()).ops).cancel)(self.object.fid(), buffer.context()) };
+        unsafe { ((*(*self.object.as_ptr()).ops).cancel)(self.object.fid(), buffer.context) };
     }
 
     /// Appends up to [`BATCH`] completions. With manual progress, this is also what carries out

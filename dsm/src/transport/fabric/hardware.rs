@@ -24,7 +24,7 @@ impl Network {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Link {
+pub(super) struct Medium {
     pub(super) network: Network,
     /// In Gbit/s, or 0 if it is not known.
     pub(super) rate: u32,
@@ -32,7 +32,7 @@ pub(super) struct Link {
 
 /// The physical adapters that have an active port, by name.
 #[derive(Debug)]
-pub(super) struct Adapters(Vec<(String, Link)>);
+pub(super) struct Adapters(Vec<(String, Medium)>);
 
 impl Adapters {
     pub(super) fn find() -> Self {
@@ -41,46 +41,49 @@ impl Adapters {
 
     /// InfiniBand, RoCE, iWARP, Omni-Path and EFA are all of one class, and Slingshot has its own.
     fn listed_in(classes: &Path) -> Self {
-        let slingshot = Link { network: Network::Dedicated, rate: 0 };
+        let slingshot = Medium { network: Network::Dedicated, rate: 0 };
         let adapters = entries(classes.join("infiniband"))
-            .filter_map(|it| link_of(&it).map(|link| (it, link)))
+            .filter_map(|it| medium_of(&it).map(|medium| (it, medium)))
             .chain(entries(classes.join("cxi")).map(|it| (it, slingshot)))
-            .filter_map(|(it, link)| Some((it.file_name()?.to_str()?.into(), link)));
+            .filter_map(|(it, medium)| Some((it.file_name()?.to_str()?.into(), medium)));
         Self(adapters.collect())
     }
 
     pub(super) fn best(&self) -> Network {
-        self.0.iter().map(|(_, link)| link.network).min().unwrap_or(Network::Software)
+        self.0.iter().map(|(_, medium)| medium.network).min().unwrap_or(Network::Software)
     }
 
     /// `provider` may be a stack, such as `verbs;ofi_rxm`. `domain` is an adapter's name, perhaps
     /// with a suffix, as in `mlx5_0-xrc`.
-    pub(super) fn link(&self, provider: &str, domain: &str) -> Link {
+    pub(super) fn medium(&self, provider: &str, domain: &str) -> Medium {
         let names = [domain, domain.rsplit_once('-').map_or(domain, |(name, _)| name)];
         let adapter = names.iter().find_map(|name| self.0.iter().find(|it| it.0 == *name));
-        let software = Link { network: Network::Software, rate: 0 };
-        let link = adapter.map_or(software, |(_, link)| *link);
+        let software = Medium { network: Network::Software, rate: 0 };
+        let medium = adapter.map_or(software, |(_, medium)| *medium);
         // `ofi_rxd` emulates RMA with datagrams, and `ucx` needs `FI_MR_RAW` for its keys.
         match provider.strip_suffix(";ofi_rxm").unwrap_or(provider) {
-            "verbs" | "psm3" => link,
-            "efa" | "cxi" | "opx" | "psm2" | "gni" => Link { network: Network::Dedicated, ..link },
+            "verbs" | "psm3" => medium,
+            "efa" | "cxi" | "opx" | "psm2" | "gni" => {
+                Medium { network: Network::Dedicated, ..medium }
+            }
             _ => software,
         }
     }
 }
 
 /// `None` if no port is active, or for an emulation such as soft RoCE, which has no `device`.
-fn link_of(adapter: &Path) -> Option<Link> {
-    let link = |port: PathBuf| {
+fn medium_of(adapter: &Path) -> Option<Medium> {
+    let medium = |port: PathBuf| {
         let read = |name| fs::read_to_string(port.join(name)).ok();
         read("state").filter(|state| state.contains("ACTIVE"))?;
         let is_ethernet = read("link_layer").is_none_or(|layer| layer.trim() == "Ethernet");
         let rate = read("rate").and_then(|rate| rate.split([' ', '.']).next()?.parse().ok());
         let network = if is_ethernet { Network::Ethernet } else { Network::Dedicated };
-        Some(Link { network, rate: rate.unwrap_or(0) })
+        Some(Medium { network, rate: rate.unwrap_or(0) })
     };
     // An offer does not say which port it uses, so the worst counts.
-    let worst = entries(adapter.join("ports")).filter_map(link).max_by_key(|link| link.network);
+    let worst =
+        entries(adapter.join("ports")).filter_map(medium).max_by_key(|medium| medium.network);
     worst.filter(|_| adapter.join("device").exists())
 }
 
@@ -119,7 +122,7 @@ mod tests {
         let adapters = Adapters::listed_in(&classes);
         fs::remove_dir_all(&classes).unwrap();
         assert_eq!(best, [Software, Software, Ethernet, Ethernet, Ethernet, Dedicated]);
-        assert_eq!(adapters.link("verbs", "ib-xrc"), Link { network: Dedicated, rate: 200 });
+        assert_eq!(adapters.medium("verbs", "ib-xrc"), Medium { network: Dedicated, rate: 200 });
         for (provider, domain, network) in [
             ("verbs;ofi_rxm", "ib", Dedicated),
             ("verbs;ofi_rxm", "roce", Ethernet),
@@ -133,7 +136,11 @@ mod tests {
             ("efa", "rdmap0s6-rdm", Dedicated),
             ("cxi", "cxi0", Dedicated),
         ] {
-            assert_eq!(adapters.link(provider, domain).network, network, "{provider} on {domain}");
+            assert_eq!(
+                adapters.medium(provider, domain).network,
+                network,
+                "{provider} on {domain}"
+            );
         }
     }
 }

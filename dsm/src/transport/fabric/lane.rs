@@ -4,13 +4,16 @@
 //! complete in any order, so a waiter asks whether all up to its own have. They may land in any
 //! order too, so a write waits while an earlier one to the same bytes is under way.
 
-use std::{collections::VecDeque, ptr::NonNull, time::Instant};
+use std::{collections::VecDeque, time::Instant};
 
 use super::{
-    endpoint::{Destination, Spot, Verb},
+    endpoint::{PeerHandle, RmaAddress, Verb},
     pool::{Buffer, Pool},
 };
-use crate::{Peer, transport::rma::Ticket};
+use crate::{
+    Peer,
+    transport::rma::{Sink, Ticket},
+};
 
 /// The most reads and writes that a peer has under way, and the most that their buffers hold. As
 /// much again may wait to be written.
@@ -21,33 +24,13 @@ pub(super) const MOST_MESSAGES: usize = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct LaneId(pub(super) usize);
 
-/// Where a read's bytes go.
-#[derive(Debug)]
-pub(super) struct Sink(NonNull<[u8]>);
-
-// SAFETY: it stands for a `&mut [u8]`.
-unsafe impl Send for Sink {}
-
-impl Sink {
-    /// # Safety
-    /// Nothing else may use or free `out` until its read has landed or is abandoned.
-    pub(super) unsafe fn new(out: NonNull<[u8]>) -> Self {
-        Self(out)
-    }
-
-    fn fill(mut self, buffer: &Buffer) {
-        // SAFETY: by the promise made to `new`, the bytes are alive and ours alone.
-        buffer.read(unsafe { self.0.as_mut() });
-    }
-}
-
 /// A read or a write that has not started.
 #[derive(Debug)]
-pub(super) enum Access {
-    Write(Spot, Buffer),
+pub(super) enum Transfer {
+    Write(RmaAddress, Buffer),
     /// Providers may reorder, so it starts only once the writes up to `after` have landed.
     Read {
-        from: Spot,
+        from: RmaAddress,
         len: usize,
         after: Ticket,
     },
@@ -74,14 +57,14 @@ impl Load {
 }
 
 #[derive(Debug)]
-enum Fate {
+enum TransferState {
     Open(Option<Sink>),
     Landed,
 }
 
 #[derive(Debug)]
 pub(super) struct Lane {
-    pub(super) destination: Destination,
+    pub(super) destination: PeerHandle,
     pub(super) peer: Peer,
     /// Those that the provider has yet to accept.
     pub(super) messages: VecDeque<Buffer>,
@@ -96,17 +79,17 @@ pub(super) struct Lane {
     is_broken: bool,
     landed: Ticket,
     /// One for each access after `landed`.
-    fates: VecDeque<Fate>,
+    states: VecDeque<TransferState>,
     /// The last of those accesses.
-    waiting: VecDeque<Access>,
+    waiting: VecDeque<Transfer>,
     staged: Load,
     started: Load,
     /// The writes that are under way, with their lengths.
-    writing: Vec<(Ticket, Spot, usize)>,
+    writing: Vec<(Ticket, RmaAddress, usize)>,
 }
 
 impl Lane {
-    pub(super) fn new(destination: Destination, peer: Peer) -> Self {
+    pub(super) fn new(destination: PeerHandle, peer: Peer) -> Self {
         Self {
             destination,
             peer,
@@ -117,7 +100,7 @@ impl Lane {
             is_listed: false,
             is_broken: false,
             landed: Ticket(0),
-            fates: VecDeque::new(),
+            states: VecDeque::new(),
             waiting: VecDeque::new(),
             staged: Load::default(),
             started: Load::default(),
@@ -126,7 +109,7 @@ impl Lane {
     }
 
     pub(super) fn ticket(&self) -> Ticket {
-        Ticket(self.landed.0 + self.fates.len() as u64)
+        Ticket(self.landed.0 + self.states.len() as u64)
     }
 
     pub(super) fn has_landed(&self, ticket: Ticket) -> bool {
@@ -151,9 +134,9 @@ impl Lane {
     }
 
     /// Adds to the last write, if that has not started, ends at `to` and has room.
-    pub(super) fn extend_write(&mut self, to: Spot, data: &[u8], limit: usize) -> Option<()> {
+    pub(super) fn extend_write(&mut self, to: RmaAddress, data: &[u8], limit: usize) -> Option<()> {
         match self.waiting.back_mut()? {
-            Access::Write(start, buffer)
+            Transfer::Write(start, buffer)
                 if start.plus(buffer.len()) == to && buffer.len() + data.len() <= limit =>
             {
                 buffer.append(data)
@@ -162,41 +145,41 @@ impl Lane {
         }
     }
 
-    pub(super) fn write(&mut self, to: Spot, buffer: Buffer) {
+    pub(super) fn write(&mut self, to: RmaAddress, buffer: Buffer) {
         self.staged.add(&buffer);
-        self.waiting.push_back(Access::Write(to, buffer));
-        self.fates.push_back(Fate::Open(None));
+        self.waiting.push_back(Transfer::Write(to, buffer));
+        self.states.push_back(TransferState::Open(None));
     }
 
-    pub(super) fn read(&mut self, from: Spot, sink: Sink, after: Ticket) {
-        self.waiting.push_back(Access::Read { from, len: sink.0.len(), after });
-        self.fates.push_back(Fate::Open(Some(sink)));
+    pub(super) fn read(&mut self, from: RmaAddress, sink: Sink, after: Ticket) {
+        self.waiting.push_back(Transfer::Read { from, len: sink.len(), after });
+        self.states.push_back(TransferState::Open(Some(sink)));
     }
 
     /// Takes the next access, if it may start. Follow with [`Lane::start`] or [`Lane::put_back`].
-    pub(super) fn next(&mut self) -> Option<Access> {
+    pub(super) fn next(&mut self) -> Option<Transfer> {
         if !self.started.has_room() || self.is_early(self.waiting.front()?) {
             return None;
         }
         let access = self.waiting.pop_front()?;
-        if let Access::Write(_, buffer) = &access {
+        if let Transfer::Write(_, buffer) = &access {
             self.staged.remove(buffer);
         }
         Some(access)
     }
 
-    fn is_early(&self, access: &Access) -> bool {
+    fn is_early(&self, access: &Transfer) -> bool {
         match access {
-            Access::Read { after, .. } => *after > self.landed,
-            Access::Write(to, buffer) => self
+            Transfer::Read { after, .. } => *after > self.landed,
+            Transfer::Write(to, buffer) => self
                 .writing
                 .iter()
                 .any(|&(_, other, len)| to.lies_in(other, len) || other.lies_in(*to, buffer.len())),
         }
     }
 
-    pub(super) fn put_back(&mut self, access: Access) {
-        if let Access::Write(_, buffer) = &access {
+    pub(super) fn put_back(&mut self, access: Transfer) {
+        if let Transfer::Write(_, buffer) = &access {
             self.staged.add(buffer);
         }
         self.waiting.push_front(access);
@@ -218,12 +201,13 @@ impl Lane {
         if self.is_broken {
             return;
         }
-        let fate = &mut self.fates[(ticket.0 - self.landed.0 - 1) as usize];
-        if let Fate::Open(Some(sink)) = std::mem::replace(fate, Fate::Landed) {
-            sink.fill(buffer);
+        let state = &mut self.states[(ticket.0 - self.landed.0 - 1) as usize];
+        if let TransferState::Open(Some(mut sink)) = std::mem::replace(state, TransferState::Landed)
+        {
+            sink.take(sink.len()).and_then(|out| buffer.read(out));
         }
-        while matches!(self.fates.front(), Some(Fate::Landed)) {
-            self.fates.pop_front();
+        while matches!(self.states.front(), Some(TransferState::Landed)) {
+            self.states.pop_front();
             self.landed.0 += 1;
         }
     }
@@ -231,8 +215,8 @@ impl Lane {
     /// After this, the reads that were made between the two tickets touch nothing of the caller's.
     pub(super) fn abandon(&mut self, before: Ticket, last: Ticket) {
         let [from, to] = [before, last].map(|it| it.0.saturating_sub(self.landed.0) as usize);
-        for fate in self.fates.range_mut(from..to) {
-            if let Fate::Open(sink) = fate {
+        for state in self.states.range_mut(from..to) {
+            if let TransferState::Open(sink) = state {
                 *sink = None;
             }
         }
@@ -242,7 +226,7 @@ impl Lane {
     pub(super) fn break_off(&mut self, pool: &mut Pool) -> bool {
         self.staged = Load::default();
         for access in std::mem::take(&mut self.waiting) {
-            if let Access::Write(_, buffer) = access {
+            if let Transfer::Write(_, buffer) = access {
                 pool.give_back(buffer);
             }
         }

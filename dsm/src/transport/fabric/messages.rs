@@ -65,13 +65,13 @@ impl Sender {
 pub(super) struct Messages {
     fabric: Arc<Fabric>,
     /// How a message starts until its receiver has answered, and afterwards.
-    headings: [Vec<u8>; 2],
-    peers: PerLink<Connection>,
+    prefixes: [Vec<u8>; 2],
+    peers: PerLink<PeerState>,
     has_progressed: bool,
 }
 
 #[derive(Debug)]
-struct Connection {
+struct PeerState {
     lane: LaneId,
     state: State,
 }
@@ -89,8 +89,8 @@ enum State {
 impl Messages {
     pub(super) fn new(fabric: Arc<Fabric>, own: &Address) -> Self {
         let senders = [Sender::New(own.clone()), Sender::Known(own.node)];
-        let headings = senders.map(|sender| sender.to_bytes(&fabric.key));
-        Self { fabric, headings, peers: PerLink::new(), has_progressed: false }
+        let prefixes = senders.map(|sender| sender.to_bytes(&fabric.key));
+        Self { fabric, prefixes, peers: PerLink::new(), has_progressed: false }
     }
 }
 
@@ -122,25 +122,25 @@ impl Interface for Messages {
         {
             let lane = self.fabric.with_traffic(|traffic| traffic.add_lane(name, peer.clone()));
             let state = if has_fallback { State::OnTrial(None) } else { State::Unanswered };
-            *connection = lane.flatten().map(|lane| Connection { lane, state });
+            *connection = lane.flatten().map(|lane| PeerState { lane, state });
         }
         Ok(connection.is_some())
     }
 
     fn send(&mut self, link: LinkId, batch: Datagrams<'_>) -> Option<usize> {
-        let Connection { lane, state } = self.peers.get(link)?;
-        let heading = &self.headings[usize::from(*state == State::Answered)];
+        let PeerState { lane, state } = self.peers.get(link)?;
+        let prefix = &self.prefixes[usize::from(*state == State::Answered)];
         self.fabric.with_traffic(|traffic| {
-            batch.bytes.chunks(batch.stride).for_each(|it| traffic.queue(*lane, &[heading, it]));
+            batch.bytes.chunks(batch.stride).for_each(|it| traffic.queue(*lane, &[prefix, it]));
         });
         None
     }
 
     fn flush(&mut self, link: LinkId) -> Result<(), LinkDown> {
-        let Some(Connection { lane, state }) = self.peers.get_mut(link) else { return Ok(()) };
+        let Some(PeerState { lane, state }) = self.peers.get_mut(link) else { return Ok(()) };
         if let State::OnTrial(deadline) = state {
             let now = Instant::now();
-            if now > *deadline.get_or_insert(now + self.fabric.patience / 2) {
+            if now > *deadline.get_or_insert(now + self.fabric.timeout / 2) {
                 self.fabric.with_traffic(|traffic| traffic.drop_messages(*lane));
                 return Err(LinkDown);
             }
@@ -204,11 +204,11 @@ mod tests {
         config.transport = Transport::Shm;
         let address = Node::new(config).unwrap().address().clone();
         let [key, other] = [1, 2].map(|byte| hmac::Key::new(hmac::HMAC_SHA256, &[byte]));
-        let heading = Sender::New(address.clone()).to_bytes(&key);
-        let message = [&heading[..], b"datagram"].concat();
-        assert_eq!(Sender::read(&key, &message), Some((Sender::New(address), heading.len())));
+        let prefix = Sender::New(address.clone()).to_bytes(&key);
+        let message = [&prefix[..], b"datagram"].concat();
+        assert_eq!(Sender::read(&key, &message), Some((Sender::New(address), prefix.len())));
         assert_eq!(Sender::read(&other, &message), None);
-        for at in 0..heading.len() {
+        for at in 0..prefix.len() {
             assert_eq!(Sender::read(&key, &message[..at]), None);
             let mut changed = message.clone();
             changed[at] ^= 1;

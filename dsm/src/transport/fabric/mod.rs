@@ -17,6 +17,7 @@ mod library;
 mod messages;
 mod offer;
 mod pool;
+mod registration;
 mod selection;
 mod sweeper;
 mod target;
@@ -70,7 +71,7 @@ struct Fabric {
     key: hmac::Key,
     /// The most that one read or write moves.
     piece: usize,
-    patience: Duration,
+    timeout: Duration,
     /// Makes the job's next node on this host take the next adapter.
     _local_rank: Option<LocalSocket>,
 }
@@ -153,12 +154,12 @@ impl Fabric {
         }
         let domain = Arc::new(Domain::open(library, offer)?);
         let (endpoint, signal) = Endpoint::open(domain.clone(), offer)?;
-        let (name, patience) = (Arc::<[u8]>::from(endpoint.name()?), peer_timeout.min(A_YEAR));
+        let (name, timeout) = (Arc::<[u8]>::from(endpoint.name()?), peer_timeout.min(A_YEAR));
         let (_sweeper, endpoint) = (Sweeper::start(&name), Arc::new(endpoint));
-        let traffic = Traffic::new(&domain, endpoint.clone(), signal.is_some(), patience)?;
+        let traffic = Traffic::new(&domain, endpoint.clone(), signal.is_some(), timeout)?;
         let (open, endpoint) = (Some(Open { traffic, _sweeper }).into(), Arc::downgrade(&endpoint));
         let fabric =
-            Self { open, domain, endpoint, name, signal, key, piece, patience, _local_rank: None };
+            Self { open, domain, endpoint, name, signal, key, piece, timeout, _local_rank: None };
         // Only a registration for peers shows whether the provider has keys that fit 64 bits.
         fabric.register(1)?;
         Ok(fabric)
@@ -220,13 +221,12 @@ impl Config {
     /// Loads libfabric and registers a segment with it, as a node would under
     /// [`Transport::Fabric`]. Describes what was found, or gives [`Error::Unavailable`] with what
     /// is missing.
-    #[doc(hidden)]
     pub fn probe_fabric(&self) -> Result<String> {
         let fabric = Fabric::open(&Self { transport: Transport::Fabric, ..self.clone() })?;
         let Domain { library, terms, .. } = &*fabric.domain;
         let modes = terms.registration_modes().collect::<Vec<_>>().join(", ");
         let modes = if modes.is_empty() { "none" } else { &modes };
-        let verdict = match terms.link.network {
+        let verdict = match terms.medium.network {
             Network::Dedicated => "RDMA hardware, which `auto` takes between hosts",
             Network::Ethernet => "RDMA over Ethernet, which `auto` takes with --trusted-network",
             Network::Software => "no RDMA hardware, so `auto` does not take it",

@@ -12,7 +12,7 @@ use farside_os::{foreign::allocate_string, library::text, net::ip_of};
 
 use super::{
     abi::*,
-    hardware::{Adapters, Link},
+    hardware::{Adapters, Medium},
     library::Library,
     unavailable,
 };
@@ -56,7 +56,7 @@ pub(super) struct Terms {
     pub(super) provider: String,
     pub(super) fabric: String,
     pub(super) domain: String,
-    pub(super) link: Link,
+    pub(super) medium: Medium,
     pub(super) protocol: u32,
     pub(super) address_format: u32,
     pub(super) ip: Option<IpAddr>,
@@ -80,7 +80,7 @@ impl Offer {
             offers.splice(..0, remote.into_iter().filter(is_efa));
         }
         offers.retain(|Self { terms, .. }| {
-            let is_allowed = terms.link.network.suits_auto(config.trusted_network);
+            let is_allowed = terms.medium.network.suits_auto(config.trusted_network);
             // Not every provider heeds this hint.
             let is_named = config.fabric_domain.as_ref().is_none_or(|it| *it == terms.domain);
             is_named && (is_allowed || config.transport != Transport::Auto)
@@ -168,7 +168,7 @@ impl Terms {
                 .then(|| slice::from_raw_parts(info.src_addr, info.src_addrlen));
             let (provider, name) = (text((*info.fabric_attr).prov_name), text(domain.name));
             Self {
-                link: adapters.link(&provider, &name),
+                medium: adapters.medium(&provider, &name),
                 provider,
                 fabric: text((*info.fabric_attr).name),
                 domain: name,

@@ -4,15 +4,15 @@
 //! never given the program's own memory: only a buffer is lost with such an operation.
 
 use std::{
-    ffi::c_void,
     ptr::NonNull,
     sync::{Arc, Weak},
 };
 
 use super::{
     abi::{FI_READ, FI_RECV, FI_SEND, FI_WRITE, fi_context2, iovec},
-    domain::{Domain, Registration},
-    endpoint::Endpoint,
+    domain::Domain,
+    endpoint::{Endpoint, Local},
+    registration::Registration,
 };
 use crate::{Result, memory::Memory};
 
@@ -43,20 +43,16 @@ pub(super) struct Buffer {
 impl Buffer {
     /// Names it among the endpoint's completions.
     pub(super) fn id(&self) -> usize {
-        self.context().addr()
+        self.local().context.addr()
     }
 
-    pub(super) fn context(&self) -> *mut c_void {
-        self.bytes().iov_base.wrapping_sub(CONTEXT_BYTES).cast()
-    }
-
-    pub(super) fn descriptor(&self) -> *mut c_void {
-        self.slab.registration.descriptor()
-    }
-
-    pub(super) fn bytes(&self) -> iovec {
+    pub(super) fn local(&self) -> Local {
         let iov_base = self.slab.memory.as_ptr().as_ptr().wrapping_add(self.start);
-        iovec { iov_base, iov_len: self.len }
+        Local {
+            bytes: iovec { iov_base, iov_len: self.len },
+            descriptor: self.slab.registration.descriptor(),
+            context: iov_base.wrapping_sub(CONTEXT_BYTES).cast(),
+        }
     }
 
     pub(super) fn len(&self) -> usize {

@@ -22,7 +22,7 @@ pub(super) fn order(
 ) -> Option<LocalSocket> {
     offers.sort_by_key(|offer| drawbacks(&offer.terms, interface));
     let best =
-        offers.first().map(|it| &it.terms).filter(|it| it.link.network != Network::Software)?;
+        offers.first().map(|it| &it.terms).filter(|it| it.medium.network != Network::Software)?;
     // An adapter has an offer for each of its addresses.
     let mut equals: Vec<usize> = Vec::new();
     for (nth, Offer { terms, .. }) in offers.iter().enumerate() {
@@ -36,14 +36,14 @@ pub(super) fn order(
     Some(socket)
 }
 
-/// The gravest comes first. Among equals, libfabric's own order decides.
+/// The most important comes first. Among equals, libfabric's own order decides.
 fn drawbacks(terms: &Terms, interface: IpAddr) -> impl Ord + use<> {
     (
-        terms.link.network,
+        terms.medium.network,
         terms.ip != Some(interface),
         terms.ip.is_some_and(|ip| ip.is_loopback()) != interface.is_loopback(),
         is_link_local(terms),
-        Reverse(terms.link.rate),
+        Reverse(terms.medium.rate),
     )
 }
 
@@ -53,7 +53,7 @@ fn is_link_local(terms: &Terms) -> bool {
 
 /// Whether two offers are equally fast and reach the same peers, as far as libfabric tells.
 fn is_equivalent(one: &Terms, other: &Terms) -> bool {
-    let kind = |it: &Terms| (it.link, it.protocol, it.address_format, is_link_local(it));
+    let kind = |it: &Terms| (it.medium, it.protocol, it.address_format, is_link_local(it));
     (&one.provider, &one.fabric, kind(one)) == (&other.provider, &other.fabric, kind(other))
 }
 

@@ -8,12 +8,12 @@ use std::{
 
 use super::{
     Fabric,
-    endpoint::Spot,
-    lane::{Lane, LaneId, Sink},
+    endpoint::RmaAddress,
+    lane::{Lane, LaneId},
 };
 use crate::{
     memory::{ALIGNMENT, Place, WITHDRAWN_FLAG},
-    transport::rma::{Blocks, LinkDown, Queue, Ticket},
+    transport::rma::{Blocks, LinkDown, Queue, Sink, Ticket},
 };
 
 #[derive(Debug)]
@@ -21,12 +21,12 @@ pub(super) struct Target {
     fabric: Arc<Fabric>,
     lane: LaneId,
     /// The start of the segment's header.
-    header: Spot,
+    header: RmaAddress,
 }
 
 impl Target {
     pub(super) fn new(fabric: Arc<Fabric>, lane: LaneId, place: Place) -> Self {
-        Self { fabric, lane, header: Spot { key: place.space, address: place.offset } }
+        Self { fabric, lane, header: RmaAddress { key: place.space, address: place.offset } }
     }
 
     /// `None` once the node has left.
@@ -75,7 +75,7 @@ impl Queue for Target {
                 for (nth, part) in out.chunks_mut(piece).enumerate() {
                     let from = header.plus(ALIGNMENT + offset + nth * piece);
                     // SAFETY: the caller's promise.
-                    lane.read(from, unsafe { Sink::new(part.into()) }, after);
+                    lane.read(from, unsafe { Sink::new(part) }, after);
                 }
             });
             // The owner cannot tell importers of a withdrawal without waiting for them, so they

@@ -8,8 +8,8 @@ use std::{
 
 use super::{
     domain::Domain,
-    endpoint::{BATCH, Completion, Endpoint, Refusal, Verb},
-    lane::{Access, Lane, LaneId},
+    endpoint::{BATCH, Completion, Endpoint, PostError, Verb},
+    lane::{Lane, LaneId, Transfer},
     pool::{self, Buffer, Pool},
 };
 use crate::{
@@ -23,14 +23,14 @@ const RECEIVES: usize = 128;
 const NAP_WHEN_ARMED: Duration = Duration::from_millis(100);
 /// A provider that refuses this often in a row to be slept on is polled between naps instead.
 const MOST_REFUSALS: u32 = 64;
-/// See [`Traffic::prod`].
-const PROD_PERIOD: Duration = Duration::from_micros(500);
+/// See [`Traffic::keep_awake`].
+const KEEP_AWAKE_PERIOD: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy, Debug)]
 enum Purpose {
     Receive,
     Send(LaneId),
-    Access(LaneId, Ticket),
+    Transfer(LaneId, Ticket),
 }
 
 #[derive(Debug)]
@@ -52,18 +52,18 @@ pub(super) struct Traffic {
     active: Instant,
     /// A lane has broken since waiters were last told to look.
     has_news: bool,
-    patience: Duration,
+    timeout: Duration,
     /// Last, as buffers may be bound to it.
     endpoint: Arc<Endpoint>,
 }
 
 impl Traffic {
-    /// A lane that gets no buffer for as long as `patience` breaks.
+    /// A lane that gets no buffer for as long as `timeout` breaks.
     pub(super) fn new(
         domain: &Arc<Domain>,
         endpoint: Arc<Endpoint>,
         signals: bool,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
         let mut pool = Pool::new(domain.clone(), &endpoint)?;
         let receives = domain.terms.receive_queue.clamp(1, RECEIVES);
@@ -81,7 +81,7 @@ impl Traffic {
             refusals: 0,
             active: Instant::now(),
             has_news: false,
-            patience,
+            timeout,
             endpoint,
         };
         traffic.post_receives();
@@ -116,15 +116,16 @@ impl Traffic {
     /// Starts as much of a lane's work as the provider takes now. The rest follows by itself.
     pub(super) fn push(&mut self, id: LaneId) {
         self.active = Instant::now();
-        self.prod(id);
+        self.keep_awake(id);
         self.serve(id);
     }
 
     /// A target with no descriptor to sleep on polls less and less often while it sees nothing
     /// happen, and it does not see reads and writes. So a message that says nothing goes with them.
-    fn prod(&mut self, id: LaneId) {
+    fn keep_awake(&mut self, id: LaneId) {
         let lane = &mut self.lanes[id.0];
-        if !self.signals && lane.last_message.is_none_or(|at| self.active > at + PROD_PERIOD) {
+        if !self.signals && lane.last_message.is_none_or(|at| self.active > at + KEEP_AWAKE_PERIOD)
+        {
             lane.last_message = Some(self.active);
             if lane.messages.is_empty() {
                 self.queue(id, &[&[0]]);
@@ -145,12 +146,12 @@ impl Traffic {
         let lane = &mut self.lanes[id.0];
         while let Some(buffer) = lane.messages.pop_front() {
             // SAFETY: the buffer is from the pool, and stays in `posted` until it completes.
-            match unsafe { self.endpoint.post(Verb::Send(lane.destination), &buffer) } {
+            match unsafe { self.endpoint.post(Verb::Send(lane.destination), buffer.local()) } {
                 Ok(()) => {
                     lane.sending += 1;
                     self.posted.insert(buffer.id(), (buffer, Purpose::Send(id)));
                 }
-                Err(Refusal::Busy) if !lane.peer.is_gone() => {
+                Err(PostError::Busy) if !lane.peer.is_gone() => {
                     return lane.messages.push_front(buffer);
                 }
                 // The stream above repairs a loss, or times out.
@@ -164,12 +165,12 @@ impl Traffic {
         while !lane.is_over() {
             let Some(access) = lane.next() else { return };
             let (verb, buffer, after) = match access {
-                Access::Write(to, buffer) => (Verb::Write(lane.destination, to), buffer, None),
-                Access::Read { from, len, after } => {
+                Transfer::Write(to, buffer) => (Verb::Write(lane.destination, to), buffer, None),
+                Transfer::Read { from, len, after } => {
                     let Some(mut buffer) = self.pool.take(len) else {
                         lane.put_back(access);
                         if lane.starved_since.get_or_insert_with(Instant::now).elapsed()
-                            < self.patience
+                            < self.timeout
                         {
                             return;
                         }
@@ -181,16 +182,16 @@ impl Traffic {
                 }
             };
             // SAFETY: the buffer is from the pool, and stays in `posted` until it completes.
-            match (unsafe { self.endpoint.post(verb, &buffer) }, verb, after) {
+            match (unsafe { self.endpoint.post(verb, buffer.local()) }, verb, after) {
                 (Ok(()), ..) => {
                     let ticket = lane.start(verb, &buffer);
-                    self.posted.insert(buffer.id(), (buffer, Purpose::Access(id, ticket)));
+                    self.posted.insert(buffer.id(), (buffer, Purpose::Transfer(id, ticket)));
                 }
-                (Err(Refusal::Busy), Verb::Write(_, to), _) => {
-                    return lane.put_back(Access::Write(to, buffer));
+                (Err(PostError::Busy), Verb::Write(_, to), _) => {
+                    return lane.put_back(Transfer::Write(to, buffer));
                 }
-                (Err(Refusal::Busy), Verb::Read(_, from), Some(after)) => {
-                    lane.put_back(Access::Read { from, len: buffer.len(), after });
+                (Err(PostError::Busy), Verb::Read(_, from), Some(after)) => {
+                    lane.put_back(Transfer::Read { from, len: buffer.len(), after });
                     return self.pool.give_back(buffer);
                 }
                 _ => {
@@ -206,7 +207,7 @@ impl Traffic {
         while let Some(mut buffer) = self.unposted.pop() {
             buffer.resize(pool::SMALLEST);
             // SAFETY: the buffer is from the pool, and stays in `posted` until it completes.
-            if unsafe { self.endpoint.post(Verb::Receive, &buffer) }.is_err() {
+            if unsafe { self.endpoint.post(Verb::Receive, buffer.local()) }.is_err() {
                 return self.unposted.push(buffer);
             }
             self.posted.insert(buffer.id(), (buffer, Purpose::Receive));
@@ -233,7 +234,7 @@ impl Traffic {
             let Some(id) = self.listed.pop_front() else { break };
             self.lanes[id.0].is_listed = false;
             if happened {
-                self.prod(id);
+                self.keep_awake(id);
             }
             self.serve(id);
         }
@@ -254,7 +255,7 @@ impl Traffic {
                 self.pool.give_back(buffer);
                 return false;
             }
-            (Purpose::Access(id, ticket), _) => {
+            (Purpose::Transfer(id, ticket), _) => {
                 let lane = &mut self.lanes[id.0];
                 if len.is_none() {
                     lane.break_off(&mut self.pool);
@@ -301,7 +302,7 @@ impl Drop for Traffic {
         if !self.endpoint.binds_memory() {
             return;
         }
-        self.posted.values().for_each(|(buffer, _)| self.endpoint.cancel(buffer));
+        self.posted.values().for_each(|(buffer, _)| self.endpoint.cancel(buffer.local()));
         // Each read gives at most one cancelled operation.
         for _ in 0..2 * self.posted.len() {
             self.endpoint.poll(&mut self.completions);

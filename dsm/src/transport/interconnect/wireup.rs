@@ -19,7 +19,7 @@ use crate::{
 
 const SLOT_BYTES: usize = 128;
 const SLOTS: usize = 32;
-/// The first slot's worth is the nameplate: the owner's id, and its interrupt's number plus one.
+/// Before the slots come the owner's id, and its interrupt's number plus one.
 const BYTES: usize = (1 + SLOTS) * SLOT_BYTES;
 
 /// An offer of a ring, or the answer that there is no room for one.
@@ -109,21 +109,21 @@ pub(super) struct RemoteWireup {
 }
 
 impl RemoteWireup {
-    /// Nothing is written before the nameplate is read: another cluster may use the same numbers.
+    /// Nothing is written before the owner's id is read: another cluster may use the same numbers.
     pub(super) fn find(
         interconnect: &dyn Interconnect,
         (node, place): (NodeId, Place),
         seed: u64,
     ) -> Result<Self, Miss> {
-        let (mut port, mut plate) = (interconnect.map(place, BYTES)?, [[0; 8]; 3]);
-        retry(&mut *port, |port| port.read(0, plate.as_flattened_mut()))
+        let (mut port, mut id) = (interconnect.map(place, BYTES)?, [[0; 8]; 3]);
+        retry(&mut *port, |port| port.read(0, id.as_flattened_mut()))
             .map_err(|LinkDown| Miss::Unreachable("the link to it is down; check the cables"))?;
-        if *plate[..2].as_flattened() != node.0 {
+        if *id[..2].as_flattened() != node.0 {
             return Err(Miss::Unreachable(
                 "it is attached to other memory; attach both to the same",
             ));
         }
-        let interrupt = u64::from_le_bytes(plate[2])
+        let interrupt = u64::from_le_bytes(id[2])
             .checked_sub(1)
             .map(|number| interconnect.connect_interrupt(place, number as u32))
             .transpose()?;

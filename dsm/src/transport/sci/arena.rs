@@ -18,7 +18,8 @@ use farside_os::{
 
 use super::{
     PAGE,
-    handles::{Adapter, Exported, SegmentName},
+    adapter::Adapter,
+    handles::{Exported, SegmentName},
 };
 use crate::{
     Error, Result,
@@ -51,7 +52,7 @@ struct Arena {
 
 /// Frees a block when dropped.
 #[derive(Debug)]
-struct Tenancy {
+struct Allocation {
     arenas: Arc<Arenas>,
     arena: SegmentName,
     range: Range<usize>,
@@ -86,7 +87,7 @@ impl Arenas {
         drop(arenas);
 
         let offset = range.start as u64;
-        let keeper = Box::new(Tenancy { arenas: self.clone(), arena: name, range });
+        let keeper = Box::new(Allocation { arenas: self.clone(), arena: name, range });
         let file =
             file.map_err(|cause| Error::os("open a segment for peers on this host", cause))?;
         // SAFETY: the range is in the arena, which `keeper` keeps mapped, and nobody else has it.
@@ -99,7 +100,7 @@ impl Arenas {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for Allocation {
     fn drop(&mut self) {
         let mut arenas = unpoisoned(self.arenas.arenas.lock());
         if let Some(arena) = arenas.iter_mut().find(|arena| arena.segment.name == self.arena) {

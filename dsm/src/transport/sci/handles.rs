@@ -1,106 +1,21 @@
-//! The adapter, and segments on either side of it.
+//! Segments on either side of the adapter.
 //!
 //! Each handle keeps what it was made from, so they are released in the order that SISCI demands,
 //! on error paths too. Each has a descriptor to itself, as one holds a single object of a kind.
 
-use std::{
-    fmt, mem, ptr,
-    sync::{Arc, Mutex},
-    thread::JoinHandle,
-    time::{Duration, Instant},
-};
+use std::{mem, ptr, sync::Arc};
 
 use farside_os::memory::Mapping;
 
 use super::{
-    connect::connect,
-    library::{Api, Code, Library, Raw, checked},
+    adapter::{Adapter, Descriptor, connect},
+    library::{Code, Raw, checked},
     unavailable,
 };
-use crate::{Config, Result, identity::random_bytes, transport::driver::Miss};
+use crate::{Result, random::random_bytes, transport::driver::Miss};
 
-/// What a connection may take, however short the peer time-out is.
-const LEAST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// A node id must fit an address beside a segment id.
-const NODE_LIMIT: u32 = 1 << 25;
 const SEGMENT_BITS: u32 = 31;
 const NAMING_ATTEMPTS: usize = 16;
-
-#[derive(Debug)]
-pub(super) struct Adapter {
-    library: Library,
-    pub(super) number: u32,
-    node: u32,
-    /// When a link last stayed pending for too long.
-    pub(super) gave_up: Mutex<Option<Instant>>,
-    /// Half the peer time-out, as this node sends no heartbeats while it connects.
-    pub(super) connect_timeout: Duration,
-    /// Attempts to connect that timed out and may still be running, each with its node.
-    pub(super) abandoned: Mutex<Vec<(u32, JoinHandle<()>)>>,
-}
-
-impl Adapter {
-    pub(super) fn open(config: &Config) -> Result<Arc<Self>> {
-        let library = Library::load(config.sisci_library.as_deref())?;
-        let (number, mut node) = (config.sci_adapter, 0);
-        // SAFETY: the library is initialised, and `node` is writable.
-        checked(|code| unsafe { (library.api.local_node_id)(number, &mut node, 0, code) })
-            .map_err(|code| {
-                unavailable(format!(
-                    "there is no adapter {number} ({code}); check it with `dis_diag`, or choose \
-                 another with FARSIDE_SCI_ADAPTER"
-                ))
-            })?;
-        if node >= NODE_LIMIT {
-            let advice = format!("configure one below {NODE_LIMIT}");
-            return Err(unavailable(format!("adapter {number} has the node id {node}; {advice}")));
-        }
-        let connect_timeout = LEAST_CONNECT_TIMEOUT.max(config.peer_timeout / 2);
-        let (gave_up, abandoned) = Default::default();
-        Ok(Arc::new(Self { library, number, node, gave_up, connect_timeout, abandoned }))
-    }
-}
-
-impl fmt::Display for Adapter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "adapter {}, node {}, through {}",
-            self.number,
-            self.node,
-            self.library.path.display()
-        )
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Descriptor {
-    pub(super) raw: Raw,
-    pub(super) adapter: Arc<Adapter>,
-}
-
-impl Descriptor {
-    pub(super) fn open(adapter: &Arc<Adapter>) -> Result<Self, Code> {
-        let mut raw = Raw::NULL;
-        // SAFETY: the library is initialised, and `raw` is writable.
-        checked(|code| unsafe { (adapter.library.api.open)(&mut raw, 0, code) })?;
-        Ok(Self { raw, adapter: adapter.clone() })
-    }
-
-    pub(super) fn api(&self) -> &Api {
-        &self.adapter.library.api
-    }
-}
-
-impl Drop for Descriptor {
-    fn drop(&mut self) {
-        // SAFETY: the handle is live, and not used again.
-        if checked(|code| unsafe { (self.api().close)(self.raw, 0, code) }).is_err() {
-            // The driver releases it when the process ends, and the library must last until then.
-            mem::forget(self.adapter.clone());
-        }
-    }
-}
 
 /// What names a segment throughout a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

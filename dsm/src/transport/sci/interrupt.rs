@@ -9,8 +9,7 @@ use std::{
 use farside_os::{poll::Event, signal::with_signals_blocked};
 
 use super::{
-    connect::connect,
-    handles::{Adapter, Descriptor},
+    adapter::{Adapter, Descriptor, connect},
     library::{CALLBACK_CONTINUE, Code, Raw, checked},
 };
 use crate::transport::{driver::Miss, interconnect::Interrupt};

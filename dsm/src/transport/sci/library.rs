@@ -21,7 +21,7 @@ use farside_os::{
     library::{self, Scope},
 };
 
-use super::{turns::Turns, unavailable};
+use super::{call_lock::CallLock, unavailable};
 use crate::{Result, unpoisoned};
 
 /// Where Dolphin installs it, and then wherever the dynamic linker looks.
@@ -63,9 +63,9 @@ impl fmt::Display for Code {
 /// A `sci_sequence_status_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct Status(c_uint);
+pub(super) struct SequenceStatus(c_uint);
 
-impl Status {
+impl SequenceStatus {
     pub(super) const OK: Self = Self(0);
     pub(super) const RETRIABLE: Self = Self(1);
     pub(super) const PENDING: Self = Self(3);
@@ -75,14 +75,14 @@ pub(super) type InterruptCallback = unsafe extern "C" fn(*mut c_void, Raw, Code)
 pub(super) const CALLBACK_CONTINUE: c_uint = 2;
 
 /// Set before the first call to a library that has only its single-threaded functions.
-static TAKES_TURNS: AtomicBool = AtomicBool::new(false);
-static TURNS: Turns = Turns::new();
+static IS_SINGLE_THREADED: AtomicBool = AtomicBool::new(false);
+static CALL_LOCK: CallLock = CallLock::new();
 
 /// Every call goes through here. The last argument of most receives an error code.
 pub(super) fn checked<R>(call: impl FnOnce(*mut Code) -> R) -> Result<R, Code> {
     let mut code = Code::OK;
-    let result = if TAKES_TURNS.load(Ordering::Relaxed) {
-        TURNS.take(|| call(&mut code)).ok_or(Code::TIMED_OUT)?
+    let result = if IS_SINGLE_THREADED.load(Ordering::Relaxed) {
+        CALL_LOCK.take(|| call(&mut code)).ok_or(Code::TIMED_OUT)?
     } else {
         call(&mut code)
     };
@@ -92,13 +92,13 @@ pub(super) fn checked<R>(call: impl FnOnce(*mut Code) -> R) -> Result<R, Code> {
 /// Says that a call may never return. If calls take turns, all others fail from now on, which
 /// moves their links to UDP.
 pub(super) fn abandon_call() {
-    if TAKES_TURNS.load(Ordering::Relaxed) {
-        TURNS.close();
+    if IS_SINGLE_THREADED.load(Ordering::Relaxed) {
+        CALL_LOCK.close();
     }
 }
 
 type Flags = c_uint;
-type Outcome = *mut Code;
+type ErrorOut = *mut Code;
 type Unused = *mut c_void;
 
 macro_rules! api {
@@ -122,7 +122,7 @@ macro_rules! api {
                 let find = |name: String| unsafe { library.function::<*mut c_void>(&name) }.or(Err(name));
                 // The two sets must not be mixed.
                 let is_reentrant = find("_SISCI_PUBLIC_FUNC_MT_SCIInitialize".into()).is_ok();
-                TAKES_TURNS.fetch_or(!is_reentrant, Ordering::Relaxed);
+                IS_SINGLE_THREADED.fetch_or(!is_reentrant, Ordering::Relaxed);
                 let set = if is_reentrant { "MT" } else { "ST" };
                 let function = |name: &str| find(format!("_SISCI_PUBLIC_FUNC_{set}_{name}"));
                 let flag = |name: &str| find(format!("_SISCI_PUBLIC_CONST_{name}"));
@@ -142,42 +142,42 @@ macro_rules! api {
 
 api! {
     functions {
-        initialize "SCIInitialize" (Flags, Outcome);
+        initialize "SCIInitialize" (Flags, ErrorOut);
         terminate "SCITerminate" ();
-        open "SCIOpen" (*mut Raw, Flags, Outcome);
-        close "SCIClose" (Raw, Flags, Outcome);
-        local_node_id "SCIGetLocalNodeId" (c_uint, *mut c_uint, Flags, Outcome);
+        open "SCIOpen" (*mut Raw, Flags, ErrorOut);
+        close "SCIClose" (Raw, Flags, ErrorOut);
+        local_node_id "SCIGetLocalNodeId" (c_uint, *mut c_uint, Flags, ErrorOut);
 
         create_segment "SCICreateSegment"
-            (Raw, *mut Raw, c_uint, usize, Unused, Unused, Flags, Outcome);
-        register_memory "SCIRegisterSegmentMemory" (*mut u8, usize, Raw, Flags, Outcome);
-        prepare_segment "SCIPrepareSegment" (Raw, c_uint, Flags, Outcome);
-        set_available "SCISetSegmentAvailable" (Raw, c_uint, Flags, Outcome);
-        set_unavailable "SCISetSegmentUnavailable" (Raw, c_uint, Flags, Outcome);
-        remove_segment "SCIRemoveSegment" (Raw, Flags, Outcome);
+            (Raw, *mut Raw, c_uint, usize, Unused, Unused, Flags, ErrorOut);
+        register_memory "SCIRegisterSegmentMemory" (*mut u8, usize, Raw, Flags, ErrorOut);
+        prepare_segment "SCIPrepareSegment" (Raw, c_uint, Flags, ErrorOut);
+        set_available "SCISetSegmentAvailable" (Raw, c_uint, Flags, ErrorOut);
+        set_unavailable "SCISetSegmentUnavailable" (Raw, c_uint, Flags, ErrorOut);
+        remove_segment "SCIRemoveSegment" (Raw, Flags, ErrorOut);
 
         connect_segment "SCIConnectSegment"
-            (Raw, *mut Raw, c_uint, c_uint, c_uint, Unused, Unused, c_uint, Flags, Outcome);
+            (Raw, *mut Raw, c_uint, c_uint, c_uint, Unused, Unused, c_uint, Flags, ErrorOut);
         remote_size "SCIGetRemoteSegmentSize" (Raw) -> usize;
-        disconnect_segment "SCIDisconnectSegment" (Raw, Flags, Outcome);
+        disconnect_segment "SCIDisconnectSegment" (Raw, Flags, ErrorOut);
         map_remote "SCIMapRemoteSegment"
-            (Raw, *mut Raw, usize, usize, Unused, Flags, Outcome) -> *mut u8;
-        unmap "SCIUnmapSegment" (Raw, Flags, Outcome);
+            (Raw, *mut Raw, usize, usize, Unused, Flags, ErrorOut) -> *mut u8;
+        unmap "SCIUnmapSegment" (Raw, Flags, ErrorOut);
 
-        create_sequence "SCICreateMapSequence" (Raw, *mut Raw, Flags, Outcome);
-        start_sequence "SCIStartSequence" (Raw, Flags, Outcome) -> Status;
-        check_sequence "SCICheckSequence" (Raw, Flags, Outcome) -> Status;
-        remove_sequence "SCIRemoveSequence" (Raw, Flags, Outcome);
+        create_sequence "SCICreateMapSequence" (Raw, *mut Raw, Flags, ErrorOut);
+        start_sequence "SCIStartSequence" (Raw, Flags, ErrorOut) -> SequenceStatus;
+        check_sequence "SCICheckSequence" (Raw, Flags, ErrorOut) -> SequenceStatus;
+        remove_sequence "SCIRemoveSequence" (Raw, Flags, ErrorOut);
         store_barrier "SCIStoreBarrier" (Raw, Flags);
-        copy "SCIMemCpy" (Raw, *const u8, Raw, usize, usize, Flags, Outcome);
+        copy "SCIMemCpy" (Raw, *const u8, Raw, usize, usize, Flags, ErrorOut);
 
         create_interrupt "SCICreateInterrupt"
-            (Raw, *mut Raw, c_uint, *mut c_uint, InterruptCallback, *mut c_void, Flags, Outcome);
-        remove_interrupt "SCIRemoveInterrupt" (Raw, Flags, Outcome);
+            (Raw, *mut Raw, c_uint, *mut c_uint, InterruptCallback, *mut c_void, Flags, ErrorOut);
+        remove_interrupt "SCIRemoveInterrupt" (Raw, Flags, ErrorOut);
         connect_interrupt "SCIConnectInterrupt"
-            (Raw, *mut Raw, c_uint, c_uint, c_uint, c_uint, Flags, Outcome);
-        trigger_interrupt "SCITriggerInterrupt" (Raw, Flags, Outcome);
-        disconnect_interrupt "SCIDisconnectInterrupt" (Raw, Flags, Outcome);
+            (Raw, *mut Raw, c_uint, c_uint, c_uint, c_uint, Flags, ErrorOut);
+        trigger_interrupt "SCITriggerInterrupt" (Raw, Flags, ErrorOut);
+        disconnect_interrupt "SCIDisconnectInterrupt" (Raw, Flags, ErrorOut);
     }
     flags {
         infinite_timeout "SCI_INFINITE_TIMEOUT";

@@ -3,13 +3,13 @@
 //! A place's space is a SISCI node id and a segment id, and its offset is that of the page before
 //! the block's data.
 
+mod adapter;
 mod arena;
-mod connect;
+mod call_lock;
 mod handles;
 mod interrupt;
 mod library;
 mod port;
-mod turns;
 
 use std::{
     collections::HashMap,
@@ -19,8 +19,9 @@ use std::{
 use farside_os::poll::Event;
 
 use self::{
+    adapter::Adapter,
     arena::Arenas,
-    handles::{Adapter, Connection, SegmentName},
+    handles::{Connection, SegmentName},
     interrupt::{LocalInterrupt, RemoteInterrupt},
     port::SciPort,
 };
@@ -102,7 +103,6 @@ impl Interconnect for Sci {
 impl Config {
     /// Loads SISCI and exports a segment through it, as a node would. Describes what was found, or
     /// gives [`Error::Unavailable`] with what is missing.
-    #[doc(hidden)]
     pub fn probe_sci(&self) -> Result<String> {
         let adapter = Adapter::open(self)?;
         Arc::new(Arenas::new(adapter.clone())).reserve(1)?;

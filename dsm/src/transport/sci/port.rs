@@ -12,12 +12,12 @@ use farside_os::cpu::device::{self, load_barrier, store_barrier};
 use super::{
     PAGE,
     handles::Connection,
-    library::{Api, Raw, Status, checked},
+    library::{Api, Raw, SequenceStatus, checked},
 };
 use crate::{
     transport::{
         driver::Miss,
-        rma::{Port, Verdict},
+        rma::{Landing, Port},
     },
     unpoisoned,
 };
@@ -32,7 +32,7 @@ const QUICK_STARTS: u32 = 16;
 const NAPS: u32 = 1000;
 /// Right after that, others get only this many. With the cable pulled, a second for each would
 /// keep this node from answering the peers that have already moved to UDP.
-const HASTY_NAPS: u32 = 10;
+const SHORT_NAPS: u32 = 10;
 const NAP: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
@@ -94,28 +94,29 @@ impl SciPort {
             .map_err(|_| scarce)?;
         let mut port = Self { sequence, map };
         match port.restart() {
-            Verdict::Failed => Err(Miss::Unreachable("the link to it is down; check the cables")),
+            Landing::Failed => Err(Miss::Unreachable("the link to it is down; check the cables")),
             _ => Ok(port),
         }
     }
 
     /// Starts the sequence afresh. What came before it must be repeated, however this went.
     #[cold]
-    fn restart(&mut self) -> Verdict {
+    fn restart(&mut self) -> Landing {
         let gave_up = &self.map.connection.descriptor.adapter.gave_up;
-        let is_hasty = unpoisoned(gave_up.lock()).is_some_and(|at| at.elapsed() < NAP * NAPS);
-        for attempt in 0..QUICK_STARTS + if is_hasty { HASTY_NAPS } else { NAPS } {
+        let is_recent = unpoisoned(gave_up.lock()).is_some_and(|at| at.elapsed() < NAP * NAPS);
+        for attempt in 0..QUICK_STARTS + if is_recent { SHORT_NAPS } else { NAPS } {
             // SAFETY: the sequence is live.
             match checked(|code| unsafe { (self.map.api().start_sequence)(self.sequence, 0, code) })
             {
-                Ok(Status::OK) => return Verdict::Repeat,
-                Ok(Status::PENDING | Status::RETRIABLE) if attempt < QUICK_STARTS => {}
-                Ok(Status::PENDING | Status::RETRIABLE) => thread::sleep(NAP),
-                _ => return Verdict::Failed,
+                Ok(SequenceStatus::OK) => return Landing::Repeat,
+                Ok(SequenceStatus::PENDING | SequenceStatus::RETRIABLE)
+                    if attempt < QUICK_STARTS => {}
+                Ok(SequenceStatus::PENDING | SequenceStatus::RETRIABLE) => thread::sleep(NAP),
+                _ => return Landing::Failed,
             }
         }
         *unpoisoned(gave_up.lock()) = Some(Instant::now());
-        Verdict::Failed
+        Landing::Failed
     }
 
     fn locate(&self, offset: usize, len: usize) -> *mut u8 {
@@ -192,7 +193,7 @@ impl Port for SciPort {
         load_barrier();
     }
 
-    fn settle(&mut self) -> Verdict {
+    fn settle(&mut self) -> Landing {
         let api = self.map.api();
         store_barrier();
         // SAFETY: the sequence is live.
@@ -201,9 +202,9 @@ impl Port for SciPort {
             (api.check_sequence)(self.sequence, 0, code)
         });
         match status {
-            Ok(Status::OK) => Verdict::Landed,
-            Ok(Status::RETRIABLE | Status::PENDING) => self.restart(),
-            _ => Verdict::Failed,
+            Ok(SequenceStatus::OK) => Landing::Landed,
+            Ok(SequenceStatus::RETRIABLE | SequenceStatus::PENDING) => self.restart(),
+            _ => Landing::Failed,
         }
     }
 }

@@ -13,12 +13,12 @@ use farside_os::udp::Socket;
 use crate::transport::driver::LEAST_DATAGRAM;
 
 /// How often a link that carries bulk data looks at its route again.
-const SURVEY_PERIOD: Duration = Duration::from_secs(1);
+const RECHECK_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct PathState {
-    next_survey: Option<Instant>,
-    /// The kernel has refused a batch of datagrams that it took singly. Each survey tries again.
+    next_check: Option<Instant>,
+    /// The kernel has refused a batch of datagrams that it took singly. Each check tries again.
     lacks_offload: bool,
 }
 
@@ -34,7 +34,7 @@ impl PathState {
         stride: usize,
     ) -> Option<usize> {
         let is_bulk = batch.len() > stride;
-        let is_due = is_bulk && self.next_survey.is_none_or(|at| now >= at);
+        let is_due = is_bulk && self.next_check.is_none_or(|at| now >= at);
         let mut fits = true;
         let tries_offload = is_due || is_bulk && !self.lacks_offload;
         if tries_offload && socket.send_batch(to, batch, stride) {
@@ -48,7 +48,7 @@ impl PathState {
         if fits && !is_due {
             return None;
         }
-        self.next_survey = Some(now + SURVEY_PERIOD);
+        self.next_check = Some(now + RECHECK_PERIOD);
         socket.largest_datagram(to).ok()
     }
 }

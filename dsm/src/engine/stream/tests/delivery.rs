@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::super::envelope::PACKETS_PER_PHASE;
 use super::super::inbox::ACK_DELAY;
 use super::super::number::{ChunkNumber, PacketNumber};
-use super::network::{Link, Network};
+use super::network::{Network, Wire};
 use super::*;
 
 prop_compose! {
@@ -16,9 +16,9 @@ prop_compose! {
         delay in prop_oneof![1..50u64, 1..20_000u64],
         jitter in prop_oneof![Just(0), 0..30u64, 0..5_000u64],
         queue_limit in prop_oneof![Just(4096), 2..100u32],
-    ) -> Link {
+    ) -> Wire {
         let (delay, jitter) = (micros(delay), micros(jitter));
-        Link { loss, duplication, delay, jitter, queue_limit, ..Link::LOOPBACK }
+        Wire { loss, duplication, delay, jitter, queue_limit, ..Wire::LOOPBACK }
     }
 }
 
@@ -86,7 +86,7 @@ fn an_acknowledgement_waits_briefly_unless_hurried() {
 
 #[test]
 fn a_small_buffer_gets_smaller_batches() {
-    let mut net = Network::new(encrypted(), [Link::LOOPBACK; 2], 0);
+    let mut net = Network::new(encrypted(), [Wire::LOOPBACK; 2], 0);
     net.ends[0].write_full_chunks(10);
     assert_eq!(net.ends[0].stream.transmit(net.now, &mut [0; 3000]).unwrap().len, 2 * 1466);
 }
@@ -94,7 +94,7 @@ fn a_small_buffer_gets_smaller_batches() {
 #[test]
 fn the_peers_window_bounds_what_is_in_flight() {
     for window in [1, 10, STOCK_WINDOW] {
-        let mut net = Network::new(settings(Protection::Trusted, window), [Link::LOOPBACK; 2], 0);
+        let mut net = Network::new(settings(Protection::Trusted, window), [Wire::LOOPBACK; 2], 0);
         net.ends[0].stream = Stream::new(&settings(Protection::Trusted, 2048), B, net.now);
         net.request_and_reply(0);
         net.ends[1].is_stopped = true;
@@ -110,7 +110,7 @@ fn the_peers_window_bounds_what_is_in_flight() {
 
 #[test]
 fn an_idle_stream_gives_its_buffers_back() {
-    let mut net = Network::new(encrypted(), [Link::lossy(0.02); 2], 0);
+    let mut net = Network::new(encrypted(), [Wire::lossy(0.02); 2], 0);
     net.ends.iter_mut().for_each(|end| end.stream.set_watching(false));
     net.request_and_reply(1000);
     assert!(net.ends[0].stream.pool.spare_buffers() > 900);
@@ -123,7 +123,7 @@ fn an_idle_stream_gives_its_buffers_back() {
 
 #[test]
 fn keys_change_under_loss_and_reordering() {
-    let link = Link { jitter: micros(100), ..Link::lossy(0.05) };
+    let link = Wire { jitter: micros(100), ..Wire::lossy(0.05) };
     let mut net = Network::new(encrypted(), [link; 2], 0);
     for end in &mut net.ends {
         end.stream.next_packet = PacketNumber(PACKETS_PER_PHASE - 100);

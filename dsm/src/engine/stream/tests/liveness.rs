@@ -1,10 +1,10 @@
 //! Heartbeats, time-outs, outages and giving up.
 
-use super::network::{Link, Network};
+use super::network::{Network, Wire};
 use super::*;
 
 fn connected() -> Network {
-    let mut net = Network::new(encrypted(), [Link::LOOPBACK; 2], 0);
+    let mut net = Network::new(encrypted(), [Wire::LOOPBACK; 2], 0);
     net.request_and_reply(0);
     net
 }
@@ -24,7 +24,7 @@ fn assert_no_time_out_for(net: &mut Network, duration: Duration) {
 #[test]
 fn heartbeats_keep_an_idle_stream_alive_on_a_lossy_link() {
     let mut net = connected();
-    net.links = [Link::lossy(0.3); 2];
+    net.links = [Wire::lossy(0.3); 2];
     assert_no_time_out_for(&mut net, 50 * TIMEOUT);
     assert!(net.ends[0].datagrams_sent < 500, "more than one datagram a second");
 }
@@ -32,10 +32,10 @@ fn heartbeats_keep_an_idle_stream_alive_on_a_lossy_link() {
 #[test]
 fn a_silent_peer_times_out_on_time() {
     let mut net = connected();
-    net.links = [Link::lossy(1.0); 2];
+    net.links = [Wire::lossy(1.0); 2];
     assert_eq!(net.run_until(|net| net.ends[0].stream.is_timed_out(net.now)), TIMEOUT);
 
-    let mut never_heard = Network::new(encrypted(), [Link::lossy(1.0); 2], 0);
+    let mut never_heard = Network::new(encrypted(), [Wire::lossy(1.0); 2], 0);
     never_heard.ends[0].write_full_chunks(1);
     assert_eq!(never_heard.run_until(|net| anyone_timed_out(net)), TIMEOUT);
 }
@@ -44,11 +44,11 @@ fn a_silent_peer_times_out_on_time() {
 fn a_process_that_was_stopped_asks_before_it_gives_up() {
     for is_peer_alive in [true, false] {
         let mut net = connected();
-        net.links = [Link::lossy(1.0); 2];
+        net.links = [Wire::lossy(1.0); 2];
         net.run_for(TIMEOUT * 9 / 10);
         net.ends.iter_mut().for_each(|end| end.is_stopped = true);
         net.run_for(10 * TIMEOUT);
-        net.links = [Link::LOOPBACK; 2];
+        net.links = [Wire::LOOPBACK; 2];
         (net.ends[0].is_stopped, net.ends[1].is_stopped) = (false, !is_peer_alive);
         if is_peer_alive {
             assert_no_time_out_for(&mut net, 2 * TIMEOUT);
@@ -98,10 +98,10 @@ fn a_transfer_resumes_soon_after_an_outage() {
     let mut net = connected();
     net.ends[0].write_full_chunks(3000);
     net.run_for(millis(1));
-    net.links = [Link::lossy(1.0); 2];
+    net.links = [Wire::lossy(1.0); 2];
     net.run_for(millis(2060));
     assert!(!anyone_timed_out(&net));
-    net.links = [Link::LOOPBACK; 2];
+    net.links = [Wire::LOOPBACK; 2];
     let recovery = net.run_until_acknowledged();
     println!("finished {recovery:?} after a 2 s outage");
     assert!(recovery < millis(110));

@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, VecDeque};
 use super::super::Shares;
 use super::super::inbox::reorder_span;
 use super::super::number::PacketNumber;
-use super::super::wire::Header;
+use super::super::wire::PacketHeader;
 use super::reno::Reno;
 use super::*;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Link {
+pub struct Wire {
     pub loss: f64,
     pub duplication: f64,
     pub delay: Duration,
@@ -27,7 +27,7 @@ pub struct Link {
     pub largest: usize,
 }
 
-impl Link {
+impl Wire {
     /// A round trip of 12 µs and 1.4 GB/s.
     pub const LOOPBACK: Self = Self {
         loss: 0.0,
@@ -99,7 +99,7 @@ fn is_all(bytes: &[u8], value: u8) -> bool {
 pub struct Network {
     pub now: Instant,
     pub ends: Vec<End>,
-    pub links: [Link; 2],
+    pub links: [Wire; 2],
     pub overflows: u64,
     pub too_large: u64,
     /// Set if the odd ends have one socket between them.
@@ -116,7 +116,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(settings: Settings, links: [Link; 2], seed: u64) -> Self {
+    pub fn new(settings: Settings, links: [Wire; 2], seed: u64) -> Self {
         let now = Instant::now();
         let mut network = Self {
             now,
@@ -235,7 +235,8 @@ impl Network {
             assert!(transmit.len <= 64 * transmit.segment_size || transmit.segment_size < 311);
             end.batches_sent += 1;
             for datagram in out[..transmit.len].chunks(transmit.segment_size) {
-                let (end, packet) = (&mut self.ends[from], Header::parse(datagram).unwrap().packet);
+                let (end, packet) =
+                    (&mut self.ends[from], PacketHeader::parse(datagram).unwrap().packet);
                 assert!(packet > end.last_packet, "a packet number was used again");
                 end.last_packet = packet;
                 end.datagrams_sent += 1;

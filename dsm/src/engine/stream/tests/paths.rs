@@ -4,14 +4,14 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::super::wire::{BASE_DATAGRAM, LEAST_DATAGRAM, MAX_DATAGRAM, aligned};
-use super::network::{Link, Network};
+use super::network::{Network, Wire};
 use super::*;
 
 const JUMBO: usize = 8972;
 
 /// The hosts would send `ceiling` bytes, and the path between them carries `largest`.
 fn network(ceiling: usize, largest: usize, loss: f64) -> Network {
-    let link = Link { largest, ..Link::lossy(loss) };
+    let link = Wire { largest, ..Wire::lossy(loss) };
     let mut net = Network::new(settings(Protection::Trusted, STOCK_WINDOW), [link; 2], 1);
     net.ends.iter_mut().for_each(|end| end.stream.set_largest_datagram(ceiling));
     net
@@ -160,7 +160,7 @@ proptest! {
         changes in vec((prop_oneof![LEAST_DATAGRAM..1200, 1200..17_000usize], any::<bool>(), 0..2usize, 1..60usize, 0..5000u64), 1..12),
         seed: u64,
     ) {
-        let link = Link { jitter: micros(jitter), duplication: loss, ..Link::lossy(loss) };
+        let link = Wire { jitter: micros(jitter), duplication: loss, ..Wire::lossy(loss) };
         let mut net = Network::new(encrypted(), [link; 2], seed);
         net.ends.iter_mut().for_each(|end| end.stream.set_largest_datagram(usize::MAX));
         let mut written = [0; 2];

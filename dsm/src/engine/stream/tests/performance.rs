@@ -1,16 +1,16 @@
 //! What the protocol costs in datagrams and simulated time. Processors are free in this model.
 
-use super::network::{Link, Network};
+use super::network::{Network, Wire};
 use super::*;
 
 const MEBIBYTE_CHUNKS: usize = 743;
 
-fn network(window: usize, link: Link) -> Network {
+fn network(window: usize, link: Wire) -> Network {
     Network::new(settings(Protection::Trusted, window), [link; 2], 1)
 }
 
 /// The share of the link's rate reached by transfers of 1 MiB, each awaiting its reply.
-fn bulk_efficiency(window: usize, link: Link) -> f64 {
+fn bulk_efficiency(window: usize, link: Wire) -> f64 {
     let (mut net, transfers) = (network(window, link), 30);
     let elapsed: Duration = (0..transfers).map(|_| net.request_and_reply(MEBIBYTE_CHUNKS)).sum();
     (link.service_time * transfers * MEBIBYTE_CHUNKS as u32).div_duration_f64(elapsed)
@@ -18,7 +18,7 @@ fn bulk_efficiency(window: usize, link: Link) -> f64 {
 
 #[test]
 fn a_request_and_its_reply_are_one_datagram_each() {
-    let mut net = network(STOCK_WINDOW, Link::LOOPBACK);
+    let mut net = network(STOCK_WINDOW, Wire::LOOPBACK);
     for _ in 0..1000 {
         assert!(net.request_and_reply(0) < micros(13));
     }
@@ -28,7 +28,7 @@ fn a_request_and_its_reply_are_one_datagram_each() {
 #[test]
 fn bulk_goes_in_full_batches_without_stalling() {
     for window in [STOCK_WINDOW, 2048] {
-        let mut net = network(window, Link::LOOPBACK);
+        let mut net = network(window, Wire::LOOPBACK);
         net.request_and_reply(0);
         let elapsed = net.request_and_reply(MEBIBYTE_CHUNKS);
         assert!(elapsed < micros(MEBIBYTE_CHUNKS as u64 + 15), "{elapsed:?}");
@@ -41,7 +41,7 @@ fn bulk_goes_in_full_batches_without_stalling() {
 #[test]
 fn small_requests_recover_quickly_from_loss() {
     for (loss, limit) in [(0.01, millis(1)), (0.1, millis(4))] {
-        let mut net = network(STOCK_WINDOW, Link::lossy(loss));
+        let mut net = network(STOCK_WINDOW, Wire::lossy(loss));
         let mut times: Vec<_> = (0..10_000).map(|_| net.request_and_reply(0)).collect();
         times.sort_unstable();
         println!(
@@ -54,12 +54,12 @@ fn small_requests_recover_quickly_from_loss() {
 
 #[test]
 fn bulk_survives_random_loss() {
-    let lan = Link { delay: micros(50), ..Link::LOOPBACK };
-    let without_offload = Link { service_time: micros(4), ..Link::LOOPBACK };
-    for (name, link) in [("loopback", Link::LOOPBACK), ("LAN", lan), ("slow", without_offload)] {
+    let lan = Wire { delay: micros(50), ..Wire::LOOPBACK };
+    let without_offload = Wire { service_time: micros(4), ..Wire::LOOPBACK };
+    for (name, link) in [("loopback", Wire::LOOPBACK), ("LAN", lan), ("slow", without_offload)] {
         for window in [STOCK_WINDOW, 2048] {
             let [lossless, light, heavy] =
-                [0.0, 0.01, 0.1].map(|loss| bulk_efficiency(window, Link { loss, ..link }));
+                [0.0, 0.01, 0.1].map(|loss| bulk_efficiency(window, Wire { loss, ..link }));
             let [light, heavy] = [light / lossless, heavy / lossless];
             println!(
                 "{name}, window {window}: {lossless:.2} of the link; \
@@ -72,7 +72,7 @@ fn bulk_survives_random_loss() {
 
 #[test]
 fn reordering_is_not_taken_for_loss() {
-    let link = Link { jitter: micros(20), ..Link::LOOPBACK };
+    let link = Wire { jitter: micros(20), ..Wire::LOOPBACK };
     let mut net = network(2048, link);
     net.request_and_reply(10_000);
     let retransmissions = net.ends[0].stream.retransmissions();
@@ -82,7 +82,7 @@ fn reordering_is_not_taken_for_loss() {
 
 #[test]
 fn a_busy_peer_costs_a_few_probes_and_no_speed() {
-    let mut net = network(2048, Link::LOOPBACK);
+    let mut net = network(2048, Wire::LOOPBACK);
     for _ in 0..20 {
         net.ends[1].is_stopped = true;
         net.ends[0].write_full_chunks(100);
@@ -101,7 +101,7 @@ fn senders_share_a_bottleneck() {
     {
         let service_time = micros(service_micros);
         let mut net =
-            network(2048, Link { service_time, queue_limit, delay: micros(25), ..Link::LOOPBACK });
+            network(2048, Wire { service_time, queue_limit, delay: micros(25), ..Wire::LOOPBACK });
         let saturate = |net: &mut Network, datagrams: u32| {
             let (start, end) = (net.now, net.now + service_time * datagrams);
             while net.now < end {

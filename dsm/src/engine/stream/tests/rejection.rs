@@ -7,7 +7,7 @@ use super::super::envelope::{Envelope, PACKETS_PER_PHASE};
 use super::super::number::{ChunkNumber, PacketNumber};
 use super::super::sender_of;
 use super::super::wire::{
-    Ack, Body, CONTROL_LEN, HEADER_LEN, OVERHEAD, Payload, Report, TRAILER_LEN,
+    Ack, Body, CONTROL_LEN, Content, HEADER_LEN, OVERHEAD, Report, TRAILER_LEN,
 };
 use super::*;
 
@@ -111,7 +111,7 @@ fn a_report_of_unsent_chunks_does_not_stop_the_probes() {
     let [mut a, _] = pair(&encrypted(), now);
     let report = Some(Report { bitmap: &[[0xff; 8]], ..Report::default() });
     let ack = Ack { window: 10, next_chunk: ChunkNumber(0).truncate(), report };
-    let body = Body { ack, wants_ack: false, payload: Payload::Nothing };
+    let body = Body { ack, wants_ack: false, payload: Content::Nothing };
     let mut datagram = vec![0; body.datagram_len()];
     Envelope::new(&encrypted(), B, A).seal(PacketNumber::FIRST, &mut datagram, |b| body.write(b));
     receive(&mut a, now, &datagram).unwrap();
@@ -177,7 +177,7 @@ proptest! {
                         .as_deref()
                         .map(|bitmap| Report { newest_packet, delay_micros, bitmap });
                     let ack = Ack { window, next_chunk: next_chunk.truncate(), report };
-                    let payload = if chunk { Payload::Chunk(number, SECRET) } else { Payload::Nothing };
+                    let payload = if chunk { Content::Chunk(number, SECRET) } else { Content::Nothing };
                     let body = Body { ack, wants_ack: !chunk, payload };
                     datagram.resize(body.datagram_len(), 0);
                     envelope.seal(packet, &mut datagram, |bytes| body.write(bytes));

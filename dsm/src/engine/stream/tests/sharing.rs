@@ -1,7 +1,7 @@
 //! Streams beside each other at one receiver, and beside TCP at a bottleneck.
 
 use super::super::Shares;
-use super::network::{Link, Network};
+use super::network::{Network, Wire};
 use super::reno::Reno;
 use super::*;
 
@@ -28,7 +28,7 @@ fn saturate(net: &mut Network, duration: Duration) -> Vec<u64> {
 #[test]
 fn many_senders_do_not_overflow_a_stock_buffer() {
     for senders in [1, 4, 16, 32] {
-        let link = Link { service_time: micros(4), queue_limit: 184, ..Link::LOOPBACK };
+        let link = Wire { service_time: micros(4), queue_limit: 184, ..Wire::LOOPBACK };
         let mut net = Network::new(settings(Protection::Trusted, STOCK_OFFER), [link; 2], 1);
         net.shares = Some(Shares::new(STOCK_OFFER, net.now));
         (1..senders).for_each(|_| net.add_pair());
@@ -47,7 +47,7 @@ fn many_senders_do_not_overflow_a_stock_buffer() {
 
 #[test]
 fn a_sender_that_is_left_alone_gets_the_whole_buffer_again() {
-    let link = Link { delay: micros(50), ..Link::LOOPBACK };
+    let link = Wire { delay: micros(50), ..Wire::LOOPBACK };
     let mut net = Network::new(settings(Protection::Trusted, STOCK_OFFER), [link; 2], 1);
     net.shares = Some(Shares::new(STOCK_OFFER, net.now));
     let alone = saturate(&mut net, millis(5))[0];
@@ -69,7 +69,7 @@ fn a_stream_and_tcp_share_a_bottleneck_whichever_came_first() {
             let (service_time, delay) = (micros(service), micros(delay));
             // The jitter keeps the two from falling into step.
             let link =
-                Link { service_time, delay, queue_limit, jitter: micros(10), ..Link::LOOPBACK };
+                Wire { service_time, delay, queue_limit, jitter: micros(10), ..Wire::LOOPBACK };
             let mut net = Network::new(settings(Protection::Trusted, 2048), [link; 2], 1);
             if is_tcp_first {
                 net.tcp = Some(Reno::new());

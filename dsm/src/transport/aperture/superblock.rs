@@ -5,11 +5,11 @@
 //! | 0 | `farside` and a version byte | whoever finds the region blank |
 //! | 8 | the residue: where the data of jobs that did not wipe ends | whoever takes or wipes it |
 //! | 128 | the [`Tenant`] | whoever takes the region |
-//! | 256 | the pulse, a word that keeps changing | each node of the tenant |
+//! | 256 | the heartbeat, a word that keeps changing | each node of the tenant |
 //! | 384 | the key of a job that meets here | its rank 0 |
-//! | 512 on | a seat for each rank: its [`Seat`], its card, its claims | that rank |
+//! | 512 on | a slot for each rank: its [`Slot`], its card, its claims | that rank |
 //!
-//! A seat counts only while its first word names the tenant, so none ever needs clearing.
+//! A slot counts only while its first word names the tenant, so none ever needs clearing.
 
 use std::{ops::Range, path::Path};
 
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{Key, Result, protocol::claim::Chunks};
 
-pub(super) const MOST_SEATS: usize = 1 << 12;
+pub(super) const MOST_SLOTS: usize = 1 << 12;
 pub(super) const LONGEST_CARD: usize = 127;
 pub(super) const CLAIM_WORDS: usize = 64;
 
@@ -31,10 +31,10 @@ const MAGIC: [u8; 7] = *b"farside";
 const VERSION: u8 = 1;
 const RESIDUE: usize = 8;
 const TENANT: usize = 128;
-const PULSE: usize = 256;
+const HEARTBEAT: usize = 256;
 const KEY: usize = 384;
-const SEATS: usize = 512;
-const SEAT_BYTES: usize = CLAIMS + 8 * CLAIM_WORDS;
+const SLOTS: usize = 512;
+const SLOT_BYTES: usize = CLAIMS + 8 * CLAIM_WORDS;
 const CARD: usize = 128;
 const CLAIMS: usize = 256;
 
@@ -46,13 +46,13 @@ pub(super) struct JobId(pub(super) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tenant {
     pub(super) job: JobId,
-    pub(super) seats: usize,
+    pub(super) slots: usize,
     /// It displaced a job that may still be running.
     pub(super) contested: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Seat {
+pub(super) struct Slot {
     /// A set of the flags below.
     pub(super) flags: u64,
     /// Tells apart processes that think they have the same rank.
@@ -61,7 +61,7 @@ pub(super) struct Seat {
     pub(super) host: u64,
 }
 
-impl Seat {
+impl Slot {
     pub(super) const HAS_CLAIMS: u64 = 1;
     pub(super) const HAS_CARD: u64 = 2;
     pub(super) const HAS_LEFT: u64 = 4;
@@ -75,18 +75,18 @@ impl Seat {
 }
 
 #[derive(Debug)]
-pub(super) struct Header {
+pub(super) struct Superblock {
     pub(super) region: Region,
-    pub(super) seats: usize,
+    pub(super) slots: usize,
 }
 
-fn header_len(seats: usize) -> usize {
-    (SEATS + seats * SEAT_BYTES).next_multiple_of(PAGE)
+fn superblock_len(slots: usize) -> usize {
+    (SLOTS + slots * SLOT_BYTES).next_multiple_of(PAGE)
 }
 
 /// With room for each node's wire-up area and a few segments, and no more.
-fn least_len(seats: usize) -> usize {
-    header_len(seats) + seats * 16 * PAGE
+fn least_len(slots: usize) -> usize {
+    superblock_len(slots) + slots * 16 * PAGE
 }
 
 pub(super) fn hash(parts: &[&[u8]]) -> u64 {
@@ -94,28 +94,28 @@ pub(super) fn hash(parts: &[&[u8]]) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|at| hash.as_ref()[at]))
 }
 
-impl Header {
-    pub(super) fn open(path: &Path, seats: usize) -> Result<Self> {
-        Self::new(Region::open(path, least_len(seats))?, seats)
+impl Superblock {
+    pub(super) fn open(path: &Path, slots: usize) -> Result<Self> {
+        Self::new(Region::open(path, least_len(slots))?, slots)
     }
 
-    /// The region must be large enough for that many seats.
-    pub(super) fn new(region: Region, seats: usize) -> Result<Self> {
-        region.back(0..header_len(seats))?;
-        Ok(Self { region, seats })
+    /// The region must be large enough for that many slots.
+    pub(super) fn new(region: Region, slots: usize) -> Result<Self> {
+        region.back(0..superblock_len(slots))?;
+        Ok(Self { region, slots })
     }
 
     pub(super) fn len(&self) -> usize {
-        header_len(self.seats)
+        superblock_len(self.slots)
     }
 
-    pub(super) fn end_of_seats(&self) -> usize {
-        seat_at(self.seats)
+    pub(super) fn end_of_slots(&self) -> usize {
+        slot_at(self.slots)
     }
 
-    /// The bytes of a chunk, for a job with that many seats. It may lie past the region's end.
-    pub(super) fn chunk(&self, seats: usize, nth: usize) -> Range<usize> {
-        let start = header_len(seats);
+    /// The bytes of a chunk, for a job with that many slots. It may lie past the region's end.
+    pub(super) fn chunk(&self, slots: usize, nth: usize) -> Range<usize> {
+        let start = superblock_len(slots);
         let len = self.region.len().saturating_sub(start).max(1);
         let len = len.div_ceil(64 * CLAIM_WORDS).next_multiple_of(PAGE);
         start + nth * len..start + (nth + 1) * len
@@ -123,7 +123,7 @@ impl Header {
 
     /// Nodes that disagree about the layout count as different jobs.
     pub(super) fn job_id(&self, key: &Key, name: &str) -> JobId {
-        let layout = [self.region.len(), self.seats];
+        let layout = [self.region.len(), self.slots];
         let hash = hash(&[b"farside aperture", key.as_bytes(), bytes_of(&layout), name.as_bytes()]);
         JobId(hash >> 13 | 1)
     }
@@ -175,20 +175,20 @@ impl Header {
 
     pub(super) fn tenant(&self) -> Option<Tenant> {
         let word = self.word(TENANT);
-        let seats = (word >> 1) as usize % MOST_SEATS + 1;
-        (word != 0).then_some(Tenant { job: JobId(word >> 13), seats, contested: word & 1 != 0 })
+        let slots = (word >> 1) as usize % MOST_SLOTS + 1;
+        (word != 0).then_some(Tenant { job: JobId(word >> 13), slots, contested: word & 1 != 0 })
     }
 
-    pub(super) fn set_tenant(&self, Tenant { job, seats, contested }: Tenant) {
-        self.write_line(TENANT, &[job.0 << 13 | (seats as u64 - 1) << 1 | u64::from(contested)]);
+    pub(super) fn set_tenant(&self, Tenant { job, slots, contested }: Tenant) {
+        self.write_line(TENANT, &[job.0 << 13 | (slots as u64 - 1) << 1 | u64::from(contested)]);
     }
 
-    pub(super) fn pulse(&self) -> u64 {
-        self.word(PULSE)
+    pub(super) fn heartbeat(&self) -> u64 {
+        self.word(HEARTBEAT)
     }
 
-    pub(super) fn set_pulse(&self, pulse: u64) {
-        self.write_line(PULSE, &[pulse]);
+    pub(super) fn set_heartbeat(&self, heartbeat: u64) {
+        self.write_line(HEARTBEAT, &[heartbeat]);
     }
 
     /// It may be torn or stale, unless it gives the tenant's id.
@@ -201,45 +201,45 @@ impl Header {
     }
 
     /// `None` if no node of `job` has taken it.
-    pub(super) fn seat(&self, job: JobId, rank: usize) -> Option<Seat> {
-        let at = Some(seat_at(rank)).filter(|at| at + SEAT_BYTES <= self.region.len())?;
+    pub(super) fn slot(&self, job: JobId, rank: usize) -> Option<Slot> {
+        let at = Some(slot_at(rank)).filter(|at| at + SLOT_BYTES <= self.region.len())?;
         let stamp = Some(self.word(at)).filter(|stamp| stamp >> 13 == job.0)?;
         let [holder, host] = self.read(at + 8);
-        Some(Seat { flags: stamp % (1 << 13), holder, host })
+        Some(Slot { flags: stamp % (1 << 13), holder, host })
     }
 
-    pub(super) fn set_seat(&self, job: JobId, rank: usize, Seat { flags, holder, host }: Seat) {
+    pub(super) fn set_slot(&self, job: JobId, rank: usize, Slot { flags, holder, host }: Slot) {
         // A word of each write may land alone, and the stamp must not vouch for an earlier host.
-        self.write_line(seat_at(rank), &[self.word(seat_at(rank)), holder, host]);
-        self.write_line(seat_at(rank), &[job.0 << 13 | flags, holder, host]);
+        self.write_line(slot_at(rank), &[self.word(slot_at(rank)), holder, host]);
+        self.write_line(slot_at(rank), &[job.0 << 13 | flags, holder, host]);
     }
 
     pub(super) fn card(&self, rank: usize) -> Vec<u8> {
         let mut bytes = [0; 1 + LONGEST_CARD];
-        self.region.read(seat_at(rank) + CARD, &mut bytes);
+        self.region.read(slot_at(rank) + CARD, &mut bytes);
         bytes[1..].iter().copied().take(bytes[0].into()).collect()
     }
 
     pub(super) fn set_card(&self, rank: usize, card: &[u8]) {
         let mut bytes = [card.len() as u8; 1 + LONGEST_CARD];
         bytes[1..][..card.len()].copy_from_slice(card);
-        self.region.write(seat_at(rank) + CARD, &bytes);
+        self.region.write(slot_at(rank) + CARD, &bytes);
     }
 
-    /// Clears all of a seat but its first line. An earlier job may have had data there.
-    pub(super) fn clear_seat(&self, rank: usize) {
-        self.region.zero(seat_at(rank) + CACHE_LINE..seat_at(rank + 1));
+    /// Clears all of a slot but its first line. An earlier job may have had data there.
+    pub(super) fn clear_slot(&self, rank: usize) {
+        self.region.zero(slot_at(rank) + CACHE_LINE..slot_at(rank + 1));
     }
 
     pub(super) fn claims(&self, rank: usize) -> Chunks<CLAIM_WORDS> {
-        Chunks(self.read(seat_at(rank) + CLAIMS))
+        Chunks(self.read(slot_at(rank) + CLAIMS))
     }
 
     pub(super) fn set_claims(&self, rank: usize, claims: &Chunks<CLAIM_WORDS>) {
-        self.region.write(seat_at(rank) + CLAIMS, cast_slice(&claims.0));
+        self.region.write(slot_at(rank) + CLAIMS, cast_slice(&claims.0));
     }
 }
 
-fn seat_at(rank: usize) -> usize {
-    SEATS + rank * SEAT_BYTES
+fn slot_at(rank: usize) -> usize {
+    SLOTS + rank * SLOT_BYTES
 }

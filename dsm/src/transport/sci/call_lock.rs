@@ -13,47 +13,50 @@ enum State {
 }
 
 #[derive(Debug)]
-struct Line {
+struct Waiting {
     state: State,
     /// Counted, since waking costs a system call even if nobody waits.
     waiters: usize,
 }
 
 #[derive(Debug)]
-pub(super) struct Turns {
-    line: Mutex<Line>,
+pub(super) struct CallLock {
+    waiting: Mutex<Waiting>,
     changed: Condvar,
 }
 
-impl Turns {
+impl CallLock {
     pub(super) const fn new() -> Self {
-        Self { line: Mutex::new(Line { state: State::Free, waiters: 0 }), changed: Condvar::new() }
+        Self {
+            waiting: Mutex::new(Waiting { state: State::Free, waiters: 0 }),
+            changed: Condvar::new(),
+        }
     }
 
     /// Makes `call` while no other runs, or gives `None` once closed.
     pub(super) fn take<R>(&self, call: impl FnOnce() -> R) -> Option<R> {
-        let mut line = unpoisoned(self.line.lock());
-        line.waiters += 1;
-        line = unpoisoned(self.changed.wait_while(line, |it| it.state == State::Taken));
-        line.waiters -= 1;
-        if line.state == State::Closed {
+        let mut waiting = unpoisoned(self.waiting.lock());
+        waiting.waiters += 1;
+        waiting = unpoisoned(self.changed.wait_while(waiting, |it| it.state == State::Taken));
+        waiting.waiters -= 1;
+        if waiting.state == State::Closed {
             return None;
         }
-        line.state = State::Taken;
-        drop(line);
+        waiting.state = State::Taken;
+        drop(waiting);
         let result = call();
-        let mut line = unpoisoned(self.line.lock());
-        if line.state == State::Taken {
-            line.state = State::Free;
+        let mut waiting = unpoisoned(self.waiting.lock());
+        if waiting.state == State::Taken {
+            waiting.state = State::Free;
         }
-        if line.waiters > 0 {
+        if waiting.waiters > 0 {
             self.changed.notify_one();
         }
         Some(result)
     }
 
     pub(super) fn close(&self) {
-        unpoisoned(self.line.lock()).state = State::Closed;
+        unpoisoned(self.waiting.lock()).state = State::Closed;
         self.changed.notify_all();
     }
 }
@@ -66,15 +69,15 @@ mod tests {
 
     #[test]
     fn closing_frees_those_that_wait_behind_a_call_that_hangs() {
-        let turns = Turns::new();
-        assert_eq!(turns.take(|| 1), Some(1));
-        let behind = turns.take(|| {
+        let lock = CallLock::new();
+        assert_eq!(lock.take(|| 1), Some(1));
+        let behind = lock.take(|| {
             thread::scope(|scope| {
-                let waiter = scope.spawn(|| turns.take(|| 2));
-                turns.close();
+                let waiter = scope.spawn(|| lock.take(|| 2));
+                lock.close();
                 waiter.join().unwrap()
             })
         });
-        assert_eq!((behind, turns.take(|| 3)), (Some(None), None));
+        assert_eq!((behind, lock.take(|| 3)), (Some(None), None));
     }
 }
