@@ -2,6 +2,7 @@
 //!
 //! Tests wait for conditions, not for time to pass, and every wait has a generous limit.
 
+mod allgather;
 mod closures;
 mod commands;
 mod failures;

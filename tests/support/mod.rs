@@ -88,9 +88,9 @@ impl Fabric {
 
 /// Makes a test on each fabric out of each `fn(&Job) -> Result<()>`. `sizes [..];` may come first.
 macro_rules! on_every_fabric {
-    (sizes $sizes:expr; $($case:ident),+ $(,)?) => {$(
-        test_each_fabric!($case, |fabric: $crate::support::Fabric| fabric.run(&$sizes, super::$case));
-    )+};
+    (sizes $sizes:expr; $($case:ident),+ $(,)?) => {
+        test_matrix!($($case: |fabric: $crate::support::Fabric| fabric.run(&$sizes, super::$case);)+);
+    };
     ($($case:ident),+ $(,)?) => {
         on_every_fabric!(sizes $crate::support::SIZES; $($case),+);
     };
@@ -98,17 +98,28 @@ macro_rules! on_every_fabric {
 
 /// The same for each `fn(Fabric)` that launches its own jobs.
 macro_rules! with_every_fabric {
-    ($($case:ident),+ $(,)?) => {$(
-        test_each_fabric!($case, super::$case);
-    )+};
+    ($($case:ident),+ $(,)?) => {
+        test_matrix!($($case: super::$case;)+);
+    };
+}
+
+/// A plain `cargo test` runs each case on shared memory and on one other fabric, which the cases take
+/// in turn. `.ci/matrix` runs the rest.
+macro_rules! test_matrix {
+    ([$($turns:tt)+]) => {};
+    ([$next:ident $Next:ident $(, $name:ident $Name:ident)+] $case:ident: $run:expr; $($rest:tt)*) => {
+        test_each_fabric!($case, $run, shm Shm, $next $Next,
+            $(#[ignore = "in the full matrix"] $name $Name,)+
+            #[ignore = "a system test"] lan Lan, #[ignore = "a system test"] libfabric Libfabric);
+        test_matrix!([$($name $Name,)+ $next $Next] $($rest)*);
+    };
+    ($($cases:tt)+) => {
+        test_matrix!([udp Udp, aperture Aperture, sci Sci, mixed Mixed, sci_cut SciCut, hosts Hosts,
+            sci_mixed SciMixed] $($cases)+);
+    };
 }
 
 macro_rules! test_each_fabric {
-    ($case:ident, $run:expr) => {
-        test_each_fabric!($case, $run, shm Shm, udp Udp, hosts Hosts, mixed Mixed,
-            aperture Aperture, sci Sci, sci_cut SciCut, sci_mixed SciMixed,
-            #[ignore = "a system test"] lan Lan, #[ignore = "a system test"] libfabric Libfabric);
-    };
     ($case:ident, $run:expr, $($(#[$attribute:meta])? $name:ident $fabric:ident),+) => {
         mod $case {$(
             #[test]

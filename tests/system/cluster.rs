@@ -14,9 +14,13 @@ const IS_A_RANK: &str = "IS_A_RANK";
 
 /// The command that makes a rank of the calling test. In such a rank, this runs `case` and exits.
 pub fn ranks(case: impl FnOnce(&Job) -> Result<()>) -> Vec<OsString> {
+    processes(|| case(&Job::join()?))
+}
+
+/// The same for a `program` that joins in its own way.
+pub fn processes(program: impl FnOnce() -> Result<()>) -> Vec<OsString> {
     if env::var_os(IS_A_RANK).is_some() {
-        let result = Job::join().and_then(|job| case(&job));
-        exit(result.inspect_err(|error| eprintln!("{error}")).is_err().into());
+        exit(program().inspect_err(|error| eprintln!("{error}")).is_err().into());
     }
     let test = this_test();
     let test = [test.get_program()].into_iter().chain(test.get_args()).map(Into::into);

@@ -1,13 +1,14 @@
 //! MPICH's `mpiexec`, which offers PMI-1, and Open MPI's `mpirun`, which offers PMIx.
 
-use std::{fs, process::Command};
+use std::{ffi::c_int, fs, process::Command};
 
-use farside::Error;
+use farside::{Error, Job, Result};
+use farside_os::library::{Library, Scope};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::{all_met, command, library_path, meet};
 use crate::aside::{Aside, await_exit, await_stop};
-use crate::cluster::ranks;
+use crate::cluster::{processes, ranks};
 use crate::commands::run;
 use crate::namespace::shell;
 use crate::support::lan::{self, RSH};
@@ -64,24 +65,68 @@ fn paused_ranks_do_not_go_on_after_the_others_have_finished() {
     assert_eq!(counts, [3, 2], "{}\n{}", done.out, done.err);
 }
 
+fn mpirun() -> Command {
+    let mut mpirun = Command::new("mpirun.openmpi");
+    let options = format!(
+        "--allow-run-as-root --bind-to none --mca plm_rsh_agent {RSH} --mca plm_rsh_no_tree_spawn 1
+         --mca oob_tcp_if_include eth0 --mca orte_tmpdir_base /run/lan --mca rtc ^hwloc
+         --host node1:2,node2:2,node3:1 -n 5"
+    );
+    mpirun.args(options.split_whitespace());
+    mpirun
+}
+
 #[test]
 fn open_mpi_starts_a_job() {
     let program = ranks(meet);
     lan::enter();
-    let mpirun = || {
-        let mut mpirun = Command::new("mpirun.openmpi");
-        let options = format!(
-            "--allow-run-as-root --bind-to none --mca plm_rsh_agent {RSH} --mca plm_rsh_no_tree_spawn 1
-             --mca oob_tcp_if_include eth0 --mca orte_tmpdir_base /run/lan --mca rtc ^hwloc
-             --host node1:2,node2:2,node3:1 -n 5"
-        );
-        mpirun.args(options.split_whitespace());
-        mpirun
-    };
     let (mut whole, mut lacking) = (mpirun(), mpirun());
     // As `prterun` would start it in a Slurm step of one task: the only count is the outer one.
     whole.args(["env", "-u", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS=1"]).args(&program);
     all_met(run(whole), 5);
     lacking.args(["-x", "FARSIDE_PMIX_LIBRARY=/absent"]).args(&program);
     run(lacking).complains(1, "PMIx cannot be loaded");
+}
+
+const SHIM: &str = "/run/lan/mpi_shim.so";
+
+/// Starts MPI, makes a job of its ranks, and uses both.
+fn mpi_program() -> Result<()> {
+    // SAFETY: these are the types of the shim's functions.
+    let (start, allgather, finish) = unsafe {
+        let shim = Library::load(SHIM.as_ref(), Scope::Global).unwrap();
+        (
+            shim.function::<extern "C" fn(&mut c_int, &mut c_int)>("start").unwrap(),
+            shim.function::<unsafe extern "C" fn(*const u8, c_int, *mut u8)>("allgather").unwrap(),
+            shim.function::<extern "C" fn()>("finish").unwrap(),
+        )
+    };
+    let (mut rank, mut size) = (0, 0);
+    start(&mut rank, &mut size);
+    let gather = |own: &[u8], all: &mut [u8]| {
+        assert_eq!(all.len(), own.len() * size as usize);
+        // SAFETY: `all` has room for every rank's bytes.
+        unsafe { allgather(own.as_ptr(), own.len() as c_int, all.as_mut_ptr()) };
+        Ok(())
+    };
+    let job = Job::join_with(rank as usize, size as usize, gather)?;
+    meet(&job)?;
+    let (mut by_mpi, mut by_farside) = ([0; 5], [0; 5]);
+    gather(&[rank as u8], &mut by_mpi)?;
+    job.allgather(&[job.rank() as u8], &mut by_farside)?;
+    assert_eq!([by_mpi, by_farside], [[0, 1, 2, 3, 4]; 2]);
+    finish();
+    job.barrier()
+}
+
+#[test]
+fn an_mpi_program_makes_a_job_of_its_ranks() {
+    let program = processes(mpi_program);
+    lan::enter();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/system/launchers/mpi_shim.c");
+    shell(&format!("mpicc.openmpi -shared -fPIC -o {SHIM} '{source}'"));
+    let mut mpirun = mpirun();
+    mpirun.args("--mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include eth0".split(' '));
+    mpirun.args(&program);
+    all_met(run(mpirun), 5);
 }
