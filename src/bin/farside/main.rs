@@ -29,7 +29,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Start a program as the ranks of a job
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Time the basic operations between two ranks
     Bench(bench::Args),
     /// Run a parallel kernel that times itself and checks its answer
@@ -58,7 +58,7 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     match command {
-        Command::Run(args) => run::main(args),
+        Command::Run(args) => run::main(*args),
         Command::Bench(args) => bench::main(args),
         Command::Kernel(args) => kernel::main(args),
         Command::Doctor(args) => doctor::main(args),
