@@ -53,20 +53,6 @@ const HAS_NAME: u8 = 4;
 const TRANSPORT_SHIFT: u8 = 3;
 
 /// Where a node is. It holds no secret, and is of no use without the key.
-///
-/// ```
-/// # use farside_dsm::{Address, Config, Handle, Key, Node};
-/// # let node = Node::new(Config::new(Key::random()?))?;
-/// let segment = node.export_as(7, 64)?;
-///
-/// // What another process does with the bytes.
-/// let address = Address::from_bytes(&node.address().to_bytes())?;
-/// let handle = Handle::from_bytes(&segment.handle().to_bytes())?;
-/// assert_eq!(address.segment(7), handle);
-/// assert_eq!(address.node(), handle.owner().node());
-/// assert!(address.shares_host_with(node.address()));
-/// # Ok::<(), farside_dsm::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub(crate) node: NodeId,

@@ -111,7 +111,7 @@ impl Config {
     }
 }
 
-/// The settings of [`Transport::Aperture`](crate::Transport::Aperture).
+/// The settings of [`Transport::Aperture`].
 ///
 /// Only its file permissions protect the region: whoever can open it can read and change
 /// everything that a job keeps there. The last node to be dropped, or to exit, zeroes what the job

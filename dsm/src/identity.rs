@@ -2,6 +2,8 @@
 
 use std::{fmt, num::NonZeroU64};
 
+use ring::hmac;
+
 /// Names one node for all time: 128 random bits, drawn when the node starts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub(crate) [u8; 16]);
@@ -39,6 +41,10 @@ impl Key {
     /// The secret itself. Pass it through a pipe or socket, never in arguments or logs.
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
+    }
+
+    pub(crate) fn for_signing(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, &self.0)
     }
 }
 

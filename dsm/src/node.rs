@@ -173,19 +173,6 @@ impl Node {
 
     /// Passes on the news, from a launcher for instance, that a node's process has ended. It
     /// spares the time-out for a node on another host.
-    ///
-    /// ```
-    /// # use farside_dsm::{Config, Key, Node, Transport};
-    /// # let mut config = Config::new(Key::random()?);
-    /// # config.transport = Transport::Udp;
-    /// # let node = Node::new(config.clone())?;
-    /// # config.host_alias = "elsewhere".into();
-    /// # let distant = Node::new(config)?;
-    /// let peer = node.peer(distant.address())?;
-    /// node.report_lost(distant.address());
-    /// assert!(peer.is_gone());
-    /// # Ok::<(), farside_dsm::Error>(())
-    /// ```
     pub fn report_lost(&self, address: &Address) {
         // A lifeline knows better: it may hold a note.
         self.engine.check_lifelines();

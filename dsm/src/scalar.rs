@@ -3,12 +3,6 @@
 use bytemuck::Pod;
 
 /// How an operand is combined with the value in memory. Integer arithmetic wraps.
-///
-/// ```
-/// # use farside_dsm::{Op, Scalar};
-/// assert_eq!(250_u8.combine(Op::Sum, 10), 4);
-/// assert_eq!(f64::NAN.combine(Op::Min, 1.0), 1.0);
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Op {

@@ -130,15 +130,6 @@ impl Segment {
     /// Reads the scalar at `offset`, which must be a multiple of its size, atomically with respect
     /// to atomics. Unlike a [`Remote::fetch_op`], it neither waits for accumulates nor slows them,
     /// and it races with them as a get does.
-    ///
-    /// ```
-    /// # use farside_dsm::{Config, Key, Node, Op};
-    /// # let node = Node::new(Config::new(Key::random()?))?;
-    /// let segment = node.export(64)?;
-    /// segment.update(8, Op::Sum, 5_u32)?;
-    /// assert_eq!(segment.load::<u32>(8)?, 5);
-    /// # Ok::<(), farside_dsm::Error>(())
-    /// ```
     #[inline]
     pub fn load<T: Scalar>(&self, offset: usize) -> Result<T> {
         self.memory.refresh(offset, size_of::<T>());

@@ -3,21 +3,45 @@
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
     mem::MaybeUninit,
-    ptr,
-    sync::{Mutex, PoisonError},
+    process, ptr,
+    sync::{
+        Mutex, PoisonError, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use crate::signal::with_signals_blocked;
 
-/// Has an `extern "C" fn()` run when the process exits: after every `atexit` handler and the
-/// program's other destructors, but before those of its libraries.
-#[macro_export]
-macro_rules! run_at_exit {
-    ($function:path) => {
-        #[used]
-        #[unsafe(link_section = ".fini_array.00200")]
-        static DESTRUCTOR: extern "C" fn() = $function;
-    };
+/// Something that must be closed even if it is never dropped.
+pub trait Close: Send + Sync {
+    /// It may be called again when the value drops.
+    fn close(&self);
+}
+
+static OPEN: Mutex<Vec<Weak<dyn Close>>> = Mutex::new(Vec::new());
+/// The process that they belong to. A forked child must not even take the lock.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// Closes `value` if it is still there when this process exits: after every `atexit` handler and the
+/// program's other destructors, which may still use it, but before those of its libraries.
+#[inline(never)]
+pub fn close_at_exit(value: Weak<dyn Close>) {
+    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_inherited = OWNER.swap(process::id(), Relaxed) != process::id();
+    open.retain(|other| !is_inherited && other.strong_count() > 0);
+    open.push(value);
+}
+
+// The number puts it after destructors that have none.
+#[used]
+#[unsafe(link_section = ".fini_array.00200")]
+static DESTRUCTOR: extern "C" fn() = close_all;
+
+extern "C" fn close_all() {
+    if OWNER.load(Relaxed) == process::id() {
+        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.iter().filter_map(Weak::upgrade).for_each(|value| value.close());
+    }
 }
 
 /// A copy of a string for a library to `free`, or null if there is no memory.

@@ -186,8 +186,9 @@ impl Engine {
     }
 
     pub(super) fn link_to(&self, other: &Address) -> Result<LinkId> {
+        let mut worker = self.worker();
         self.has_links.store(true, Relaxed);
-        self.worker().links.connect(other, self.config.transport == Transport::Auto)
+        worker.links.connect(other, self.config.transport == Transport::Auto)
     }
 
     /// Does a turn of the worker for a thread of the program. Returns whether anything happened.

@@ -85,7 +85,7 @@ impl Requester {
         engine.wait_in_time(|| (call.is_done() || refusals() != before).then_some(()))?;
         if !call.is_done() {
             let reason =
-                "it has no room left for a ring; enlarge the region, or make smaller windows";
+                "it has no room left for a ring; enlarge the region, or make smaller segments";
             return Err(Error::Unreachable {
                 node: owner.node(),
                 transport: asker.transport(),

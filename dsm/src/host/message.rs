@@ -65,7 +65,7 @@ pub(super) struct Credential {
 impl Credential {
     pub(super) fn new(node: NodeId, key: &Key) -> Self {
         let subject = [&b"farside door"[..], &node.0].concat();
-        Self { key: hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), subject }
+        Self { key: key.for_signing(), subject }
     }
 
     pub(super) fn request(&self, kind: RequestKind, name: u64) -> Request {

@@ -83,7 +83,7 @@ impl Findings {
     }
 
     /// Whether only replies came in from the `nth` host, as behind a stateful firewall.
-    pub fn admits_only_replies(&self, nth: usize) -> bool {
+    pub(super) fn admits_only_replies(&self, nth: usize) -> bool {
         let none = Paths::default();
         self.0.get(nth).is_some_and(|it| it.answered != none && it.working == none)
     }

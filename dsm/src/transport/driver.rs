@@ -64,7 +64,7 @@ pub(crate) trait Driver: Debug + Send + Sync {
 }
 
 /// A driver's datagrams, which may be lost, repeated or reordered. Calls come under the worker's
-/// lock, and do not wait for a peer.
+/// lock, and do not need the peer to take part.
 pub(crate) trait Interface: Debug + Send {
     fn attributes(&self) -> Attributes;
 
@@ -80,7 +80,7 @@ pub(crate) trait Interface: Debug + Send {
         has_fallback: bool,
     ) -> Result<bool>;
 
-    /// Answers an [`LinkEvent::Connect`], or sets up a link to the sender of the last [`Arrival`].
+    /// Answers a [`LinkEvent::Connect`], or sets up a link to the sender of the last [`Arrival`].
     fn accept(&mut self, _link: LinkId) -> bool {
         false
     }

@@ -45,7 +45,7 @@ fn width(address: usize, len: usize) -> usize {
     [LINE, 8, 4].into_iter().find(fits).unwrap_or(1)
 }
 
-/// Copies a few bytes to a device.
+/// Copies a few bytes to a device. Follow with [`store_barrier`], or on x86-64 with any lock.
 ///
 /// # Safety
 /// `target` must be writable for the length of `data`, and be reached by no reference.
@@ -89,35 +89,25 @@ pub unsafe fn load(mut source: *const u8, mut out: &mut [u8]) {
 
 /// # Safety
 /// Both must be valid for a line, to which `target` is aligned.
-#[cfg(target_arch = "x86_64")]
 #[inline]
-unsafe fn store_line(target: *mut u8, source: *const u8) {
-    for at in (0..LINE).step_by(16) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            std::arch::asm!(
-                "movdqu {value}, [{source}]",
-                "movntdq [{target}], {value}",
-                value = out(xmm_reg) _, source = in(reg) source.add(at),
-                target = in(reg) target.add(at), options(nostack, preserves_flags),
-            );
+pub(super) unsafe fn store_line(target: *mut u8, source: *const u8) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!(
+            "movups {a}, [{source}]", "movups {b}, [{source} + 16]",
+            "movups {c}, [{source} + 32]", "movups {d}, [{source} + 48]",
+            "movntps [{target}], {a}", "movntps [{target} + 16], {b}",
+            "movntps [{target} + 32], {c}", "movntps [{target} + 48], {d}",
+            source = in(reg) source, target = in(reg) target,
+            a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
+            options(nostack, preserves_flags),
+        );
+        #[cfg(not(target_arch = "x86_64"))]
+        for nth in 0..LINE / 8 {
+            let word = source.cast::<u64>().add(nth).read_unaligned();
+            target.cast::<u64>().add(nth).write_volatile(word);
         }
-    }
-}
-
-/// # Safety
-/// Both must be valid for a line, to which `target` is aligned.
-#[cfg(not(target_arch = "x86_64"))]
-#[inline]
-unsafe fn store_line(target: *mut u8, source: *const u8) {
-    for at in (0..LINE).step_by(8) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            target
-                .add(at)
-                .cast::<u64>()
-                .write_volatile(source.add(at).cast::<u64>().read_unaligned())
-        };
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use farside_os::cpu::CACHE_LINE;
+use farside_os::{cpu::CACHE_LINE, foreign::Close};
 
 use super::{
     Refusal,
@@ -87,7 +87,7 @@ impl Share {
 impl Drop for Share {
     /// The heartbeat's thread may hold the tenancy too, and must not be left to do the wiping.
     fn drop(&mut self) {
-        self.tenancy.leave();
+        self.tenancy.close();
     }
 }
 

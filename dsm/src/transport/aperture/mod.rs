@@ -17,6 +17,8 @@ mod wipe;
 pub(crate) use driver::open;
 pub use meeting::Meeting;
 
+use farside_os::foreign::Close;
+
 use self::{superblock::Superblock, tenancy::Tenancy};
 use crate::{Aperture, Config, Error, Key, Refusal, Result};
 
@@ -34,7 +36,7 @@ impl Aperture {
         let (alone, config) = (Self::new(&self.path), Config::new(Key::random()?));
         match Tenancy::take(Superblock::new(superblock.region, 1)?, &alone, &config, Some(job)) {
             Err(Error::Aperture { refusal: Refusal::InUse, .. }) => Ok(()),
-            taken => taken.map(|tenancy| tenancy.leave()),
+            taken => taken.map(|tenancy| tenancy.close()),
         }
     }
 

@@ -13,7 +13,7 @@ use std::{
     ops::Range,
     process,
     sync::{
-        Arc, Mutex, Once, Weak,
+        Arc, Mutex, Once,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
     thread::{self, sleep},
@@ -21,7 +21,11 @@ use std::{
 };
 
 use bytemuck::bytes_of;
-use farside_os::{signal::with_signals_blocked, time::uptime_nanos as now};
+use farside_os::{
+    foreign::{Close, close_at_exit},
+    signal::with_signals_blocked,
+    time::uptime_nanos as now,
+};
 
 use super::{
     Aperture, Refusal,
@@ -37,9 +41,6 @@ const BEAT: Duration = Duration::from_millis(100);
 const LEASE: Duration = Duration::from_millis(500);
 /// How long a live job may take to end before a newcomer is refused.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
-
-/// Those that must be given up when the process exits.
-static HELD: Mutex<Vec<Weak<Tenancy>>> = Mutex::new(Vec::new());
 
 /// A node's right to the region.
 #[derive(Debug)]
@@ -90,9 +91,7 @@ impl Tenancy {
 
     /// Starts the heartbeat, and arranges to leave at exit.
     fn keep(self: &Arc<Self>) -> Result<()> {
-        let mut held = unpoisoned(HELD.lock());
-        held.retain(|tenancy| tenancy.strong_count() > 0);
-        held.push(Arc::downgrade(self));
+        close_at_exit(Arc::downgrade(self) as _);
         let tenancy = Arc::downgrade(self);
         let beat = move || {
             while tenancy.upgrade().is_some_and(|tenancy| tenancy.beat()) {
@@ -173,18 +172,6 @@ impl Tenancy {
         process::id() != self.process
     }
 
-    pub(super) fn leave(&self) {
-        if self.is_inherited() {
-            return;
-        }
-        self.left.call_once(|| {
-            let has_wiped = self.holds_slot() && self.wipe_if_last();
-            self.announce(Slot::HAS_LEFT | if has_wiped { Slot::HAS_WIPED } else { 0 });
-            // The next job will not wait for this lease.
-            self.lease_end.store(0, Ordering::Relaxed);
-        });
-    }
-
     /// Returns true if this node was the last, and has wiped the region.
     fn wipe_if_last(&self) -> bool {
         let (superblock, own) = (&self.superblock, self.superblock.claims(self.rank));
@@ -235,19 +222,23 @@ impl Tenancy {
     }
 }
 
-impl Drop for Tenancy {
-    fn drop(&mut self) {
-        self.leave();
+impl Close for Tenancy {
+    fn close(&self) {
+        if self.is_inherited() {
+            return;
+        }
+        self.left.call_once(|| {
+            let has_wiped = self.holds_slot() && self.wipe_if_last();
+            self.announce(Slot::HAS_LEFT | if has_wiped { Slot::HAS_WIPED } else { 0 });
+            // The next job will not wait for this lease.
+            self.lease_end.store(0, Ordering::Relaxed);
+        });
     }
 }
 
-// An `atexit` handler would be too early: another may still read a segment.
-farside_os::run_at_exit!(leave_all);
-
-extern "C" fn leave_all() {
-    // A forked child may have inherited the lock in any state.
-    if let Ok(held) = HELD.try_lock() {
-        held.iter().filter_map(Weak::upgrade).for_each(|tenancy| tenancy.leave());
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 

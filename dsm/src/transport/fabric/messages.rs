@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use farside_os::foreign::Close;
 use ring::hmac;
 
 use super::{

@@ -10,7 +10,6 @@
 mod abi;
 mod domain;
 mod endpoint;
-mod exit;
 mod hardware;
 mod lane;
 mod library;
@@ -31,7 +30,10 @@ use std::{
     time::Duration,
 };
 
-use farside_os::local::LocalSocket;
+use farside_os::{
+    foreign::{self, Close},
+    local::LocalSocket,
+};
 use ring::hmac;
 
 use self::{
@@ -88,7 +90,10 @@ pub(super) fn is_worthwhile(config: &Config) -> bool {
 }
 
 pub(super) fn open(config: &Config) -> Result<Arc<dyn Driver>> {
-    Ok(Fabric::open(config)?.share())
+    let fabric = Arc::new(Fabric::open(config)?);
+    // libfabric's destructor frees its providers, which the service thread may be calling.
+    foreign::close_at_exit(Arc::downgrade(&fabric) as _);
+    Ok(fabric)
 }
 
 impl Driver for Fabric {
@@ -117,9 +122,9 @@ impl Driver for Fabric {
 impl Fabric {
     /// Takes the best offer that works. If none does, the error is that of the best.
     fn open(config: &Config) -> Result<Self> {
-        farside_os::foreign::keeping_signal_handlers(|| {
+        foreign::keeping_signal_handlers(|| {
             let library = Library::load(config.libfabric.as_deref())?;
-            let key = hmac::Key::new(hmac::HMAC_SHA256, config.key.as_bytes());
+            let key = config.key.for_signing();
             let key =
                 hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&key, b"farside fabric").as_ref());
             let (mut offers, mut first_error) = (Offer::list(library, config)?, None);
@@ -198,16 +203,18 @@ impl Fabric {
         Ok((memory, Some(file)))
     }
 
-    /// Closes the endpoint, so that the provider touches no segment from now on. One that segments
-    /// are bound to closes with the last of them, each of which it loses as that is dropped.
-    fn close(&self) {
-        unpoisoned(self.open.lock()).take();
-    }
-
     /// `None` once the node has left.
     #[inline]
     fn with_traffic<R>(&self, action: impl FnOnce(&mut Traffic) -> R) -> Option<R> {
         unpoisoned(self.open.lock()).as_mut().map(|open| action(&mut open.traffic))
+    }
+}
+
+impl Close for Fabric {
+    /// Closes the endpoint, so that the provider touches no segment from now on. One that segments
+    /// are bound to closes with the last of them, each of which it loses as that is dropped.
+    fn close(&self) {
+        unpoisoned(self.open.lock()).take();
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) fn open(
     node: NodeId,
     key: &Key,
 ) -> Result<Arc<dyn Driver>> {
-    let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes());
+    let key = key.for_signing();
     let wireup = Wireup::open(&interconnect, node, seed(&key, node, node))?;
     Ok(Arc::new(RingDriver { wireup, key, interconnect: Arc::new(interconnect) }))
 }
