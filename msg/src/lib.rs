@@ -2,7 +2,6 @@
 
 mod contact;
 mod control;
-mod copy;
 mod delivery;
 mod endpoint;
 mod endpoint_more;

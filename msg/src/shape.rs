@@ -3,16 +3,17 @@
 use std::{ptr::NonNull, time::Duration};
 
 use farside_dsm::Remote;
+use farside_os::bulk_copy;
 
 use crate::{
-    Result, copy,
+    Result,
     ring::{Attention, Cell, Cursor, Geometry, LINE},
     stores::Stores,
 };
 
 /// The first rings of an endpoint are sized for speed, and the rest for their number.
 const ROOMY_RINGS: usize = 16;
-/// From these lengths on, a write and a read gain from [`copy`].
+/// From these lengths on, a write and a read gain from [`bulk_copy`].
 const LONG_WRITE: usize = 4 << 10;
 const LONG_READ: usize = 2 << 10;
 /// The attention word comes first, apart from the lines that a processor fetches with a cell.
@@ -65,7 +66,7 @@ pub(crate) struct RingMemory {
 #[derive(Clone, Copy, Debug)]
 struct Base(NonNull<u8>);
 
-// SAFETY: only atomics and the assembly in `copy` reach memory through it, and the mapping
+// SAFETY: only atomics and the assembly in `bulk_copy` reach memory through it, and the mapping
 // belongs to no thread.
 unsafe impl Send for Base {}
 
@@ -104,7 +105,7 @@ impl RingMemory {
 
     pub(crate) fn write_bulk(&self, offset: usize, data: &[u8], stores: Stores) -> Result<()> {
         // SAFETY: `locate` checked that the bytes lie in the segment.
-        let write = |target| unsafe { copy::write_through(target, data) };
+        let write = |target| unsafe { bulk_copy::write_through(target, data) };
         let done = self
             .locate(offset, data.len())
             .filter(|_| data.len() >= LONG_WRITE && stores == Stores::Streamed)
@@ -115,7 +116,7 @@ impl RingMemory {
     pub(crate) fn read_bulk(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let source = self.locate(offset, out.len()).filter(|_| out.len() >= LONG_READ);
         // SAFETY: as for a write.
-        let done = source.map_or(0, |source| unsafe { copy::read_ahead(source, out) });
+        let done = source.map_or(0, |source| unsafe { bulk_copy::read_ahead(source, out) });
         Ok(self.remote.get(self.bulk_offset(offset + done), &mut out[done..])?)
     }
 

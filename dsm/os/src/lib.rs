@@ -7,7 +7,9 @@
 compile_error!("farside needs Linux on a 64-bit little-endian processor");
 
 pub mod affinity;
+pub mod bulk_copy;
 pub mod cpu;
+pub mod daemon;
 pub mod error;
 pub mod fd;
 pub mod file;
@@ -21,6 +23,7 @@ pub mod net;
 pub mod poll;
 pub mod process;
 pub mod signal;
+pub mod socket;
 pub mod sync;
 pub mod system;
 pub mod thread;

@@ -1,26 +1,25 @@
-//! Copies into and out of a ring that another core uses at the same time.
+//! Long copies into and out of a ring that another core uses at the same time.
 //!
 //! The C library's copies wait for each line that the other core holds. Between cores that share no
 //! cache, these move a long message in half the time. They are assembly, so a race with a peer gives
-//! a mix of old and new bytes and nothing worse.
+//! a mix of old and new bytes and nothing worse. On other processors than x86-64 they copy nothing.
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::asm;
 
-#[cfg(target_arch = "x86_64")]
-use crate::ring::LINE;
+use crate::cpu::CACHE_LINE as LINE;
 
 /// Copies whole lines from the start of `data`, past the caches, so that none need be taken from
 /// the reader first. Returns how many bytes that was.
 ///
 /// # Safety
 /// `target` must be writable for as many bytes as `data` has.
-#[cfg(target_arch = "x86_64")]
-pub(crate) unsafe fn write_through(target: *mut u8, data: &[u8]) -> usize {
+pub unsafe fn write_through(target: *mut u8, data: &[u8]) -> usize {
     let len = data.len() / LINE * LINE;
-    if len == 0 || !target.addr().is_multiple_of(LINE) {
+    if !cfg!(target_arch = "x86_64") || len == 0 || !target.addr().is_multiple_of(LINE) {
         return 0;
     }
+    #[cfg(target_arch = "x86_64")]
     // SAFETY: the loop covers `len` bytes of both, and the target is aligned. The fence orders these
     // stores before later ones, as all other code expects.
     unsafe {
@@ -47,18 +46,18 @@ pub(crate) unsafe fn write_through(target: *mut u8, data: &[u8]) -> usize {
     len
 }
 
-/// Fills whole lines at the start of `out`, asking for the source's well ahead. Returns how many
+/// Fills whole lines at the start of `out`, prefetching the source 2 KiB ahead. Returns how many
 /// bytes that was.
 ///
 /// # Safety
 /// `source` must be readable for as many bytes as `out` has.
-#[cfg(target_arch = "x86_64")]
-pub(crate) unsafe fn read_ahead(source: *const u8, out: &mut [u8]) -> usize {
-    const AHEAD: usize = 2048;
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub unsafe fn read_ahead(source: *const u8, out: &mut [u8]) -> usize {
     let len = out.len() / LINE * LINE;
-    if len == 0 {
+    if !cfg!(target_arch = "x86_64") || len == 0 {
         return 0;
     }
+    #[cfg(target_arch = "x86_64")]
     // SAFETY: the loop covers `len` bytes of both, and a prefetch never faults. None goes beyond
     // the fragment, where the writer is at work.
     unsafe {
@@ -81,21 +80,10 @@ pub(crate) unsafe fn read_ahead(source: *const u8, out: &mut [u8]) -> usize {
             "cmp {at}, {len}",
             "jb 2b",
             source = in(reg) source, target = in(reg) out.as_mut_ptr(), len = in(reg) len,
-            at = inout(reg) 0_usize => _, next = out(reg) _, ahead = const AHEAD,
+            at = inout(reg) 0_usize => _, next = out(reg) _, ahead = const 2048,
             a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
             options(nostack),
         );
     }
     len
-}
-
-/// Other processors leave it all to the C library.
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) unsafe fn write_through(_: *mut u8, _: &[u8]) -> usize {
-    0
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) unsafe fn read_ahead(_: *const u8, _: &mut [u8]) -> usize {
-    0
 }
