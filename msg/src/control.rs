@@ -1,10 +1,10 @@
-//! The one segment of an endpoint that others can find, and how a sender asks for a ring there.
+//! The control segment, which others find by its name, and how a sender asks for a ring there.
 //!
-//! A sender draws a ticket, leaves a [`Card`] in the wire-up slot of that number, and signals. The
-//! progress thread exports a ring and signals a [`Welcome`] to the sender's own control segment. A
-//! slot is never claimed, so a sender that dies blocks nobody; one whose card was overwritten
-//! leaves another. A progress thread that cannot reach the sender [spoils](Card::spoiled) its card,
-//! and the sender looks for that.
+//! A sender draws a ticket, leaves a [`RingRequest`] in the wire-up slot of that number, and
+//! signals. The progress thread exports a ring and signals a [`RingGrant`] to the sender's own
+//! control segment. A slot is never claimed, so a sender that dies blocks nobody; one whose request
+//! was overwritten leaves another. A progress thread that cannot reach the sender marks its request
+//! as [rejected](RingRequest::rejected), which the sender checks.
 
 use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Address, Segment};
@@ -15,11 +15,11 @@ use crate::{Result, ring::LINE, shape::Shape};
 /// version.
 pub(crate) const NAME: u64 = 0x6d73_6701 << 32;
 
-/// A bit for each [`Group`] of rings in which something was sent while nobody was looking.
+/// A bit for each [`RingGroup`] of rings in which something was sent while nobody was looking.
 pub(crate) const DOORBELL: usize = 0;
-/// The progress thread's word: a bit for each [`Group`] with a ring that is full, [`REQUEST`] and
-/// [`CLOSE`].
-pub(crate) const SUMMONS: usize = 128;
+/// The progress thread's word: a bit for each [`RingGroup`] with a ring that is full, [`REQUEST`]
+/// and [`CLOSE`].
+pub(crate) const PROGRESS: usize = 128;
 pub(crate) const REQUEST: u64 = 1 << 62;
 pub(crate) const CLOSE: u64 = 1 << 63;
 pub(crate) const TICKETS: usize = 256;
@@ -28,9 +28,9 @@ const PAGE: usize = 4096;
 pub(crate) const WIREUP: usize = PAGE;
 pub(crate) const SLOTS: usize = 128;
 
-const CREDIT_SLOTS_AT: usize = WIREUP + SLOTS * size_of::<Card>();
+const CREDIT_SLOTS_AT: usize = WIREUP + SLOTS * size_of::<RingRequest>();
 /// Words at the same place in different pages wake each other's sleepers. So credit slots leave out
-/// the places of the doorbell and the summons.
+/// the places of the doorbell and the progress word.
 const CREDIT_SLOTS_IN_PAGE: usize = PAGE / LINE - 4;
 /// How many live endpoints one can send to.
 pub(crate) const CREDIT_SLOTS: usize = 4096;
@@ -60,11 +60,11 @@ pub(crate) fn read_coherent(segment: &Segment, offset: usize) -> Option<u64> {
     word.map(|word| word.load(Ordering::Acquire))
 }
 
-/// The rings that share a bit of the doorbell and of the summons.
+/// The rings that share a bit of the doorbell and of the progress word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Group(u8);
+pub(crate) struct RingGroup(u8);
 
-impl Group {
+impl RingGroup {
     const COUNT: usize = 62;
 
     pub(crate) fn of(ring: usize) -> Self {
@@ -110,8 +110,8 @@ impl CreditSlot {
         self.credit() + 8
     }
 
-    /// Holds a [`Welcome`], once there is one.
-    pub(crate) fn welcome(self) -> usize {
+    /// Holds a [`RingGrant`], once there is one.
+    pub(crate) fn grant(self) -> usize {
         self.credit() + 16
     }
 
@@ -122,7 +122,7 @@ impl CreditSlot {
 }
 
 /// The place of a [`Fastbox`](crate::fastbox::Fastbox) in a control segment. None is used twice,
-/// and a pair that comes too late for one makes do with its rings.
+/// and a pair that comes too late for one uses only its rings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FastboxSlot(u16);
 
@@ -143,8 +143,8 @@ impl FastboxSlot {
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Card {
-    /// Tells a whole card from one that is half written, or mixed with another.
+pub(crate) struct RingRequest {
+    /// Tells a whole request from one that is half written, or mixed with another.
     pub(crate) checksum: u64,
     ticket: u64,
     pub(crate) label: u64,
@@ -157,7 +157,7 @@ pub(crate) struct Card {
     address: [u8; 224],
 }
 
-impl Card {
+impl RingRequest {
     pub(crate) fn new(
         ticket: u64,
         label: u64,
@@ -167,7 +167,7 @@ impl Card {
         address: &Address,
     ) -> Self {
         let fastbox_slot = FastboxSlot::number(fastbox_slot);
-        let mut card = Self {
+        let mut request = Self {
             ticket,
             label,
             credit_slot: credit_slot.0,
@@ -175,19 +175,19 @@ impl Card {
             fastbox_slot,
             ..Self::zeroed()
         };
-        for (place, byte) in card.address.iter_mut().zip(address.to_bytes()) {
+        for (place, byte) in request.address.iter_mut().zip(address.to_bytes()) {
             *place = byte;
-            card.address_len += 1;
+            request.address_len += 1;
         }
-        Self { checksum: card.digest(), ..card }
+        Self { checksum: request.digest(), ..request }
     }
 
     pub(crate) fn offset(&self) -> usize {
         WIREUP + self.ticket as usize % SLOTS * size_of::<Self>()
     }
 
-    /// What the progress thread puts over the checksum of a card that it cannot answer.
-    pub(crate) fn spoiled(&self) -> [u8; 8] {
+    /// What the progress thread puts over the checksum of a request that it cannot answer.
+    pub(crate) fn rejected(&self) -> [u8; 8] {
         (!self.checksum).to_ne_bytes()
     }
 
@@ -199,7 +199,7 @@ impl Card {
         FastboxSlot::new(self.fastbox_slot.into())
     }
 
-    /// `None` unless the card is whole.
+    /// `None` unless the request is whole.
     pub(crate) fn sender(&self) -> Option<(Address, CreditSlot)> {
         let address = self.address.get(..self.address_len as usize)?;
         let address = (self.checksum == self.digest()).then(|| Address::from_bytes(address))?;
@@ -216,19 +216,19 @@ impl Card {
     }
 }
 
-/// The answer to a card.
+/// The answer to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Welcome {
+pub(crate) struct RingGrant {
     /// From 1. The ring's name is [`NAME`] plus this.
     pub(crate) serial: u32,
-    pub(crate) group: Group,
+    pub(crate) group: RingGroup,
     pub(crate) shape: Shape,
     pub(crate) coherent: bool,
     pub(crate) fastbox_slot: Option<FastboxSlot>,
 }
 
-impl Welcome {
-    /// In place of a welcome: no ring could be made.
+impl RingGrant {
+    /// In place of a grant: no ring could be made.
     pub(crate) const DENIED: u64 = 1;
 
     pub(crate) fn name(self) -> u64 {
@@ -245,7 +245,7 @@ impl Welcome {
         let [group, ring, low, high, ..] = word.to_le_bytes();
         Some(Self {
             serial: (word >> 32) as u32,
-            group: Group::of(group.into()),
+            group: RingGroup::of(group.into()),
             shape: *Shape::ALL.get(usize::from(ring >> 1))?,
             coherent: ring & 1 != 0,
             fastbox_slot: FastboxSlot::new(u16::from_le_bytes([low, high]).into()),

@@ -1,6 +1,6 @@
 //! Whether what was sent over a network has arrived.
 //!
-//! This is apart from the link, which a send holds while it waits, so a flush never waits for one.
+//! It is apart from the send state, which a send locks while it waits, so no flush waits for a send.
 
 use std::sync::{
     Arc, Mutex,
@@ -87,8 +87,8 @@ impl Delivery {
         }
     }
 
-    /// Stops caring whether the messages arrive.
-    pub(crate) fn excuse(&self) {
+    /// Stops tracking the messages.
+    pub(crate) fn forget(&self) {
         *unpoisoned(self.0.lock()) = State::default();
     }
 

@@ -1,4 +1,4 @@
-//! A node's means to send and receive.
+//! The endpoint: a send or a receive tries the fastbox, and otherwise goes to a ring.
 
 use std::{
     fmt,
@@ -12,18 +12,18 @@ use std::{
 use farside_dsm::{Address, Deadline, Node, Op, Peer, settings};
 
 use crate::{
-    Choice, Contact, Destination, Envelope, Error, Result, Wait, control,
+    Choice, Contact, Destination, Envelope, Error, Message, Result, Wait, control,
     delivery::Delivery,
     inbox::Search,
     progress,
-    ring::{MAX_LEN, Slot},
+    ring::{FastboxCell, MAX_LEN},
     send_ring::Outgoing,
     shared::Shared,
-    unpoisoned,
+    unpoisoned, wireup,
 };
 
-/// Sends messages to other endpoints and receives theirs. Nothing here is collective, and any
-/// thread may use it. A child made by `fork` must not use its parent's.
+/// Sends messages to other endpoints and receives theirs. Any thread may use it.
+/// A child made by `fork` must not use its parent's.
 ///
 /// A node has at most one in its life. Dropping it drops the messages that were not received.
 ///
@@ -46,7 +46,7 @@ use crate::{
 /// # Ok::<(), farside_msg::Error>(())
 /// ```
 pub struct Endpoint {
-    pub(crate) own: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     progress: Option<JoinHandle<()>>,
     process: u32,
 }
@@ -55,9 +55,8 @@ impl Endpoint {
     /// Bytes of unreceived messages that an endpoint holds: 4 GiB.
     pub const DEFAULT_LIMIT: usize = 4 << 30;
 
-    /// It fits every ring, and a receiver refuses nothing that does.
-    #[doc(hidden)]
-    pub const MAX_INSISTENT: usize = 32 << 10;
+    /// The longest message that [`Endpoint::send_urgent`] gets past the limit. It fits every ring.
+    pub const MAX_URGENT: usize = 32 << 10;
 
     /// Opens the endpoint of `node`. Receivers find `label` in the envelopes of its messages.
     ///
@@ -66,9 +65,9 @@ impl Endpoint {
         node: impl Deref<Target = Node> + Send + Sync + 'static,
         label: u64,
     ) -> Result<Self> {
-        let own = Arc::new(Shared::new(Box::new(node), label)?);
-        let progress = progress::start(own.clone()).map_err(Error::Thread)?;
-        Ok(Self { own, progress: Some(progress), process: process::id() })
+        let shared = Arc::new(Shared::new(Box::new(node), label, Self::DEFAULT_LIMIT)?);
+        let progress = progress::start(shared.clone()).map_err(Error::Thread)?;
+        Ok(Self { shared, progress: Some(progress), process: process::id() })
     }
 
     /// Sets how many bytes of unreceived messages it holds before sends to it fail. What each
@@ -88,7 +87,7 @@ impl Endpoint {
     /// # Ok::<(), farside_msg::Error>(())
     /// ```
     pub fn set_limit(&self, bytes: usize) {
-        self.own.inbox().unexpected.limit = bytes.min(MAX_LEN);
+        self.shared.inbox().unexpected.limit = bytes.min(MAX_LEN);
     }
 
     /// The limit in bytes that `FARSIDE_MESSAGE_LIMIT` gives in MiB, or else the default.
@@ -104,7 +103,7 @@ impl Endpoint {
     /// The endpoint of the node at `address`, which may be this one. The same address always gives
     /// the same contact. A node that is gone is no error here.
     pub fn contact(&self, address: &Address) -> Result<Contact> {
-        self.own.contacts.add(&self.own.node, address)
+        self.shared.contacts.add(&self.shared.node, address)
     }
 
     /// Where a contact is.
@@ -112,13 +111,13 @@ impl Endpoint {
     /// # Panics
     /// If this endpoint has no contact of that number.
     pub fn address(&self, contact: Contact) -> &Address {
-        &self.own.contacts.get(contact).expect("the contact is of this endpoint").address
+        &self.shared.contacts.get(contact).expect("the contact is of this endpoint").address
     }
 
     /// Whether a contact's node is gone. All that it sent can be received by then.
     #[inline]
     pub fn is_gone(&self, contact: Contact) -> bool {
-        self.own.contacts.get(contact).map_or(true, |entry| entry.peer.is_gone())
+        self.shared.contacts.get(contact).map_or(true, |entry| entry.peer.is_gone())
     }
 
     /// Sends `data`, and returns once it may be reused. `tag` and `kind` are for the receiver.
@@ -126,23 +125,24 @@ impl Endpoint {
     /// A message to this endpoint itself is queued behind all that others have sent to it so far.
     #[inline(always)]
     pub fn send(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Result<()> {
-        self.answer(to, tag, kind, data).unwrap_or_else(|| self.send_whole(to, tag, kind, data))
+        self.send_fast(to, tag, kind, data).unwrap_or_else(|| self.send_slow(to, tag, kind, data))
     }
 
-    /// A short way to the commonest send: a tiny answer. After `None`, nothing has been sent.
+    /// The fast path of a send: a tiny reply, by the fastbox. After `None`, nothing has been sent.
     #[inline(always)]
-    fn answer(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Option<Result<()>> {
-        let entry = self.own.contacts.get(to).ok()?;
-        if data.len() > Slot::ROOM || entry.peer.is_gone() {
+    fn send_fast(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Option<Result<()>> {
+        let entry = self.shared.contacts.get(to).ok()?;
+        if data.len() > FastboxCell::ROOM || entry.peer.is_gone() {
             return None;
         }
-        let link = entry.link.try_lock()?;
-        let sent = link.send_ring.as_ref()?.answer(&self.own.control, tag, kind, data)?;
+        let send_state = entry.send_state.try_lock()?;
+        let sent =
+            send_state.send_ring.as_ref()?.send_fast(&self.shared.control, tag, kind, data)?;
         Some(sent.map_err(|error| error.at(to)))
     }
 
     #[inline(never)]
-    fn send_whole(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Result<()> {
+    fn send_slow(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Result<()> {
         self.dispatch(&Outgoing {
             to,
             tag,
@@ -150,7 +150,7 @@ impl Endpoint {
             parts: &[data],
             len: data.len(),
             deadline: None,
-            insists: false,
+            is_urgent: false,
         })
     }
 
@@ -166,18 +166,17 @@ impl Endpoint {
         deadline: Option<Instant>,
     ) -> Result<()> {
         if let [data] = *parts
-            && let Some(sent) = self.answer(to, tag, kind, data)
+            && let Some(sent) = self.send_fast(to, tag, kind, data)
         {
             return sent;
         }
         let len = parts.iter().fold(0, |len, part| part.len().saturating_add(len));
-        self.dispatch_in_time(&Outgoing { to, tag, kind, parts, len, deadline, insists: false })
+        self.dispatch_in_time(&Outgoing { to, tag, kind, parts, len, deadline, is_urgent: false })
     }
 
-    /// Like [`Endpoint::send_parts`], for a last word that a receiver must get even if it is full.
-    /// That holds for up to [`Endpoint::MAX_INSISTENT`] bytes.
-    #[doc(hidden)]
-    pub fn insist(
+    /// Like [`Endpoint::send_parts`], but a receiver takes the message even if it is full.
+    /// That holds for up to [`Endpoint::MAX_URGENT`] bytes.
+    pub fn send_urgent(
         &self,
         to: Contact,
         tag: u64,
@@ -186,8 +185,21 @@ impl Endpoint {
         deadline: Option<Instant>,
     ) -> Result<()> {
         let len = parts.iter().fold(0, |len, part| part.len().saturating_add(len));
-        let insists = len <= Self::MAX_INSISTENT;
-        self.dispatch_in_time(&Outgoing { to, tag, kind, parts, len, deadline, insists })
+        let is_urgent = len <= Self::MAX_URGENT;
+        self.dispatch_in_time(&Outgoing { to, tag, kind, parts, len, deadline, is_urgent })
+    }
+
+    pub(crate) const MAX_INSISTENT: usize = Self::MAX_URGENT;
+
+    pub(crate) fn insist(
+        &self,
+        to: Contact,
+        tag: u64,
+        kind: u8,
+        parts: &[&[u8]],
+        deadline: Option<Instant>,
+    ) -> Result<()> {
+        self.send_urgent(to, tag, kind, parts, deadline)
     }
 
     /// Imports, puts and flushes obey only the thread's deadline.
@@ -208,24 +220,26 @@ impl Endpoint {
 
     #[inline(always)]
     fn dispatch(&self, message: &Outgoing<'_>) -> Result<()> {
-        let (own, contact) = (&*self.own, message.to);
-        let entry = own.contacts.get(contact)?;
+        let (shared, contact) = (&*self.shared, message.to);
+        let entry = shared.contacts.get(contact)?;
         if contact == Contact::OWN {
-            return own.send_to_self(message);
+            return shared.send_to_self(message);
         } else if entry.peer.is_gone() {
             return Err(Error::PeerLost { contact });
         } else if message.len > MAX_LEN {
             return Err(message.refusal());
         }
-        let mut link = match message.deadline {
-            None => entry.link.lock(),
-            Some(deadline) => entry.link.try_lock_until(deadline).ok_or(Error::TimedOut)?,
+        let mut send_state = match message.deadline {
+            None => entry.send_state.lock(),
+            Some(deadline) => entry.send_state.try_lock_until(deadline).ok_or(Error::TimedOut)?,
         };
-        let send_ring = match &mut link.send_ring {
+        let send_ring = match &mut send_state.send_ring {
             Some(send_ring) => send_ring,
-            None => link.open(own, message).map_err(|error| error.at(contact))?,
+            None => {
+                wireup::open(shared, &mut send_state, message).map_err(|error| error.at(contact))?
+            }
         };
-        send_ring.send(&own.control, message).map_err(|error| error.at(contact))
+        send_ring.send(&shared.control, message).map_err(|error| error.at(contact))
     }
 
     /// Returns once all that was sent is in the memory of its receivers, or they are gone, of which
@@ -236,10 +250,44 @@ impl Endpoint {
         self.confirm_each(Delivery::flush)
     }
 
-    pub(crate) fn confirm_each(&self, confirm: fn(&Delivery) -> Result<()>) -> Result<()> {
-        let receivers = unpoisoned(self.own.credit_slots.lock()).clone();
+    /// Like [`Endpoint::flush`], but relies on the receivers' acknowledgements, which may be
+    /// delayed. It does not wait for a stopped receiver that already has its messages.
+    pub fn await_arrival(&self) -> Result<()> {
+        self.confirm_each(Delivery::await_arrival)
+    }
+
+    /// Whether a flush could have to wait. It takes the locks that one does.
+    pub fn has_messages_in_flight(&self) -> bool {
+        let receivers = unpoisoned(self.shared.credit_slots.lock()).clone();
+        let entries = receivers.into_iter().flatten().flat_map(|it| self.shared.contacts.get(it));
+        entries.filter(|entry| entry.delivery.is_pending()).count() > 0
+    }
+
+    /// Takes all messages that have arrived, oldest first, however fast more come. They count
+    /// against the limit until the next [`Endpoint::set_taken_cost`].
+    pub fn take_all(&self) -> Result<impl Iterator<Item = Message> + use<>> {
+        self.shared.node.drive(Some(Instant::now()), || None::<()>);
+        let mut inbox = self.shared.inbox();
+        inbox.drain_watched(&self.shared.control)?;
+        Ok(inbox.unexpected.take_all())
+    }
+
+    /// Whether the limit and free memory allow for `bytes` more of unreceived messages.
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.shared.inbox().unexpected.has_room_for(bytes)
+    }
+
+    /// Sets the [cost](crate::cost) of the taken messages that are still unreceived.
+    pub fn set_taken_cost(&self, bytes: usize) {
+        let mut inbox = self.shared.inbox();
+        inbox.unexpected.set_taken_cost(bytes);
+        inbox.announce_room();
+    }
+
+    fn confirm_each(&self, confirm: fn(&Delivery) -> Result<()>) -> Result<()> {
+        let receivers = unpoisoned(self.shared.credit_slots.lock()).clone();
         for contact in receivers.into_iter().flatten() {
-            match confirm(&self.own.contacts.get(contact)?.delivery)
+            match confirm(&self.shared.contacts.get(contact)?.delivery)
                 .map_err(|error| error.at(contact))
             {
                 Err(Error::PeerLost { .. } | Error::NoEndpoint { .. }) => {}
@@ -252,7 +300,10 @@ impl Endpoint {
     /// Whether `contact` has failed before all that was sent to it was known to have arrived. It is
     /// true at most once.
     pub fn take_loss(&self, contact: Contact) -> bool {
-        self.own.contacts.get(contact).is_ok_and(|it| it.peer.is_gone() && it.delivery.take_loss())
+        self.shared
+            .contacts
+            .get(contact)
+            .is_ok_and(|it| it.peer.is_gone() && it.delivery.take_loss())
     }
 
     /// Drops the messages that have arrived and are `unwanted`, however fast more come.
@@ -271,26 +322,26 @@ impl Endpoint {
     /// # Ok::<(), farside_msg::Error>(())
     /// ```
     pub fn discard(&self, unwanted: impl FnMut(&Envelope) -> bool) -> Result<()> {
-        let mut inbox = self.own.inbox();
-        inbox.drain_watched(&self.own.control)?;
+        let mut inbox = self.shared.inbox();
+        inbox.drain_watched(&self.shared.control)?;
         inbox.unexpected.discard(unwanted);
-        inbox.reopen();
+        inbox.announce_room();
         Ok(())
     }
 
-    /// A short way to the commonest receive: a tiny answer that is about to come from one sender.
+    /// The fast path of [`Endpoint::receive`]: a tiny reply that is about to come from one sender.
     /// After `None`, nothing has been received.
     #[inline(always)]
-    pub fn take_answer(
+    pub fn receive_fast(
         &self,
         from: Contact,
         choose: impl FnMut(&Envelope) -> Choice,
         into: &mut (impl Destination + ?Sized),
         wait: Wait<'_>,
     ) -> Option<Envelope> {
-        let looks = if matches!(wait, Wait::Never) { 0 } else { 8 };
+        let polls = if matches!(wait, Wait::Never) { 0 } else { 8 };
         // It changes nothing that a sleeper could be waiting for.
-        self.own.inbox.try_lock()?.foremost(from)?.take_answer(looks, choose, into)
+        self.shared.inbox.try_lock()?.ring_if_oldest(from)?.receive_fast(polls, choose, into)
     }
 
     /// Shows `choose` the messages of one sender or of all, oldest first, until it takes or leaves
@@ -306,7 +357,7 @@ impl Endpoint {
         into: &mut (impl Destination + ?Sized),
         wait: Wait<'_>,
     ) -> Result<Option<Envelope>> {
-        match from.and_then(|from| self.take_answer(from, &mut choose, into, wait)) {
+        match from.and_then(|from| self.receive_fast(from, &mut choose, into, wait)) {
             None => self.search(from, choose, into, wait),
             answer => Ok(answer),
         }
@@ -320,18 +371,18 @@ impl Endpoint {
         into: &mut (impl Destination + ?Sized),
         wait: Wait<'_>,
     ) -> Result<Option<Envelope>> {
-        let own = &*self.own;
-        let sender = from.map(|from| own.contacts.get(from)).transpose()?.map(|it| &it.peer);
+        let shared = &*self.shared;
+        let sender = from.map(|from| shared.contacts.get(from)).transpose()?.map(|it| &it.peer);
         let mut search = Search { from, choose, into, since: 0 };
         let (mut over, mut fresh) = (matches!(wait, Wait::Never), true);
         if over {
-            own.node.drive(Some(Instant::now()), || None::<()>);
+            shared.node.drive(Some(Instant::now()), || None::<()>);
         }
-        let mut inbox = own.inbox();
+        let mut inbox = shared.inbox();
         loop {
             // A sender sends before it goes, so look for its loss first.
             let lost = from.filter(|_| sender.is_some_and(Peer::is_gone));
-            if let found @ Some(_) = inbox.search(&own.control, &mut search)? {
+            if let found @ Some(_) = inbox.search(&shared.control, &mut search)? {
                 return Ok(found);
             } else if let Some(contact) = lost {
                 return Err(Error::PeerLost { contact });
@@ -340,18 +391,18 @@ impl Endpoint {
             }
             over = !fresh && wait.is_over();
             fresh = false;
-            if over || inbox.poll(&own.control, from) {
+            if over || inbox.poll(&shared.control, from) {
                 // A flood of other messages keeps this loop from ever sleeping.
-                inbox.give_way();
+                inbox.yield_lock();
                 continue;
             }
-            // What others have sent must not stay in the way of the doorbell.
+            // Empty the other watched rings too: it can sleep only once none is watched.
             if from.is_some()
-                && let found @ Some(_) = inbox.search_watched(&own.control, &mut search)?
+                && let found @ Some(_) = inbox.search_watched(&shared.control, &mut search)?
             {
                 return Ok(found);
             }
-            inbox = own.sleep(inbox, sender, wait);
+            inbox = shared.sleep(inbox, sender, wait);
         }
     }
 }
@@ -363,7 +414,7 @@ impl Drop for Endpoint {
         if process::id() != self.process {
             return std::mem::forget(progress);
         }
-        if self.own.control.signal(control::SUMMONS, Op::Or, control::CLOSE).is_ok() {
+        if self.shared.control.signal(control::PROGRESS, Op::Or, control::CLOSE).is_ok() {
             let _ = progress.join();
         }
     }
@@ -371,7 +422,7 @@ impl Drop for Endpoint {
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (node, label) = (self.own.node.address().node(), self.own.label);
+        let (node, label) = (self.shared.node.address().node(), self.shared.label);
         f.debug_struct("Endpoint").field("node", &node).field("label", &label).finish()
     }
 }

@@ -1,14 +1,31 @@
-//! What a receive is told, and what it tells.
+//! Contacts, envelopes, and the arguments of a receive.
 
 use std::{fmt, time::Instant};
 
 use bytemuck::{Pod, allocation::try_zeroed_vec};
 
-use crate::Contact;
+/// Another endpoint, as one endpoint knows it. It means nothing to any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Contact(pub(crate) u32);
+
+impl Contact {
+    /// The first that an endpoint makes.
+    pub(crate) const OWN: Self = Self(0);
+
+    /// Contacts are numbered from 0 without gaps, so this can index a table.
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Contact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "endpoint {}", self.0)
+    }
+}
 
 /// All that is known of a message but its data.
-///
-/// [Example](crate::Endpoint).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Envelope {
@@ -25,8 +42,6 @@ pub struct Envelope {
 }
 
 /// What a receive wants done with a message.
-///
-/// [Example](crate::Endpoint).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Choice {
@@ -39,8 +54,6 @@ pub enum Choice {
 }
 
 /// How long a receive waits.
-///
-/// [Example](crate::Endpoint).
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub enum Wait<'a> {

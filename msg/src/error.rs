@@ -8,8 +8,6 @@ use crate::Contact;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. A send that fails delivers nothing.
-///
-/// [Example](crate::Endpoint::set_limit).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -13,13 +13,13 @@ use farside_dsm::{Op, Segment};
 
 use crate::{
     Choice, Contact, Destination, Envelope, Error, Result,
-    control::{self, Group},
+    control::{self, RingGroup},
     receive_ring::{Arrival, ReceiveRing},
-    unexpected::{Stamp, UnexpectedQueue},
+    unexpected::UnexpectedQueue,
 };
 
 /// Empty rings that stay watched.
-const FAVOURITES: usize = 4;
+const MAX_IDLE_WATCHED: usize = 4;
 /// How long a receive polls watched rings before it waits on the doorbell alone.
 const POLLING: Duration = Duration::from_micros(50);
 
@@ -29,7 +29,7 @@ pub(crate) struct Search<'a, C, D: ?Sized> {
     pub(crate) choose: C,
     pub(crate) into: &'a mut D,
     /// Messages in the unexpected queue before this have been passed.
-    pub(crate) since: Stamp,
+    pub(crate) since: u64,
 }
 
 #[derive(Debug)]
@@ -45,15 +45,15 @@ pub(crate) struct Inbox {
     told_full: Vec<usize>,
     /// Threads that wait on the doorbell.
     pub(crate) sleepers: usize,
-    /// Whether something happened of which the doorbell will not tell them.
-    pub(crate) stirred: bool,
+    /// Whether they must search again for a reason that does not ring the doorbell.
+    pub(crate) must_wake: bool,
 }
 
 impl Inbox {
     pub(crate) fn new(limit: usize) -> Self {
-        let (receive_rings, numbers, watched, told_full, sleepers, stirred) = Default::default();
+        let (receive_rings, numbers, watched, told_full, sleepers, must_wake) = Default::default();
         let unexpected = UnexpectedQueue::new(limit);
-        Self { receive_rings, numbers, watched, unexpected, told_full, sleepers, stirred }
+        Self { receive_rings, numbers, watched, unexpected, told_full, sleepers, must_wake }
     }
 
     #[inline(always)]
@@ -63,7 +63,7 @@ impl Inbox {
 
     /// The contact's ring, if no message could come before what is in it.
     #[inline(always)]
-    pub(crate) fn foremost(&self, contact: Contact) -> Option<&ReceiveRing> {
+    pub(crate) fn ring_if_oldest(&self, contact: Contact) -> Option<&ReceiveRing> {
         self.receive_rings
             .get(self.ring_of(contact)?)?
             .as_deref()
@@ -71,7 +71,7 @@ impl Inbox {
     }
 
     /// The lowest free number. All below it are in use.
-    pub(crate) fn vacancy(&self) -> usize {
+    pub(crate) fn free_number(&self) -> usize {
         self.receive_rings.iter().position(Option::is_none).unwrap_or(self.receive_rings.len())
     }
 
@@ -85,22 +85,20 @@ impl Inbox {
 
     #[inline(always)]
     fn watch(&mut self, number: usize) {
-        if let Some(receive_ring) =
-            self.receive_rings[number].as_mut().filter(|receive_ring| !receive_ring.watched)
-        {
+        if let Some(receive_ring) = self.receive_rings[number].as_mut().filter(|it| !it.watched) {
             receive_ring.watched = true;
-            receive_ring.ring.attention().inspect(|attention| attention.pay());
+            receive_ring.ring.poll_flag().inspect(|poll_flag| poll_flag.set());
             self.watched.push_back(number);
-            self.stirred = true;
+            self.must_wake = true;
         }
     }
 
     /// Returns false, and goes on watching, if something has arrived.
     fn unwatch(receive_ring: &mut ReceiveRing) -> bool {
-        receive_ring.ring.attention().inspect(|attention| attention.withdraw());
+        receive_ring.ring.poll_flag().inspect(|poll_flag| poll_flag.clear());
         receive_ring.watched = receive_ring.has_arrival();
         if receive_ring.watched {
-            receive_ring.ring.attention().inspect(|attention| attention.pay());
+            receive_ring.ring.poll_flag().inspect(|poll_flag| poll_flag.set());
         }
         !receive_ring.watched
     }
@@ -115,14 +113,11 @@ impl Inbox {
     }
 
     #[inline(always)]
-    fn answer_doorbell(&mut self, control: &Segment) -> Result<()> {
+    fn read_doorbell(&mut self, control: &Segment) -> Result<()> {
         if control::read(control, control::DOORBELL)? != 0 {
             let groups = control.fetch_op(control::DOORBELL, Op::Replace, 0_u64)?;
-            for number in Group::rings_in(groups, self.receive_rings.len()) {
-                if self.receive_rings[number]
-                    .as_ref()
-                    .is_some_and(|receive_ring| receive_ring.has_arrival())
-                {
+            for number in RingGroup::rings_in(groups, self.receive_rings.len()) {
+                if self.receive_rings[number].as_ref().is_some_and(|it| it.has_arrival()) {
                     self.watch(number);
                 }
             }
@@ -147,7 +142,7 @@ impl Inbox {
             return false;
         } else {
             let arrived = |&number: &usize| polled(number).is_none_or(|it| it.has_arrival());
-            let until = |bell| bell != 0 || self.watched.iter().any(arrived);
+            let until = |doorbell| doorbell != 0 || self.watched.iter().any(arrived);
             control.wait(control::DOORBELL, until, &[], deadline)
         };
         outcome.is_ok()
@@ -177,7 +172,7 @@ impl Inbox {
         }
     }
 
-    /// Empties all watched rings, unless it finds what it seeks.
+    /// Empties all watched rings, unless it finds a match first.
     pub(crate) fn search_watched<C, D>(
         &mut self,
         control: &Segment,
@@ -187,7 +182,7 @@ impl Inbox {
         C: FnMut(&Envelope) -> Choice,
         D: Destination + ?Sized,
     {
-        self.answer_doorbell(control)?;
+        self.read_doorbell(control)?;
         for _ in 0..self.watched.len() {
             let number = self.watched[0];
             self.watched.rotate_left(1);
@@ -195,7 +190,7 @@ impl Inbox {
                 return Ok(found);
             }
             if let Some(receive_ring) = &mut self.receive_rings[number]
-                && (self.watched.len() > FAVOURITES || !receive_ring.ring.is_coherent())
+                && (self.watched.len() > MAX_IDLE_WATCHED || !receive_ring.ring.is_coherent())
                 && Self::unwatch(receive_ring)
             {
                 self.watched.pop_back();
@@ -204,7 +199,7 @@ impl Inbox {
         Ok(None)
     }
 
-    /// Reads at most one lap, so that a sender which never pauses does not keep it for good.
+    /// Reads at most one lap, so that a sender which never pauses cannot hold up the receive.
     #[inline(always)]
     fn search_ring<C, D>(
         &mut self,
@@ -232,7 +227,7 @@ impl Inbox {
                 if receive_ring.stream(&arrival, out, &mut self.unexpected)? {
                     return Ok(Some(envelope));
                 }
-            } else if self.file(number, &arrival)?
+            } else if self.queue_fragment(number, &arrival)?
                 && let found @ Some(_) = self.search_unexpected(search)?
             {
                 return Ok(found);
@@ -247,10 +242,12 @@ impl Inbox {
         C: FnMut(&Envelope) -> Choice,
         D: Destination + ?Sized,
     {
-        while let Some((stamp, message)) = self.unexpected.first(search.from, search.since) {
+        while let Some((sequence, message)) =
+            self.unexpected.messages.first(search.from, search.since)
+        {
             let envelope = message.envelope;
             match (search.choose)(&envelope) {
-                Choice::Pass => search.since = stamp + 1,
+                Choice::Pass => search.since = sequence + 1,
                 Choice::Leave => return Ok(Some(envelope)),
                 Choice::Take => {
                     if !search.into.adopt(&envelope, &mut message.data) {
@@ -259,8 +256,8 @@ impl Inbox {
                         let len = out.len().min(envelope.len);
                         out[..len].copy_from_slice(&message.data[..len]);
                     }
-                    self.unexpected.remove(stamp);
-                    self.reopen();
+                    self.unexpected.remove(sequence);
+                    self.announce_room();
                     return Ok(Some(envelope));
                 }
             }
@@ -269,21 +266,23 @@ impl Inbox {
     }
 
     /// Moves a fragment towards the unexpected queue. Returns whether that completed a message.
-    fn file(&mut self, number: usize, arrival: &Arrival) -> Result<bool> {
+    fn queue_fragment(&mut self, number: usize, arrival: &Arrival) -> Result<bool> {
         let Some(receive_ring) = &mut self.receive_rings[number] else { return Ok(false) };
-        let filed = receive_ring.file(arrival, &mut self.unexpected);
-        self.stirred |= matches!(filed, Ok(true));
-        if !matches!(filed, Ok(false)) && self.unexpected.is_full() && !receive_ring.was_told_full()
+        let queued = receive_ring.queue_fragment(arrival, &mut self.unexpected);
+        self.must_wake |= matches!(queued, Ok(true));
+        if !matches!(queued, Ok(false))
+            && self.unexpected.is_full()
+            && !receive_ring.was_told_full()
         {
             receive_ring.send_credit(true);
             self.told_full.push(number);
         }
-        self.reopen();
-        filed
+        self.announce_room();
+        queued
     }
 
     /// Tells senders if the unexpected queue has room again.
-    pub(crate) fn reopen(&mut self) {
+    pub(crate) fn announce_room(&mut self) {
         while !self.unexpected.is_full()
             && let Some(number) = self.told_full.pop()
         {
@@ -300,9 +299,9 @@ impl Inbox {
             && cells < receive_ring.capacity()
             && let Some(arrival) = receive_ring.peek()?
         {
-            match self.file(number, &arrival) {
+            match self.queue_fragment(number, &arrival) {
                 Err(Error::OutOfMemory { .. }) => return Ok(false),
-                filed => filed?,
+                queued => queued?,
             };
             cells += 1;
         }
@@ -310,13 +309,13 @@ impl Inbox {
     }
 
     pub(crate) fn drain_groups(&mut self, groups: u64) -> Result<()> {
-        Group::rings_in(groups, self.receive_rings.len())
+        RingGroup::rings_in(groups, self.receive_rings.len())
             .try_for_each(|it| self.drain(it).map(drop))
     }
 
     /// Moves all that has been sent to the unexpected queue, as far as memory allows.
     pub(crate) fn drain_watched(&mut self, control: &Segment) -> Result<()> {
-        self.answer_doorbell(control)?;
+        self.read_doorbell(control)?;
         (0..self.watched.len()).try_for_each(|at| self.drain(self.watched[at]).map(drop))
     }
 
@@ -336,7 +335,7 @@ impl Inbox {
             }
         }
         self.unexpected.renew_budget();
-        self.reopen();
+        self.announce_room();
         Ok(())
     }
 }

@@ -1,31 +1,34 @@
 #![doc = include_str!("../README.md")]
 
-mod contact;
+mod contacts;
 mod control;
 mod delivery;
 mod endpoint;
-mod endpoint_more;
 mod envelope;
 mod error;
 mod fastbox;
+mod hosts;
 mod inbox;
 mod limits;
 pub mod messages;
 mod progress;
+mod queue;
 mod receive_ring;
 mod ring;
 mod send_ring;
 mod shape;
 mod shared;
-mod shim;
 mod stores;
 mod unexpected;
+mod wireup;
 
-pub use contact::Contact;
+use farside_os::sync as shim;
+
 pub use endpoint::Endpoint;
-pub use envelope::{Choice, Destination, Envelope, Wait};
+pub use envelope::{Choice, Contact, Destination, Envelope, Wait};
 pub use error::{Error, Result};
-pub use unexpected::{Message, cost};
+pub use queue::{MessageQueue, cost};
+pub use unexpected::Message;
 
 /// A caller's closure may panic under a lock, but only between two steps that are each whole.
 #[inline(always)]

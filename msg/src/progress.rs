@@ -3,16 +3,17 @@
 use std::{
     io,
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 
 use bytemuck::Zeroable;
-use farside_dsm::{Op, Remote, with_signals_blocked};
+use farside_dsm::{Op, Remote};
+use farside_os::thread;
 
 use crate::{
     Contact, Error, Result,
-    control::{self, Card, CreditSlot, Group, Welcome},
+    control::{self, CreditSlot, RingGrant, RingGroup, RingRequest},
     receive_ring::{ReceiveRing, Sender},
     shape::{RingMemory, Shape},
     shared::Shared,
@@ -21,17 +22,17 @@ use crate::{
 /// How often it frees what was kept for peers that are gone.
 const ROUND: Duration = Duration::from_secs(1);
 
-pub(crate) fn start(own: Arc<Shared>) -> io::Result<JoinHandle<()>> {
+pub(crate) fn start(shared: Arc<Shared>) -> io::Result<JoinHandle<()>> {
     let mut progress =
-        ProgressThread { own, seen: [0; control::SLOTS], rings: 0, reaped: Instant::now() };
+        ProgressThread { shared, seen: [0; control::SLOTS], rings: 0, reaped: Instant::now() };
     // A failure is that of one sender's request, and that sender asks again.
     let work = move || while progress.serve().unwrap_or(true) {};
-    with_signals_blocked(|| thread::Builder::new().name("farside-porter".into()).spawn(work))
+    thread::spawn("farside-msg", work)
 }
 
 struct ProgressThread {
-    own: Arc<Shared>,
-    /// The checksum of the last card that was read in each slot.
+    shared: Arc<Shared>,
+    /// The checksum of the last request that was read in each slot.
     seen: [u64; control::SLOTS],
     /// How many have been made.
     rings: u32,
@@ -41,38 +42,38 @@ struct ProgressThread {
 impl ProgressThread {
     /// Sleeps until there is work, and does it. Returns false once the endpoint closes.
     fn serve(&mut self) -> Result<bool> {
-        let control = &self.own.control;
-        control.doze(control::SUMMONS, ROUND)?;
-        let summons =
-            control.fetch_op(control::SUMMONS, Op::And, control::CLOSE).unwrap_or(control::CLOSE);
-        if summons & control::CLOSE != 0 {
+        let control = &self.shared.control;
+        control.doze(control::PROGRESS, ROUND)?;
+        let work =
+            control.fetch_op(control::PROGRESS, Op::And, control::CLOSE).unwrap_or(control::CLOSE);
+        if work & control::CLOSE != 0 {
             return Ok(false);
         }
-        if summons & control::REQUEST != 0 || self.reaped.elapsed() >= ROUND {
+        if work & control::REQUEST != 0 || self.reaped.elapsed() >= ROUND {
             self.reaped = Instant::now();
-            self.own.inbox().reap()?;
-            self.own.reap_links();
+            self.shared.inbox().reap()?;
+            self.shared.reap_send_states();
         }
-        if summons & !control::REQUEST != 0 {
-            self.own.inbox().drain_groups(summons)?;
+        if work & !control::REQUEST != 0 {
+            self.shared.inbox().drain_groups(work)?;
         }
-        if summons & control::REQUEST != 0 {
-            self.read_cards()?;
+        if work & control::REQUEST != 0 {
+            self.read_requests()?;
         }
         Ok(true)
     }
 
-    fn read_cards(&mut self) -> Result<()> {
-        let mut cards = vec![Card::zeroed(); control::SLOTS];
-        self.own.control.get(control::WIREUP, bytemuck::cast_slice_mut(&mut cards))?;
-        for (slot, card) in cards.iter().enumerate() {
-            if card.checksum != self.seen[slot]
-                && let Some((address, credit_slot)) = card.sender()
+    fn read_requests(&mut self) -> Result<()> {
+        let mut requests = vec![RingRequest::zeroed(); control::SLOTS];
+        self.shared.control.get(control::WIREUP, bytemuck::cast_slice_mut(&mut requests))?;
+        for (slot, request) in requests.iter().enumerate() {
+            if request.checksum != self.seen[slot]
+                && let Some((address, credit_slot)) = request.sender()
             {
-                self.seen[slot] = card.checksum;
-                if self.answer(card, &address, credit_slot).is_err() {
-                    self.own.control.put(card.offset(), &card.spoiled())?;
-                    self.own.control.flush()?;
+                self.seen[slot] = request.checksum;
+                if self.answer(request, &address, credit_slot).is_err() {
+                    self.shared.control.put(request.offset(), &request.rejected())?;
+                    self.shared.control.flush()?;
                 }
             }
         }
@@ -81,49 +82,49 @@ impl ProgressThread {
 
     fn answer(
         &mut self,
-        card: &Card,
+        request: &RingRequest,
         address: &farside_dsm::Address,
         credit_slot: CreditSlot,
     ) -> Result<()> {
-        let contact = self.own.contacts.add(&self.own.node, address)?;
-        if self.own.inbox().ring_of(contact).is_some() {
+        let contact = self.shared.contacts.add(&self.shared.node, address)?;
+        if self.shared.inbox().ring_of(contact).is_some() {
             return Ok(());
         }
         // The address by which it was first known is the one that works from here.
-        let address = &self.own.contacts.get(contact)?.address;
-        let control = self.own.node.import(&address.segment(control::NAME))?;
-        let welcome = self.make_ring(card, contact, control.clone(), credit_slot);
-        let word = welcome.map_or(Welcome::DENIED, Welcome::to_word);
-        Ok(control.signal(credit_slot.welcome(), Op::Replace, word)?)
+        let address = &self.shared.contacts.get(contact)?.address;
+        let control = self.shared.node.import(&address.segment(control::NAME))?;
+        let grant = self.make_ring(request, contact, control.clone(), credit_slot);
+        let word = grant.map_or(RingGrant::DENIED, RingGrant::to_word);
+        Ok(control.signal(credit_slot.grant(), Op::Replace, word)?)
     }
 
     fn make_ring(
         &mut self,
-        card: &Card,
+        request: &RingRequest,
         contact: Contact,
         control: Remote,
         credit_slot: CreditSlot,
-    ) -> Result<Welcome> {
+    ) -> Result<RingGrant> {
         // Only this thread adds rings, so the number stays free.
-        let number = self.own.inbox().vacancy();
+        let number = self.shared.inbox().free_number();
         self.rings += 1;
-        let (group, shape) = (Group::of(number), Shape::choose(&control, number));
-        let mut welcome =
-            Welcome { serial: self.rings, group, shape, coherent: false, fastbox_slot: None };
-        let segment = self.own.node.export_as(welcome.name(), shape.segment_len())?;
-        welcome.coherent = card.maps() && segment.mapping().is_some();
-        let ring = RingMemory::new(Remote::clone(&segment), shape, welcome.coherent);
+        let (group, shape) = (RingGroup::of(number), Shape::choose(&control, number));
+        let mut grant =
+            RingGrant { serial: self.rings, group, shape, coherent: false, fastbox_slot: None };
+        let segment = self.shared.node.export_as(grant.name(), shape.segment_len())?;
+        grant.coherent = request.maps() && segment.mapping().is_some();
+        let ring = RingMemory::new(Remote::clone(&segment), shape, grant.coherent);
         let ring = ring.ok_or(Error::Corrupt { contact })?;
-        let entry = self.own.contacts.get(contact)?;
-        let fastbox_slot = welcome
+        let entry = self.shared.contacts.get(contact)?;
+        let fastbox_slot = grant
             .coherent
-            .then(|| card.fastbox_slot().or_else(|| self.own.fastbox_slot_for(entry)));
+            .then(|| request.fastbox_slot().or_else(|| self.shared.fastbox_slot_for(entry)));
         let fastbox = fastbox_slot
             .flatten()
-            .and_then(|fastbox_slot| self.own.fastbox(entry, &control, fastbox_slot, true));
-        welcome.fastbox_slot = fastbox_slot.flatten().filter(|_| fastbox.is_some());
-        let sender = Sender { contact, label: card.label, control, credit_slot };
-        self.own.inbox().add(number, ReceiveRing::new(sender, ring, segment, fastbox));
-        Ok(welcome)
+            .and_then(|slot| self.shared.fastbox(entry, &control, slot, true));
+        grant.fastbox_slot = fastbox_slot.flatten().filter(|_| fastbox.is_some());
+        let sender = Sender { contact, label: request.label, control, credit_slot };
+        self.shared.inbox().add(number, ReceiveRing::new(sender, ring, segment, fastbox));
+        Ok(grant)
     }
 }

@@ -13,20 +13,20 @@ use crate::{
     Choice, Contact, Destination, Envelope, Error, Result,
     control::{self, CreditSlot},
     fastbox::Fastbox,
-    ring::{Body, Credit, Cursor, Header, INLINE},
+    ring::{Body, Credit, Cursor, FragmentHeader, INLINE},
     shape::RingMemory,
     unexpected::{Message, UnexpectedQueue},
 };
 
 /// Less than the 50 ms by which a wait may end late.
-const LONGEST_LINGER: Duration = Duration::from_millis(40);
+const LONGEST_STALL: Duration = Duration::from_millis(40);
 /// Between looks at a sender that stalls in a message which cannot be set aside.
 const NAP: Duration = Duration::from_millis(1);
 
 /// A fragment that has arrived.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival {
-    pub(crate) header: Header,
+    pub(crate) header: FragmentHeader,
     body: Body,
     by_fastbox: bool,
 }
@@ -49,7 +49,7 @@ pub(crate) struct ReceiveRing {
     /// Whether the last fragment came that way, so that the next is likely to.
     used_fastbox: bool,
     read: Cursor,
-    /// The last that was sent.
+    /// The last credit that was sent.
     credit: Credit,
     /// A message on its way to the unexpected queue, and how many of its bytes are there.
     partial: Option<(Message, usize)>,
@@ -69,21 +69,21 @@ impl ReceiveRing {
     }
 
     #[inline(always)]
-    fn header(&self) -> Option<Header> {
+    fn header(&self) -> Option<FragmentHeader> {
         let word = match self.ring.cell(self.read) {
             Some(cell) => cell.header(),
             None => control::read(&self.segment, self.ring.cell_offset(self.read)).ok()?,
         };
-        Header::from_word(word, self.read)
+        FragmentHeader::from_word(word, self.read)
     }
 
     #[inline(always)]
-    fn fastbox_header(&self) -> Option<Header> {
+    fn fastbox_header(&self) -> Option<FragmentHeader> {
         let fastbox = self.fastbox.as_ref()?;
         if self.used_fastbox {
-            fastbox.expect();
+            fastbox.prefetch();
         }
-        fastbox.slot().header(self.read)
+        fastbox.cell().header(self.read)
     }
 
     /// The most fragments that can be waiting: one in each cell, and one in the fastbox.
@@ -101,7 +101,7 @@ impl ReceiveRing {
     pub(crate) fn peek(&self) -> Result<Option<Arrival>> {
         let in_cell = self.header();
         if let Some((header, fastbox)) = self.fastbox_header().zip(self.fastbox.as_ref()) {
-            return Ok(Some(Arrival { header, body: fastbox.slot().body(), by_fastbox: true }));
+            return Ok(Some(Arrival { header, body: fastbox.cell().body(), by_fastbox: true }));
         }
         let Some(header) = in_cell else { return Ok(None) };
         let mut body = Body::default();
@@ -115,25 +115,25 @@ impl ReceiveRing {
         Ok(Some(Arrival { header, body, by_fastbox: false }))
     }
 
-    /// Takes an answer that is due by the fastbox, if it comes within so many looks and is chosen.
+    /// Takes a reply that is due by the fastbox, if it comes within so many polls and is chosen.
     #[inline(always)]
-    pub(crate) fn take_answer(
+    pub(crate) fn receive_fast(
         &self,
-        mut looks: u32,
+        mut polls: u32,
         mut choose: impl FnMut(&Envelope) -> Choice,
         into: &mut (impl Destination + ?Sized),
     ) -> Option<Envelope> {
         let is_due = self.used_fastbox && self.watched && self.partial.is_none();
         let fastbox = self.fastbox.as_ref().filter(|_| is_due)?;
         let header = loop {
-            fastbox.expect();
-            if let Some(header) = fastbox.slot().header(self.read) {
+            fastbox.prefetch();
+            if let Some(header) = fastbox.cell().header(self.read) {
                 break header;
             }
-            looks = looks.checked_sub(1).filter(|_| self.header().is_none())?;
+            polls = polls.checked_sub(1).filter(|_| self.header().is_none())?;
             spin_loop();
         };
-        let arrival = Arrival { header, body: fastbox.slot().body(), by_fastbox: true };
+        let arrival = Arrival { header, body: fastbox.cell().body(), by_fastbox: true };
         let (envelope, [_, low, high, ..]) = (self.envelope(&arrival), arrival.body);
         if choose(&envelope) != Choice::Take {
             return None;
@@ -143,14 +143,14 @@ impl ReceiveRing {
             out => out.copy_from_slice(&bytemuck::bytes_of(&[low, high])[..envelope.len]),
         }
         fastbox.give_turn();
-        fastbox.slot().empty();
+        fastbox.cell().empty();
         Some(envelope)
     }
 
-    /// That of the message which a first fragment begins.
+    /// The envelope of the message that a first fragment begins.
     #[inline(always)]
     pub(crate) fn envelope(&self, first: &Arrival) -> Envelope {
-        let (Sender { contact: from, label, .. }, Header { remaining: len, kind, .. }) =
+        let (Sender { contact: from, label, .. }, FragmentHeader { remaining: len, kind, .. }) =
             (&self.sender, first.header);
         Envelope { from: *from, label: *label, tag: first.body[0], kind, len }
     }
@@ -171,7 +171,7 @@ impl ReceiveRing {
         if let Some(fastbox) = &self.fastbox {
             fastbox.give_turn();
             if arrival.by_fastbox {
-                fastbox.slot().empty();
+                fastbox.cell().empty();
                 return Ok(fragment.len);
             }
         }
@@ -226,7 +226,7 @@ impl ReceiveRing {
     ) -> Result<bool> {
         while filled < out.len() {
             if !self.has_arrival() {
-                self.linger(out.len());
+                self.await_fragment(out.len());
             }
             match self.peek()? {
                 Some(next) if next.header.first || next.header.remaining != out.len() - filled => {
@@ -266,22 +266,22 @@ impl ReceiveRing {
 
     /// Gives the sender a moment for its next fragment. Giving up costs an allocation and a copy of
     /// the whole message, so a long one is worth waiting out a preemption for.
-    fn linger(&self, len: usize) {
-        let end = Instant::now() + Duration::from_nanos(len as u64 / 4).min(LONGEST_LINGER);
+    fn await_fragment(&self, len: usize) {
+        let end = Instant::now() + Duration::from_nanos(len as u64 / 4).min(LONGEST_STALL);
         let (at, sender) = (self.read, slice::from_ref(self.sender.control.owner()));
-        let arrived = |word| Header::from_word(word, at).is_some();
+        let arrived = |word| FragmentHeader::from_word(word, at).is_some();
         // In slices too short to sleep in, as a sender in coherent memory wakes nobody here.
         let wait = || {
-            let slice = Some(Instant::now() + self.ring.patience());
+            let slice = Some(Instant::now() + self.ring.grace());
             self.segment.wait(self.ring.cell_offset(at), arrived, sender, slice)
         };
-        // However it ends, a look at the cell tells.
+        // Whatever ends the wait, the caller reads the cell next.
         while matches!(wait(), Err(TimedOut)) && Instant::now() < end {}
     }
 
     /// Moves a fragment towards the unexpected queue. Returns whether that completed a message.
     #[inline(never)]
-    pub(crate) fn file(
+    pub(crate) fn queue_fragment(
         &mut self,
         arrival: &Arrival,
         unexpected: &mut UnexpectedQueue,
@@ -333,7 +333,7 @@ impl ReceiveRing {
     /// the refusal with that.
     fn refuse(&self, start: Cursor) {
         let Sender { control, credit_slot, .. } = &self.sender;
-        // As for a credit.
+        // It fails only for a sender that is gone.
         let _ = control.signal_unthrottled(credit_slot.refusal(), Op::Replace, start.cells + 1);
     }
 

@@ -1,10 +1,10 @@
 //! The ring that carries one sender's messages to one receiver.
 //!
 //! It has cells of one cache line each, and a bulk area. A message is one or more fragments, with
-//! a cell for each. A cell starts with a [`Header`] that bears its serial number, so the receiver
-//! polls the next cell itself, and a fragment that fits there moves as a single line. Both sides
-//! work out where a larger fragment lies from the lengths alone. The receiver never writes cells:
-//! it returns room by sending its [`Cursor`] as a [`Credit`].
+//! a cell for each. A cell starts with a [`FragmentHeader`] that bears its serial number, so the
+//! receiver polls the next cell itself, and a fragment that fits there moves as a single line. Both
+//! sides work out where a larger fragment lies from the lengths alone. The receiver never writes
+//! cells: it returns room by sending its [`Cursor`] as a [`Credit`].
 //!
 //! A `Release` store of the header publishes the fragment, and pairs with an `Acquire` load. A
 //! credit travels as a signal, which orders the receiver's reads before the sender's next writes.
@@ -35,7 +35,7 @@ pub(crate) struct Geometry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Header {
+pub(crate) struct FragmentHeader {
     /// Bytes from this fragment's start to the message's end.
     pub(crate) remaining: usize,
     /// A first fragment also says that an unfinished message before it was given up.
@@ -43,7 +43,7 @@ pub(crate) struct Header {
     pub(crate) kind: u8,
 }
 
-impl Header {
+impl FragmentHeader {
     #[inline(always)]
     pub(crate) fn to_word(self, at: Cursor) -> u64 {
         let Self { remaining, first, kind } = self;
@@ -172,18 +172,18 @@ impl Cell {
     }
 }
 
-/// Half a line, for one short message beside the ring. It bears the serial number of the cell that
+/// Half of a fastbox, for one short message. It bears the serial number of the cell that
 /// it comes before, and takes none. So a reader looks here after it has looked at the next cell, and
-/// reads this first. It empties the slot with `Release`, and the writer checks that with `Acquire`.
+/// reads this first. It clears the header with `Release`, and the writer checks that with `Acquire`.
 #[derive(Debug, Default)]
 #[repr(C)]
-pub(crate) struct Slot {
+pub(crate) struct FastboxCell {
     /// 0 while it is empty, which the header of a first fragment never is.
     header: AtomicU64,
     body: [AtomicU64; 3],
 }
 
-impl Slot {
+impl FastboxCell {
     /// Bytes of data that fit.
     pub(crate) const ROOM: usize = 16;
 
@@ -202,8 +202,8 @@ impl Slot {
 
     /// That of the message which comes before the cell `at`.
     #[inline(always)]
-    pub(crate) fn header(&self, at: Cursor) -> Option<Header> {
-        Header::from_word(self.header.load(Ordering::Acquire), at)
+    pub(crate) fn header(&self, at: Cursor) -> Option<FragmentHeader> {
+        FragmentHeader::from_word(self.header.load(Ordering::Acquire), at)
             .filter(|header| header.first && header.remaining <= Self::ROOM)
     }
 
@@ -224,23 +224,23 @@ impl Slot {
 /// has a `SeqCst` fence between its two steps, so at least one sees the other.
 #[derive(Debug, Default)]
 #[repr(transparent)]
-pub(crate) struct Attention(AtomicU64);
+pub(crate) struct PollFlag(AtomicU64);
 
-impl Attention {
+impl PollFlag {
     #[inline(always)]
-    pub(crate) fn pay(&self) {
+    pub(crate) fn set(&self) {
         self.0.store(1, Ordering::Relaxed);
     }
 
     /// Look at the next cell once more afterwards.
-    pub(crate) fn withdraw(&self) {
+    pub(crate) fn clear(&self) {
         self.0.store(0, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
     /// For the sender, after it has published.
     #[inline(always)]
-    pub(crate) fn is_paid(&self) -> bool {
+    pub(crate) fn is_set(&self) -> bool {
         fence(Ordering::SeqCst);
         self.0.load(Ordering::Relaxed) != 0
     }

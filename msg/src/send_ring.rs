@@ -10,17 +10,16 @@ use farside_dsm::{Error::TimedOut, Op, Remote, Segment};
 
 use crate::{
     Contact, Error, Result,
-    control::{self, Card, CreditSlot, Group, Welcome},
+    control::{self, CreditSlot, RingGroup},
     delivery::InFlight,
     fastbox::Fastbox,
-    ring::{Body, Credit, Cursor, Header, INLINE, LINE, Slot},
+    ring::{Body, Credit, Cursor, FastboxCell, FragmentHeader, INLINE},
     shape::RingMemory,
-    shared::Shared,
-    stores::{LEAST_TIMED, Record},
+    stores::{LEAST_TIMED, StoreTimer},
 };
 
-/// How long a sender waits before it leaves another card.
-const ASK_AGAIN: Duration = Duration::from_millis(100);
+/// How long a sender waits before it asks the progress thread again.
+pub(crate) const ASK_AGAIN: Duration = Duration::from_millis(100);
 
 /// A message on its way out.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +31,7 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) len: usize,
     pub(crate) deadline: Option<Instant>,
     /// It is short, and goes even to a receiver that is full.
-    pub(crate) insists: bool,
+    pub(crate) is_urgent: bool,
 }
 
 impl Outgoing<'_> {
@@ -44,77 +43,14 @@ impl Outgoing<'_> {
 
 /// What an endpoint has for sending to one other. Both are made on first use.
 #[derive(Debug, Default)]
-pub(crate) struct Link {
-    /// It outlasts an attempt that timed out, as the welcome may still come.
+pub(crate) struct SendState {
+    /// It outlasts an attempt that timed out, as the grant may still come.
     pub(crate) credit_slot: Option<CreditSlot>,
     pub(crate) send_ring: Option<SendRing>,
 }
 
-impl Link {
-    /// Asks the receiver's progress thread for a ring.
-    #[cold]
-    pub(crate) fn open(&mut self, own: &Shared, message: &Outgoing<'_>) -> Result<&mut SendRing> {
-        let contact = message.to;
-        let entry = own.contacts.get(contact)?;
-        let address = &entry.address;
-        let control = own.node.import(&address.segment(control::NAME))?;
-        let credit_slot = match self.credit_slot {
-            Some(credit_slot) => credit_slot,
-            None => {
-                let credit_slot = own.claim_credit_slot(contact)?;
-                own.control.put(credit_slot.credit(), &[0; LINE])?;
-                own.control.flush()?;
-                *self.credit_slot.insert(credit_slot)
-            }
-        };
-        let word = loop {
-            let ticket = control.fetch_op(control::TICKETS, Op::Sum, 1_u64)?;
-            let maps = control.mapping().is_some();
-            let fastbox_slot = maps.then(|| own.fastbox_slot_for(entry)).flatten();
-            let back = entry.return_address.get().unwrap_or(own.node.address());
-            let card = Card::new(ticket, own.label, credit_slot, maps, fastbox_slot, back);
-            control.put(card.offset(), bytemuck::bytes_of(&card))?;
-            control.signal(control::SUMMONS, Op::Or, control::REQUEST)?;
-            let (welcome, again) = (credit_slot.welcome(), ASK_AGAIN);
-            if let Some(word) =
-                wait(&own.control, welcome, |word| word != 0, &control, again, message)?
-            {
-                break word;
-            }
-            let mut mark = [0; 8];
-            control.get(card.offset(), &mut mark)?;
-            if mark == card.spoiled() {
-                return Err(Error::NoEndpoint { contact });
-            }
-        };
-        if word == Welcome::DENIED {
-            own.control.fetch_op(credit_slot.welcome(), Op::Replace, 0_u64)?;
-            return Err(Error::NoEndpoint { contact });
-        }
-        let welcome = Welcome::from_word(word).ok_or(Error::Corrupt { contact })?;
-        let ring = own.node.import(&address.segment(welcome.name()))?;
-        let ring = RingMemory::new(ring, welcome.shape, welcome.coherent);
-        let (ring, group) = (ring.ok_or(Error::Corrupt { contact })?, welcome.group);
-        let fastbox = welcome
-            .fastbox_slot
-            .and_then(|fastbox_slot| own.fastbox(entry, &control, fastbox_slot, false));
-        let track = || entry.delivery.track(ring.remote.clone(), control.clone());
-        let (in_flight, written) = ((!ring.is_coherent()).then(track), Cursor::default());
-        Ok(self.send_ring.insert(SendRing {
-            ring,
-            fastbox,
-            control,
-            credit_slot,
-            group,
-            written,
-            in_flight,
-            record: Record::default(),
-        }))
-    }
-}
-
 /// Waits on a word of `own` that the owner of `other` writes. `None` after `limit`.
-fn wait(
+pub(crate) fn wait(
     own: &Segment,
     offset: usize,
     until: impl FnMut(u64) -> bool,
@@ -137,18 +73,30 @@ pub(crate) struct SendRing {
     /// The receiver's.
     control: Remote,
     credit_slot: CreditSlot,
-    group: Group,
+    group: RingGroup,
     written: Cursor,
     /// `None` in coherent memory, where a message has arrived once it is sent.
     in_flight: Option<Arc<InFlight>>,
-    record: Record,
+    store_timer: StoreTimer,
 }
 
 impl SendRing {
-    /// Sends an answer by the fastbox, in as few steps as can be: the other side is waiting for
-    /// each. Gives `None`, having done nothing, if [`SendRing::send`] must decide.
+    pub(crate) fn new(
+        ring: RingMemory,
+        fastbox: Option<Fastbox>,
+        control: Remote,
+        credit_slot: CreditSlot,
+        group: RingGroup,
+        in_flight: Option<Arc<InFlight>>,
+    ) -> Self {
+        let (written, store_timer) = Default::default();
+        Self { ring, fastbox, control, credit_slot, group, written, in_flight, store_timer }
+    }
+
+    /// Sends a reply by the fastbox. Each instruction here adds to a round trip.
+    /// Gives `None`, having done nothing, if [`SendRing::send`] must decide.
     #[inline(always)]
-    pub(crate) fn answer(
+    pub(crate) fn send_fast(
         &self,
         own: &Segment,
         tag: u64,
@@ -156,23 +104,24 @@ impl SendRing {
         data: &[u8],
     ) -> Option<Result<()>> {
         let fastbox =
-            self.fastbox.as_ref().filter(|it| it.has_turn() && data.len() <= Slot::ROOM)?;
+            self.fastbox.as_ref().filter(|it| it.has_turn() && data.len() <= FastboxCell::ROOM)?;
         let credit = Credit(control::read_coherent(own, self.credit_slot.credit())?);
-        let header = Header { remaining: data.len(), first: true, kind }.to_word(self.written);
+        let header =
+            FragmentHeader { remaining: data.len(), first: true, kind }.to_word(self.written);
         if credit.is_full()
             || self.ring.remote.is_withdrawn()
-            || !fastbox.slot().offer(header, &body(tag, data))
+            || !fastbox.cell().offer(header, &body(tag, data))
         {
             return None;
         }
         fastbox.take_turn();
-        Some(self.announce().map(|()| fastbox.stand_back()))
+        Some(self.announce().map(|()| fastbox.back_off()))
     }
 
     #[inline(always)]
     pub(crate) fn send(&mut self, own: &Segment, message: &Outgoing<'_>) -> Result<()> {
         let credit = Credit(control::read(own, self.credit_slot.credit())?);
-        if credit.is_full() && !message.insists {
+        if credit.is_full() && !message.is_urgent {
             return Err(message.refusal());
         } else if self.ring.remote.is_withdrawn() {
             return Err(Error::NoEndpoint { contact: message.to });
@@ -181,12 +130,12 @@ impl SendRing {
         if let [data] = *message.parts
             && data.len() <= INLINE
         {
-            let header = Header { remaining: data.len(), first: true, kind: message.kind };
+            let header = FragmentHeader { remaining: data.len(), first: true, kind: message.kind };
             let body = body(message.tag, data);
-            if let Some(fastbox) = fastbox.filter(|_| data.len() <= Slot::ROOM)
-                && fastbox.slot().offer(header.to_word(self.written), &body)
+            if let Some(fastbox) = fastbox.filter(|_| data.len() <= FastboxCell::ROOM)
+                && fastbox.cell().offer(header.to_word(self.written), &body)
             {
-                return self.announce().map(|()| fastbox.stand_back());
+                return self.announce().map(|()| fastbox.back_off());
             }
             let next = self.written.fragment(data.len(), self.ring.geometry).next;
             if next.is_within(credit, self.ring.geometry) {
@@ -197,11 +146,11 @@ impl SendRing {
         self.send_fragments(own, message, credit).inspect_err(|_| self.retract(own, start))
     }
 
-    /// Shows a receiver that asks that the rest of the message at `start` will not come.
+    /// Records, where the receiver can read it, that the message at `start` will not be finished.
     #[cold]
     fn retract(&self, own: &Segment, start: Cursor) {
         if self.written.cells != start.cells {
-            // This endpoint's own word is mapped and in its place.
+            // It cannot fail: the word is in a segment of this node.
             let _ = own.signal(self.credit_slot.retraction(), Op::Replace, start.cells + 1);
         }
     }
@@ -213,16 +162,17 @@ impl SendRing {
         message: &Outgoing<'_>,
         mut credit: Credit,
     ) -> Result<()> {
-        let mut source = Source { part: &[], later: message.parts };
-        let mut header = Header { remaining: message.len, first: true, kind: message.kind };
-        let (identity, mut patient) = (self.written.cells + 1, true);
-        let stores = self.record.choose(message.len);
+        let mut source = Unsent { part: &[], later: message.parts };
+        let mut header = FragmentHeader { remaining: message.len, first: true, kind: message.kind };
+        let (message_id, mut receiver_is_active) = (self.written.cells + 1, true);
+        let stores = self.store_timer.choose(message.len);
         let began = (message.len >= LEAST_TIMED).then(Instant::now);
         loop {
             let fragment = self.written.fragment(header.remaining, self.ring.geometry);
             if !fragment.next.is_within(credit, self.ring.geometry) {
-                credit = self.wait_for_room(own, fragment.next, &mut patient, message)?;
-                if control::read(own, self.credit_slot.refusal())? == identity && !header.first {
+                credit =
+                    self.wait_for_room(own, fragment.next, &mut receiver_is_active, message)?;
+                if control::read(own, self.credit_slot.refusal())? == message_id && !header.first {
                     return Err(message.refusal());
                 }
             }
@@ -236,12 +186,15 @@ impl SendRing {
                 }
             })?;
             self.publish(header, &body, fragment.next)?;
-            header = Header { remaining: header.remaining - fragment.len, first: false, ..header };
+            header = FragmentHeader {
+                remaining: header.remaining - fragment.len,
+                first: false,
+                ..header
+            };
             if header.remaining == 0 {
-                // Once the progress thread was summoned, the time is that of a receiver which is
-                // away.
-                if let Some(began) = began.filter(|_| patient) {
-                    self.record.note(stores, message.len, began.elapsed());
+                // If the progress thread had to make room, the time says nothing of the stores.
+                if let Some(began) = began.filter(|_| receiver_is_active) {
+                    self.store_timer.note(stores, message.len, began.elapsed());
                 }
                 return Ok(());
             }
@@ -249,7 +202,7 @@ impl SendRing {
     }
 
     #[inline(always)]
-    fn publish(&mut self, header: Header, body: &Body, next: Cursor) -> Result<()> {
+    fn publish(&mut self, header: FragmentHeader, body: &Body, next: Cursor) -> Result<()> {
         let (at, ring) = (self.written, &self.ring);
         if let Some(cell) = ring.cell(at) {
             cell.publish(header.to_word(at), body);
@@ -262,7 +215,7 @@ impl SendRing {
         ring.remote.signal_ahead(offset, Op::Replace, header.to_word(at))?;
         self.written = next;
         self.announce()?;
-        // After the doorbell, by which a wait for the message goes.
+        // After the doorbell, as `await_arrival` waits for that signal.
         if let Some(in_flight) = &self.in_flight
             && header.remaining <= ring.geometry.fragment as usize
         {
@@ -274,39 +227,39 @@ impl SendRing {
     /// The fragment is out, so this must not time out: the send would fail and still deliver.
     #[inline(always)]
     fn announce(&self) -> Result<()> {
-        if !self.ring.attention().is_some_and(|attention| attention.is_paid()) {
+        if !self.ring.poll_flag().is_some_and(|poll_flag| poll_flag.is_set()) {
             self.control.signal_unthrottled(control::DOORBELL, Op::Or, self.group.bit())?;
         }
         Ok(())
     }
 
-    /// Gives the receiver's program a moment to make room, and then summons its progress thread.
-    /// Once that was needed, the sender is no longer `patient`.
+    /// Gives the receiver's program a moment to make room, and then wakes its progress thread.
+    /// That clears `receiver_is_active`, so the rest of the message wakes the thread at once.
     #[cold]
     fn wait_for_room(
         &self,
         own: &Segment,
         end: Cursor,
-        patient: &mut bool,
+        receiver_is_active: &mut bool,
         message: &Outgoing<'_>,
     ) -> Result<Credit> {
         let (offset, geometry) = (self.credit_slot.credit(), self.ring.geometry);
         let has_room = |word| end.is_within(Credit(word), geometry);
-        let mut limit = if *patient { self.ring.patience() } else { Duration::ZERO };
+        let mut limit = if *receiver_is_active { self.ring.grace() } else { Duration::ZERO };
         loop {
             if let Some(word) = wait(own, offset, has_room, &self.control, limit, message)? {
                 return Ok(Credit(word));
             }
-            self.control.signal(control::SUMMONS, Op::Or, self.group.bit())?;
+            self.control.signal(control::PROGRESS, Op::Or, self.group.bit())?;
             if limit == ASK_AGAIN {
                 // It fails if the endpoint has closed while its node lives on.
                 self.control.flush()?;
                 // A receiver that is out of memory cannot empty the ring.
-                if Credit(control::read(own, offset)?).is_full() && !message.insists {
+                if Credit(control::read(own, offset)?).is_full() && !message.is_urgent {
                     return Err(message.refusal());
                 }
             }
-            (*patient, limit) = (false, ASK_AGAIN);
+            (*receiver_is_active, limit) = (false, ASK_AGAIN);
         }
     }
 }
@@ -322,12 +275,12 @@ fn body(tag: u64, data: &[u8]) -> Body {
 }
 
 /// The bytes of a message that are still to be sent.
-struct Source<'a> {
+struct Unsent<'a> {
     part: &'a [u8],
     later: &'a [&'a [u8]],
 }
 
-impl Source<'_> {
+impl Unsent<'_> {
     /// Hands the next `len` bytes to `write`, each piece with its offset among them.
     fn take(
         &mut self,

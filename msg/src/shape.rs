@@ -3,20 +3,23 @@
 use std::{ptr::NonNull, time::Duration};
 
 use farside_dsm::Remote;
-use farside_os::bulk_copy;
+use farside_os::{bulk_copy, cpu::CACHE_LINE};
 
 use crate::{
     Result,
-    ring::{Attention, Cell, Cursor, Geometry, LINE},
-    stores::Stores,
+    ring::{Cell, Cursor, Geometry, LINE, PollFlag},
+    stores::StoreMode,
 };
 
+// The loom models compile `ring.rs` without the platform layer, so that has its own constant.
+const _: () = assert!(LINE == CACHE_LINE);
+
 /// The first rings of an endpoint are sized for speed, and the rest for their number.
-const ROOMY_RINGS: usize = 16;
+const LARGE_RINGS: usize = 16;
 /// From these lengths on, a write and a read gain from [`bulk_copy`].
 const LONG_WRITE: usize = 4 << 10;
 const LONG_READ: usize = 2 << 10;
-/// The attention word comes first, apart from the lines that a processor fetches with a cell.
+/// The poll flag comes first, apart from the lines that a processor fetches with a cell.
 const CELLS_AT: usize = 4 * LINE;
 
 /// The receiver chooses, and tells the sender.
@@ -34,7 +37,7 @@ impl Shape {
 
     pub(crate) fn choose(sender: &Remote, rings: usize) -> Self {
         match sender.is_distant() {
-            _ if rings >= ROOMY_RINGS => Self::Compact,
+            _ if rings >= LARGE_RINGS => Self::Compact,
             true => Self::Network,
             false => Self::Memory,
         }
@@ -84,7 +87,7 @@ impl RingMemory {
     }
 
     /// How long one side gives the other for its next step, before it takes it to be away.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn grace(&self) -> Duration {
         Duration::from_micros(if self.is_coherent() { 200 } else { 2000 })
     }
 
@@ -103,12 +106,12 @@ impl RingMemory {
         Some(base.0.as_ptr().wrapping_add(self.bulk_offset(offset)))
     }
 
-    pub(crate) fn write_bulk(&self, offset: usize, data: &[u8], stores: Stores) -> Result<()> {
+    pub(crate) fn write_bulk(&self, offset: usize, data: &[u8], stores: StoreMode) -> Result<()> {
         // SAFETY: `locate` checked that the bytes lie in the segment.
         let write = |target| unsafe { bulk_copy::write_through(target, data) };
         let done = self
             .locate(offset, data.len())
-            .filter(|_| data.len() >= LONG_WRITE && stores == Stores::Streamed)
+            .filter(|_| data.len() >= LONG_WRITE && stores == StoreMode::Streamed)
             .map_or(0, write);
         Ok(self.remote.put(self.bulk_offset(offset + done), &data[done..])?)
     }
@@ -128,7 +131,7 @@ impl RingMemory {
     }
 
     #[inline(always)]
-    pub(crate) fn attention(&self) -> Option<&Attention> {
+    pub(crate) fn poll_flag(&self) -> Option<&PollFlag> {
         // SAFETY: as for a cell.
         self.base.map(|base| unsafe { base.0.cast().as_ref() })
     }

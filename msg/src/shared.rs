@@ -13,12 +13,12 @@ use farside_dsm::{Node, Op, Peer, Remote, Segment};
 use parking_lot::MutexGuard;
 
 use crate::{
-    Contact, Endpoint, Envelope, Error, Result, Wait,
-    contact::{Contacts, Entry},
+    Contact, Envelope, Error, Result, Wait,
+    contacts::{ContactState, Contacts},
     control::{self, CreditSlot, FastboxSlot},
     fastbox::Fastbox,
     inbox::Inbox,
-    send_ring::{Link, Outgoing},
+    send_ring::{Outgoing, SendState},
     unexpected::Message,
     unpoisoned,
 };
@@ -32,7 +32,7 @@ pub(crate) struct Shared {
     pub(crate) inbox: parking_lot::Mutex<Inbox>,
     /// Counts the times that sleepers had to look again. It changes under the inbox's lock, and the
     /// signal that follows orders it.
-    stirs: AtomicU64,
+    wakeups: AtomicU64,
     /// Who has each credit slot.
     pub(crate) credit_slots: Mutex<Vec<Option<Contact>>>,
     /// How many have been given out.
@@ -44,17 +44,18 @@ impl Shared {
     pub(crate) fn new(
         node: Box<dyn Deref<Target = Node> + Send + Sync>,
         label: u64,
+        limit: usize,
     ) -> Result<Self> {
         let (control, contacts) = (node.export_as(control::NAME, control::LEN)?, Contacts::new());
         contacts.add(&node, node.address())?;
-        let (inbox, (stirs, credit_slots, fastbox_slots)) =
-            (Inbox::new(Endpoint::DEFAULT_LIMIT).into(), Default::default());
-        Ok(Self { label, control, contacts, inbox, stirs, credit_slots, fastbox_slots, node })
+        let (inbox, (wakeups, credit_slots, fastbox_slots)) =
+            (Inbox::new(limit).into(), Default::default());
+        Ok(Self { label, control, contacts, inbox, wakeups, credit_slots, fastbox_slots, node })
     }
 
     #[inline(always)]
     pub(crate) fn inbox(&self) -> InboxGuard<'_> {
-        InboxGuard { own: self, inbox: self.inbox.lock() }
+        InboxGuard { shared: self, inbox: self.inbox.lock() }
     }
 
     /// Lets go of the inbox until there is a reason to search it again.
@@ -71,15 +72,15 @@ impl Shared {
         }
         inbox.wake_sleepers();
         inbox.sleepers += 1;
-        let stirs = self.stirs.load(Ordering::Relaxed);
+        let wakeups = self.wakeups.load(Ordering::Relaxed);
         drop(inbox);
         let until = |bell| {
             bell != 0
-                || self.stirs.load(Ordering::Relaxed) != stirs
+                || self.wakeups.load(Ordering::Relaxed) != wakeups
                 || matches!(wait, Wait::Unless(give_up) if give_up())
         };
         let senders = sender.map_or(&[][..], slice::from_ref);
-        // However it ended, the search tells.
+        // Whatever ended the wait, the next search finds out.
         let _ = self.control.wait(control::DOORBELL, until, senders, wait.deadline());
         let mut inbox = self.inbox();
         inbox.sleepers -= 1;
@@ -92,7 +93,7 @@ impl Shared {
         let (mut inbox, mut data) = (self.inbox(), Vec::new());
         inbox.drain_watched(&self.control)?;
         let unexpected = &mut inbox.unexpected;
-        let has_room = message.insists || !unexpected.is_full() && unexpected.has_room_for(len);
+        let has_room = message.is_urgent || !unexpected.is_full() && unexpected.has_room_for(len);
         if !has_room || data.try_reserve_exact(len).is_err() {
             return Err(message.refusal());
         }
@@ -100,7 +101,7 @@ impl Shared {
         unexpected.reserve(len);
         unexpected
             .push(Message { envelope: Envelope { from, label: self.label, tag, kind, len }, data });
-        inbox.stirred = true;
+        inbox.must_wake = true;
         Ok(())
     }
 
@@ -116,12 +117,12 @@ impl Shared {
         Ok(credit_slot)
     }
 
-    fn hosts_fastbox_with(&self, other: &Entry) -> bool {
+    fn hosts_fastbox_with(&self, other: &ContactState) -> bool {
         self.node.address().node() < other.address.node()
     }
 
     /// The place of the fastbox to `other`, if this endpoint is the one to choose it.
-    pub(crate) fn fastbox_slot_for(&self, other: &Entry) -> Option<FastboxSlot> {
+    pub(crate) fn fastbox_slot_for(&self, other: &ContactState) -> Option<FastboxSlot> {
         let next = || FastboxSlot::new(self.fastbox_slots.fetch_add(1, Ordering::Relaxed) + 1);
         self.hosts_fastbox_with(other).then(|| *other.fastbox_slot.get_or_init(next))?
     }
@@ -129,7 +130,7 @@ impl Shared {
     /// The half of a pair's fastbox that this endpoint reads, or else that which it writes.
     pub(crate) fn fastbox(
         &self,
-        other: &Entry,
+        other: &ContactState,
         control: &Remote,
         fastbox_slot: FastboxSlot,
         reads: bool,
@@ -144,13 +145,13 @@ impl Shared {
     }
 
     /// Frees what was kept for sending to endpoints that are gone.
-    pub(crate) fn reap_links(&self) {
+    pub(crate) fn reap_send_states(&self) {
         for holder in unpoisoned(self.credit_slots.lock()).iter_mut() {
             if let Some(entry) = holder.and_then(|contact| self.contacts.get(contact).ok())
                 && entry.peer.is_gone()
-                && let Some(mut link) = entry.link.try_lock()
+                && let Some(mut send_state) = entry.send_state.try_lock()
             {
-                (*link, *holder) = (Link::default(), None);
+                (*send_state, *holder) = (SendState::default(), None);
                 entry.delivery.close();
             }
         }
@@ -159,24 +160,24 @@ impl Shared {
 
 /// The inbox under its lock. Letting go wakes the threads that would miss what happened meanwhile.
 pub(crate) struct InboxGuard<'a> {
-    own: &'a Shared,
+    shared: &'a Shared,
     inbox: MutexGuard<'a, Inbox>,
 }
 
 impl InboxGuard<'_> {
     /// Lets a waiting thread have the inbox first. Search the unexpected queue again afterwards.
     #[inline(always)]
-    pub(crate) fn give_way(&mut self) {
+    pub(crate) fn yield_lock(&mut self) {
         self.wake_sleepers();
         MutexGuard::bump(&mut self.inbox);
     }
 
     #[inline(always)]
     fn wake_sleepers(&mut self) {
-        if std::mem::take(&mut self.stirred) && self.sleepers > 0 {
-            self.own.stirs.fetch_add(1, Ordering::Relaxed);
+        if std::mem::take(&mut self.must_wake) && self.sleepers > 0 {
+            self.shared.wakeups.fetch_add(1, Ordering::Relaxed);
             // It cannot fail: the word is in a segment of this node.
-            let _ = self.own.control.signal(control::DOORBELL, Op::Or, 0);
+            let _ = self.shared.control.signal(control::DOORBELL, Op::Or, 0);
         }
     }
 }

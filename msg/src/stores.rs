@@ -12,29 +12,33 @@ pub(crate) const LEAST_TIMED: usize = 512 << 10;
 const TRIAL_PERIOD: u32 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stores {
+pub(crate) enum StoreMode {
     Streamed,
     Cached,
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Record {
-    /// The latest seconds for a byte, by [`Stores`]. 0 until it has been tried.
+pub(crate) struct StoreTimer {
+    /// The latest seconds for a byte, by [`StoreMode`]. 0 until it has been tried.
     costs: [f64; 2],
     timed: u32,
 }
 
-impl Record {
+impl StoreTimer {
     /// The way for a message of `len` bytes. A short one streams only once that has proved faster.
-    pub(crate) fn choose(&self, len: usize) -> Stores {
+    pub(crate) fn choose(&self, len: usize) -> StoreMode {
         if len < LEAST_TIMED && self.costs.contains(&0.0) {
-            return Stores::Cached;
+            return StoreMode::Cached;
         }
         let is_trial = len >= LEAST_TIMED && self.timed % TRIAL_PERIOD == TRIAL_PERIOD - 1;
-        if (self.costs[0] <= self.costs[1]) != is_trial { Stores::Streamed } else { Stores::Cached }
+        if (self.costs[0] <= self.costs[1]) != is_trial {
+            StoreMode::Streamed
+        } else {
+            StoreMode::Cached
+        }
     }
 
-    pub(crate) fn note(&mut self, stores: Stores, len: usize, took: Duration) {
+    pub(crate) fn note(&mut self, stores: StoreMode, len: usize, took: Duration) {
         self.costs[stores as usize] = took.as_secs_f64() / len as f64;
         self.timed = self.timed.wrapping_add(1);
     }
@@ -46,21 +50,26 @@ mod tests {
 
     #[test]
     fn short_messages_stay_in_the_caches_until_both_ways_are_timed() {
-        let mut record = Record::default();
-        for (stores, micros) in [(Stores::Streamed, 50), (Stores::Cached, 100)] {
-            assert_eq!(record.choose(4096), Stores::Cached);
-            record.note(stores, LEAST_TIMED, Duration::from_micros(micros));
+        let mut store_timer = StoreTimer::default();
+        for (stores, micros) in [(StoreMode::Streamed, 50), (StoreMode::Cached, 100)] {
+            assert_eq!(store_timer.choose(4096), StoreMode::Cached);
+            store_timer.note(stores, LEAST_TIMED, Duration::from_micros(micros));
         }
-        assert_eq!(record.choose(4096), Stores::Streamed);
+        assert_eq!(store_timer.choose(4096), StoreMode::Streamed);
     }
 
     #[test]
     fn it_settles_on_the_faster_way_and_follows_a_change() {
-        let mut record = Record::default();
-        for (faster, micros) in [(Stores::Cached, [200, 100]), (Stores::Streamed, [50, 100])] {
+        let mut store_timer = StoreTimer::default();
+        for (faster, micros) in [(StoreMode::Cached, [200, 100]), (StoreMode::Streamed, [50, 100])]
+        {
             let mut send = || {
-                let stores = record.choose(LEAST_TIMED);
-                record.note(stores, LEAST_TIMED, Duration::from_micros(micros[stores as usize]));
+                let stores = store_timer.choose(LEAST_TIMED);
+                store_timer.note(
+                    stores,
+                    LEAST_TIMED,
+                    Duration::from_micros(micros[stores as usize]),
+                );
                 stores
             };
             (0..TRIAL_PERIOD).for_each(|_| _ = send());

@@ -1,8 +1,6 @@
-//! Messages that have left their rings and wait for a receive.
+//! Messages that have left their rings and wait for a receive, and the memory that they may take.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use crate::{Contact, Envelope, limits};
+use crate::{Contact, Envelope, MessageQueue, cost, limits};
 
 /// So much is held without asking how much memory is free.
 const LEAST_BUDGET: usize = 4 << 20;
@@ -11,41 +9,31 @@ const STEP: usize = 16 << 20;
 /// The unexpected queue leaves the program a quarter of the memory that it could have, up to this.
 const MOST_SPARED: usize = 256 << 20;
 
-/// What a message counts for: more than its data, so that empty ones meet the limit too.
-pub fn cost(len: usize) -> usize {
-    len + 128
-}
-
-/// A message's place in the order of arrival.
-pub(crate) type Stamp = u64;
-
+/// A message that has arrived whole.
 #[derive(Debug)]
 pub struct Message {
+    /// Its envelope.
     pub envelope: Envelope,
+    /// Its data.
     pub data: Vec<u8>,
 }
 
 #[derive(Debug)]
 pub(crate) struct UnexpectedQueue {
-    messages: BTreeMap<Stamp, Message>,
-    by_sender: BTreeSet<(Contact, Stamp)>,
-    /// The stamp of the next to arrive.
-    pub(crate) next: Stamp,
-    /// The cost of the messages here.
-    queued: usize,
-    /// The cost of those that are still arriving.
+    pub(crate) messages: MessageQueue<Contact, Message>,
+    /// The cost of messages that are still arriving.
     arriving: usize,
     /// The cost of those that were [taken](UnexpectedQueue::take_all) and are still unreceived.
-    kept: usize,
-    /// How far the sum of those three may grow before free memory is measured again.
+    taken: usize,
+    /// How far the cost of all three kinds may grow before free memory is measured again.
     budget: usize,
     pub(crate) limit: usize,
 }
 
 impl UnexpectedQueue {
     pub(crate) fn new(limit: usize) -> Self {
-        let (messages, by_sender, next, queued, arriving, kept) = Default::default();
-        Self { messages, by_sender, next, queued, arriving, kept, budget: LEAST_BUDGET, limit }
+        let messages = MessageQueue::default();
+        Self { messages, arriving: 0, taken: 0, budget: LEAST_BUDGET, limit }
     }
 
     #[inline(always)]
@@ -54,7 +42,7 @@ impl UnexpectedQueue {
     }
 
     fn held(&self) -> usize {
-        self.queued + self.arriving + self.kept
+        self.messages.cost() + self.arriving + self.taken
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -110,52 +98,32 @@ impl UnexpectedQueue {
     /// Queues a message for which room was reserved.
     pub(crate) fn push(&mut self, message: Message) {
         self.arriving -= cost(message.envelope.len);
-        self.queued += cost(message.envelope.len);
-        self.by_sender.insert((message.envelope.from, self.next));
-        self.messages.insert(self.next, message);
-        self.next += 1;
+        self.messages.push(message.envelope.from, message.envelope.len, message);
     }
 
-    /// The first message from `since` on, of one sender or of any.
-    pub(crate) fn first(
-        &mut self,
-        from: Option<Contact>,
-        since: Stamp,
-    ) -> Option<(Stamp, &mut Message)> {
-        let since = match from {
-            Some(from) => self.by_sender.range((from, since)..=(from, Stamp::MAX)).next()?.1,
-            None => since,
-        };
-        self.messages.range_mut(since..).next().map(|(&stamp, message)| (stamp, message))
-    }
-
-    pub(crate) fn remove(&mut self, stamp: Stamp) {
-        if let Some(Message { envelope, .. }) = self.messages.remove(&stamp) {
-            self.by_sender.remove(&(envelope.from, stamp));
-            self.queued -= cost(envelope.len);
-            self.trim_budget();
-        }
+    pub(crate) fn remove(&mut self, sequence: u64) {
+        self.messages.remove(sequence);
+        self.trim_budget();
     }
 
     pub(crate) fn discard(&mut self, mut unwanted: impl FnMut(&Envelope) -> bool) {
         let mut since = 0;
-        while let Some((stamp, message)) = self.first(None, since) {
-            since = stamp + 1;
+        while let Some((sequence, message)) = self.messages.first(None, since) {
+            since = sequence + 1;
             if unwanted(&message.envelope) {
-                self.remove(stamp);
+                self.remove(sequence);
             }
         }
     }
 
-    /// Empties it. The messages still count, as kept.
+    /// Empties it. The messages still count, as taken.
     pub(crate) fn take_all(&mut self) -> impl Iterator<Item = Message> + use<> {
-        self.kept += std::mem::take(&mut self.queued);
-        self.by_sender.clear();
-        std::mem::take(&mut self.messages).into_values()
+        self.taken += self.messages.cost();
+        self.messages.take_all()
     }
 
-    pub(crate) fn set_kept(&mut self, kept: usize) {
-        self.kept = kept;
+    pub(crate) fn set_taken_cost(&mut self, taken: usize) {
+        self.taken = taken;
         self.trim_budget();
     }
 }

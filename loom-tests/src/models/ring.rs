@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::{spawn, wait, with_preemptions};
 use crate::{
     protocol::event_count::{EventCount, observe},
-    ring::{Attention, Cell, Credit, Cursor, Geometry, Header, LINE, Slot},
+    ring::{Cell, Credit, Cursor, FastboxCell, FragmentHeader, Geometry, LINE, PollFlag},
     shim::{AtomicU64, Ordering},
 };
 
@@ -17,15 +17,15 @@ struct Pair {
     cells: [Cell; 2],
     /// Each line holds the number of the cell that it goes with.
     bulk: [loom::cell::Cell<u64>; 4],
-    attention: Attention,
+    poll_flag: PollFlag,
     doorbell: (EventCount, AtomicU64),
     credit: (EventCount, AtomicU64),
 }
 
 impl Pair {
-    /// Sends the first `fragments` of a message, as an outlet does.
+    /// Sends the first `fragments` of a message, as a send ring does.
     fn send(&self, written: &mut Cursor, len: usize, fragments: usize) {
-        let mut header = Header { remaining: len, first: true, kind: 0 };
+        let mut header = FragmentHeader { remaining: len, first: true, kind: 0 };
         for _ in 0..fragments {
             let fragment = written.fragment(header.remaining, GEOMETRY);
             wait(&self.credit.0, |_| {
@@ -36,26 +36,30 @@ impl Pair {
             }
             let body = [written.cells + 1, 0, 0, 0, 0, 0, 0];
             self.cells[written.cell(GEOMETRY)].publish(header.to_word(*written), &body);
-            if !self.attention.is_paid() {
+            if !self.poll_flag.is_set() {
                 let _ = self.doorbell.0.publish(&self.doorbell.1, 1);
             }
             *written = fragment.next;
-            header = Header { remaining: header.remaining - fragment.len, first: false, kind: 0 };
+            header = FragmentHeader {
+                remaining: header.remaining - fragment.len,
+                first: false,
+                kind: 0,
+            };
         }
     }
 
-    fn peek(&self, read: Cursor) -> Option<Header> {
-        Header::from_word(self.cells[read.cell(GEOMETRY)].header(), read)
+    fn peek(&self, read: Cursor) -> Option<FragmentHeader> {
+        FragmentHeader::from_word(self.cells[read.cell(GEOMETRY)].header(), read)
     }
 
     /// Takes the next fragment, as an inbox does: watch, look, stop watching, look, sleep.
     fn receive(&self, read: &mut Cursor) -> (usize, bool) {
         let header = loop {
-            self.attention.pay();
+            self.poll_flag.set();
             if let Some(header) = self.peek(*read) {
                 break header;
             }
-            self.attention.withdraw();
+            self.poll_flag.clear();
             if self.peek(*read).is_none() {
                 wait(&self.doorbell.0, |_| (observe(&self.doorbell.1) != 0).then_some(()));
                 self.doorbell.1.swap(0, Ordering::SeqCst);
@@ -116,11 +120,11 @@ fn a_message_that_is_given_up_does_not_disturb_the_next() {
 #[test]
 fn messages_in_the_slot_keep_their_place_among_those_in_cells() {
     with_preemptions(3, || {
-        let shared = Rc::<(Slot, [Cell; 2])>::default();
+        let shared = Rc::<(FastboxCell, [Cell; 2])>::default();
         let sender = spawn(&shared, |(slot, cells)| {
             let mut written = Cursor::default();
             for number in 0..3 {
-                let header = Header { remaining: 8, first: true, kind: 0 }.to_word(written);
+                let header = FragmentHeader { remaining: 8, first: true, kind: 0 }.to_word(written);
                 let body = [number + 1, 0, 0, 0, 0, 0, 0];
                 if number == 1 || !slot.offer(header, &body) {
                     cells[written.cell(GEOMETRY)].publish(header, &body);
@@ -131,7 +135,7 @@ fn messages_in_the_slot_keep_their_place_among_those_in_cells() {
         let ((slot, cells), mut read, mut got) = (&*shared, Cursor::default(), Vec::new());
         let mut look = || {
             let cell = &cells[read.cell(GEOMETRY)];
-            let in_cell = Header::from_word(cell.header(), read);
+            let in_cell = FragmentHeader::from_word(cell.header(), read);
             if slot.header(read).is_some() {
                 got.push(slot.body()[0]);
                 slot.empty();

@@ -3,6 +3,8 @@
 use std::{ffi::CStr, fmt};
 
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_bytes::{ByteBuf, Bytes};
 
 use super::{Context, Error, Item, Result, Tag, Tid, item::convert};
 
@@ -17,7 +19,7 @@ use super::{Context, Error, Item, Result, Tag, Tid, item::convert};
 /// assert!(matches!(error, Error::Overflow) && error.code() == -4);
 /// # Ok::<(), farside_pvm::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Encoding {
     /// XDR, which every architecture reads. Integers of 16 to 64 bits take four bytes, so a larger
@@ -28,10 +30,8 @@ pub enum Encoding {
     Raw,
 }
 
-/// What a message says of itself. A new buffer's is all zeros.
-///
-/// [Example](Buffer::pack_message).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// A message's envelope, in PVM's terms. A new buffer's is all zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Header {
     /// Who sent it.
@@ -70,12 +70,12 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// An empty message. [Example](Self::pack_strided).
+    /// An empty message.
     pub fn new(encoding: Encoding) -> Self {
         Self { encoding, ..Self::default() }
     }
 
-    /// Makes it an empty message, and keeps its memory. [Example](Self::pack_strided).
+    /// Makes it an empty message, and keeps its memory.
     #[inline]
     pub fn reset(&mut self, encoding: Encoding) {
         (self.len, self.unpacked, self.encoding, self.header) = (0, 0, encoding, Header::default());
@@ -93,7 +93,7 @@ impl Buffer {
         &self.header
     }
 
-    /// The header, to change. A send uses only its wait id. [Example](Self::pack_message).
+    /// The header, to change. A send uses only its wait id.
     pub fn header_mut(&mut self) -> &mut Header {
         &mut self.header
     }
@@ -106,12 +106,11 @@ impl Buffer {
 
     /// The bytes of memory that it holds.
     #[inline]
-    #[doc(hidden)]
     pub fn capacity(&self) -> usize {
         self.storage.capacity()
     }
 
-    /// Makes the next unpack start from the front. [Example](Self::pack_strided).
+    /// Makes the next unpack start from the front.
     #[inline]
     pub fn rewind(&mut self) {
         self.unpacked = 0;
@@ -178,7 +177,6 @@ impl Buffer {
     }
 
     /// Fills the first of `items` and every `stride`th after it with the next values.
-    /// [Example](Self::pack_strided).
     pub fn unpack_strided<T: Item>(&mut self, items: &mut [T], stride: usize) -> Result<&mut Self> {
         let count = strided_count(items.len(), stride)?;
         let places = items.iter_mut().step_by(stride);
@@ -196,7 +194,7 @@ impl Buffer {
         Ok(self)
     }
 
-    /// The next value. [Example](Self::pack_strided).
+    /// The next value.
     #[inline(always)]
     pub fn unpack_one<T: Item>(&mut self) -> Result<T> {
         let mut item = [T::zeroed()];
@@ -205,7 +203,6 @@ impl Buffer {
     }
 
     /// How many values of this type are left to unpack. For bytes in XDR it counts the padding.
-    /// [Example](Self::pack_strided).
     pub fn remaining<T: Item>(&self) -> usize {
         let size = match self.encoding {
             Encoding::Xdr => size_of::<T::Wire>(),
@@ -215,8 +212,7 @@ impl Buffer {
     }
 
     /// Unpacks as much of what is left as fits, and returns the bytes that all of it would take.
-    #[doc(hidden)]
-    pub fn spill<T: Item>(&mut self, items: &mut [T]) -> Result<usize> {
+    pub fn unpack_rest<T: Item>(&mut self, items: &mut [T]) -> Result<usize> {
         let left = self.len - self.unpacked;
         if self.encoding == Encoding::Raw {
             let room: &mut [u8] = cast_slice_mut(items);
@@ -233,7 +229,7 @@ impl Buffer {
         self.pack_c_str(&std::ffi::CString::new(text).map_err(|_| Error::BadParam)?)
     }
 
-    /// Appends a C string: its length with the NUL, then its bytes. [Example](Self::pack_message).
+    /// Appends a C string: its length with the NUL, then its bytes.
     pub fn pack_c_str(&mut self, text: &CStr) -> Result<&mut Self> {
         self.pack_counted(&[], text.to_bytes_with_nul())
     }
@@ -243,7 +239,7 @@ impl Buffer {
         self.unpack_counted(|[], bytes| CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok())
     }
 
-    /// The next string. [Example](Self::pack_message).
+    /// The next string.
     pub fn unpack_c_str(&mut self) -> Result<&CStr> {
         self.unpack_counted(|[], bytes| CStr::from_bytes_until_nul(bytes).ok())
     }
@@ -267,7 +263,7 @@ impl Buffer {
         self.pack_counted(&fields, message.as_bytes())
     }
 
-    /// The message that [`Buffer::pack_message`] put next. [Example](Self::pack_message).
+    /// The message that [`Buffer::pack_message`] put next.
     pub fn unpack_message(&mut self) -> Result<Self> {
         self.unpack_counted(|[source, destination, tag, context, wait_id, is_raw], bytes| {
             let encoding = *[Encoding::Xdr, Encoding::Raw].get(usize::try_from(is_raw).ok()?)?;
@@ -282,7 +278,7 @@ impl Buffer {
         })
     }
 
-    /// Appends the values of a message that has the same encoding. [Example](Self::pack_message).
+    /// Appends the values of a message that has the same encoding.
     pub fn append(&mut self, message: &Self) -> Result<&mut Self> {
         if message.encoding != self.encoding {
             return Err(Error::Mismatch);
@@ -297,14 +293,14 @@ impl Buffer {
 
     /// Empties it, and lends its memory to receive into.
     #[inline(always)]
-    pub(super) fn vacate(&mut self) -> &mut Vec<u8> {
+    pub(super) fn lend_storage(&mut self) -> &mut Vec<u8> {
         (self.len, self.unpacked) = (0, 0);
         &mut self.storage
     }
 
-    /// Declares that the memory lent by [`Buffer::vacate`] now holds exactly a message.
+    /// Declares that the memory lent by [`Buffer::lend_storage`] now holds exactly a message.
     #[inline(always)]
-    pub(super) fn occupy(&mut self, header: Header, encoding: Encoding) {
+    pub(super) fn fill_from_storage(&mut self, header: Header, encoding: Encoding) {
         (self.len, self.header, self.encoding) = (self.storage.len(), header, encoding);
     }
 
@@ -380,6 +376,19 @@ impl Buffer {
     fn consume_xdr<W: Pod>(&mut self, count: usize) -> Result<&[W]> {
         let len = count * size_of::<W>();
         Ok(cast_slice(&self.consume(len.next_multiple_of(4))?[..len]))
+    }
+}
+
+impl Serialize for Buffer {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        (self.header, self.encoding, Bytes::new(self.as_bytes())).serialize(to)
+    }
+}
+
+impl<'a> Deserialize<'a> for Buffer {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        let (header, encoding, bytes): (_, _, ByteBuf) = Deserialize::deserialize(from)?;
+        Ok(Self::from_parts(header, encoding, bytes.into_vec()))
     }
 }
 

@@ -2,26 +2,31 @@
 
 use std::fmt::Debug;
 
+use farside_runtime::{
+    control::codec::{self, Message},
+    text,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
 use super::{
     Buffer, Complex, Encoding, Header, HostInfo, Item, MailboxEntry, Result, TaskInfo, Tid,
-    daemon::dialogue::{Down, Up},
-    host_file::HostFile,
-    protocol::{Members, News, Request, Welcome, Whereabouts},
-    wire::{self, MAX_REQUEST, Wire},
+    daemon::protocol::{ToPrimary, ToSecondary},
+    host_file::HostTable,
+    protocol::{Lookup, Members, ToDaemon, ToTask, Welcome},
 };
 
 /// What a daemon reads from a task.
 pub fn task_requests(bytes: &[u8]) {
-    frames::<Request>(bytes);
+    frames::<ToDaemon>(bytes);
 }
 
 /// What a daemon reads from another, and a task from its daemon.
 pub fn daemon_frames(bytes: &[u8]) {
-    frames::<Up>(bytes);
-    frames::<Down>(bytes);
-    value::<News>(bytes);
+    frames::<ToPrimary>(bytes);
+    frames::<ToSecondary>(bytes);
+    frames::<ToTask>(bytes);
     value::<Result<Welcome>>(bytes);
-    value::<Result<Whereabouts>>(bytes);
+    value::<Result<Lookup>>(bytes);
     value::<Result<Members>>(bytes);
     value::<Result<Vec<Buffer>>>(bytes);
     value::<Result<Vec<Result<Tid>>>>(bytes);
@@ -54,7 +59,7 @@ pub fn buffer(bytes: &[u8]) {
 
 /// A host file, and a line that `pvm_addhosts` is given.
 pub fn host_file(bytes: &[u8]) {
-    let file = HostFile::parse(bytes).unwrap_or_default();
+    let file = HostTable::parse(&text::decode(bytes)).unwrap_or_default();
     for host in file.hosts.iter().chain(&file.complete(&String::from_utf8_lossy(bytes))) {
         for word in [host.target()].into_iter().chain(host.options.login.as_deref()) {
             let is_active = |it: char| it.is_whitespace() || "$`'\"\\;&|<>()*?".contains(it);
@@ -67,21 +72,22 @@ fn items<T: Item>(message: &mut Buffer, count: usize) -> Result<()> {
     let mut items = vec![T::zeroed(); count];
     match count % 4 {
         0 => message.unpack(&mut items).map(drop),
-        1 => message.spill(&mut items).map(drop),
+        1 => message.unpack_rest(&mut items).map(drop),
         stride => message.unpack_strided(&mut items, stride).map(drop),
     }
 }
 
-fn frames<T: Wire + Debug>(bytes: &[u8]) {
-    let _ = wire::take_frames::<T>(&mut &*bytes, MAX_REQUEST);
+fn frames<T: Message + Debug>(bytes: &[u8]) {
+    let mut rest = bytes;
+    while let Ok(Some(_)) = codec::take::<T>(&mut rest) {}
     value::<T>(bytes);
 }
 
 /// Whatever is accepted must survive being passed on.
-fn value<T: Wire + Debug>(mut bytes: &[u8]) {
-    let Some(first) = T::get(&mut bytes) else { return };
-    let written = wire::to_bytes(&first);
-    let second = T::get(&mut &written[..]).map(|second| wire::to_bytes(&second));
+fn value<T: Serialize + DeserializeOwned + Debug>(mut bytes: &[u8]) {
+    let Some(first) = codec::split_off::<T>(&mut bytes) else { return };
+    let written = codec::to_bytes(&first);
+    let second = codec::from_bytes::<T>(&written).map(|second| codec::to_bytes(&second));
     assert_eq!(second, Some(written), "{first:?}");
 }
 

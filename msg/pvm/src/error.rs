@@ -2,16 +2,16 @@
 
 use std::io;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 /// The result of a PVM call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-pub(super) const CANT_START: i32 = -29;
+const CANT_START: i32 = -29;
 
 macro_rules! errors {
     ($($name:ident = $code:literal, $text:literal;)*) => {
         /// Why a PVM call failed. The plain variants are PVM's error codes, under their names.
-        ///
-        /// [Example](crate::Encoding).
         #[derive(Debug, thiserror::Error)]
         #[non_exhaustive]
         pub enum Error {
@@ -40,7 +40,6 @@ macro_rules! errors {
 
         impl Error {
             /// The negative number that the C library returns for this error.
-            /// [Example](crate::Encoding).
             pub fn code(&self) -> i32 {
                 match self {
                     $(Self::$name => $code,)*
@@ -54,7 +53,7 @@ macro_rules! errors {
                 }
             }
 
-            pub(super) fn from_code(code: i32) -> Option<Self> {
+            fn from_code(code: i32) -> Option<Self> {
                 match code {
                     $($code => Some(Self::$name),)*
                     _ => None,
@@ -104,6 +103,22 @@ impl Error {
         match self {
             Self::Os { .. } | Self::Transport(_) => Self::CantStart { reason: self.to_string() },
             other => other,
+        }
+    }
+}
+
+/// As its code, and the reason of [`Error::CantStart`].
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        (self.code(), if let Self::CantStart { reason } = self { reason } else { "" }).serialize(to)
+    }
+}
+
+impl<'a> Deserialize<'a> for Error {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        match Deserialize::deserialize(from)? {
+            (CANT_START, reason) => Ok(Self::CantStart { reason }),
+            (code, _) => Self::from_code(code).ok_or_else(|| de::Error::custom("not PVM's code")),
         }
     }
 }

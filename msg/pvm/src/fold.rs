@@ -7,20 +7,14 @@
 use super::{Complex, Item};
 
 /// An [`Item`] with arithmetic. They all have it.
-///
-/// [Example](sum).
 pub trait Number: Item {
     /// The sum.
-    #[doc(hidden)]
     fn plus(self, other: Self) -> Self;
     /// The product.
-    #[doc(hidden)]
     fn times(self, other: Self) -> Self;
     /// Whether it comes before `other`.
-    #[doc(hidden)]
     fn is_below(self, other: Self) -> bool;
     /// Whether it has no place in that order.
-    #[doc(hidden)]
     fn is_unordered(self) -> bool;
 }
 
@@ -43,22 +37,16 @@ pub fn sum<T: Number>(into: &mut [T], other: &[T]) {
 }
 
 /// Multiplies.
-///
-/// [Example](sum).
 pub fn product<T: Number>(into: &mut [T], other: &[T]) {
     combine(into, other, T::times);
 }
 
 /// Keeps the lesser.
-///
-/// [Example](sum).
 pub fn min<T: Number>(into: &mut [T], other: &[T]) {
     combine(into, other, |a, b| if b.is_below(a) || a.is_unordered() { b } else { a });
 }
 
 /// Keeps the greater.
-///
-/// [Example](sum).
 pub fn max<T: Number>(into: &mut [T], other: &[T]) {
     combine(into, other, |a, b| if a.is_below(b) || a.is_unordered() { b } else { a });
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 const LOCAL_BITS: u32 = 18;
 const HOST_MASK: i32 = 0xfff << LOCAL_BITS;
 /// The highest number that a host gives to a task or a context.
@@ -21,7 +23,7 @@ pub type Tag = u32;
 /// assert_eq!((tid.to_string(), tid.host().raw()), ("t40001".into(), 0x40000));
 /// assert!(tid.is_task() && !tid.host().is_task());
 /// ```
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Tid(i32);
 
 impl Tid {
@@ -82,9 +84,7 @@ impl fmt::Debug for Tid {
 }
 
 /// Keeps conversations apart: a message is received only in the context that it was sent in.
-///
-/// [Example](crate::Task::add_handler).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Context(i32);
 
 impl Context {

@@ -3,8 +3,6 @@
 use bytemuck::{Pod, Zeroable};
 
 /// A complex number, laid out as in C and Fortran.
-///
-/// [Example](crate::fold::sum).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Complex<T>(
@@ -13,8 +11,6 @@ pub struct Complex<T>(
 );
 
 /// A type that can be packed: integers of 8 to 64 bits, floats and [`Complex`] numbers.
-///
-/// [Example](crate::Buffer).
 pub trait Item: Pod + Xdr {}
 
 /// Public only so that [`Item`] can name it; it is not exported, which seals both.

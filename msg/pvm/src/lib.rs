@@ -2,8 +2,7 @@
 //!
 //! A process enrols as a [`Task`], which starts the daemon if none runs. The daemon spawns tasks
 //! and keeps groups and the mailbox; messages go straight from task to task. C and Fortran programs
-//! on farside's `libpvm3` are tasks of the same virtual machine. Nothing here is collective unless
-//! it says so.
+//! on farside's `libpvm3` are tasks of the same virtual machine.
 //!
 //! ```
 //! use farside_pvm::{Buffer, Encoding, Filter, Result, Spawn, Task};
@@ -32,28 +31,28 @@ mod buffer;
 mod console;
 mod daemon;
 #[cfg(any(test, feature = "fuzzing"))]
-#[doc(hidden)]
 pub mod decoders;
 mod error;
 pub mod fold;
 mod host_file;
+mod host_info;
 mod ids;
 mod in_place;
 mod item;
+mod location;
 mod protocol;
-mod site;
 mod task;
-mod wire;
 
 pub use buffer::{Buffer, Encoding, Header};
 #[cfg(feature = "console")]
 pub use console::console;
 pub use daemon::{Daemon, Settings};
 pub use error::{Error, Result};
+pub use host_info::HostInfo;
 pub use ids::{Context, Tag, Tid};
 pub use in_place::InPlace;
 pub use item::{Complex, Item};
-pub use protocol::{Get, HostInfo, Hosts, MailboxEntry, Put, Sink, Slot, TaskInfo};
+pub use protocol::{Get, Hosts, MailboxEntry, Put, Sink, Slot, TaskInfo};
 pub use task::{Filter, Group, HandlerId, Output, Spawn, Task, Ticket};
 
 fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {

@@ -126,7 +126,7 @@ fn receive_array<T: Item>(source: c_int, tag: c_int, array: Array<T>) -> Result<
     };
     let mut buffers = BUFFERS.get()?;
     let message = &mut buffers.claim(id)?.buffer;
-    let received = (*message.header(), array.update(|items| message.spill(items))?);
+    let received = (*message.header(), array.update(|items| message.unpack_rest(items))?);
     buffers.free(id);
     Ok(received)
 }

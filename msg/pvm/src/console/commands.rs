@@ -2,7 +2,7 @@
 
 use std::env;
 
-use super::{Console, Ending, Failure, Outcome, jobs, machine, options, tasks};
+use super::{Console, EXPORTS, Ending, Failure, Outcome, jobs, machine, options, tasks};
 use crate::Error;
 
 pub(super) struct Command {
@@ -147,21 +147,9 @@ fn setenv(console: &mut Console, arguments: &[String]) -> Outcome {
     Ok(())
 }
 
-const EXPORTS: &str = "PVM_EXPORT";
-
-/// The variables that spawned tasks get, with that which lists them.
-pub(super) fn exported(console: &Console) -> impl Iterator<Item = String> {
-    listed(console).into_iter().chain([EXPORTS.to_owned()])
-}
-
-fn listed(console: &Console) -> Vec<String> {
-    let list = console.variable(EXPORTS).unwrap_or_default();
-    list.to_string_lossy().split(':').filter(|name| !name.is_empty()).map(String::from).collect()
-}
-
 fn export(console: &mut Console, names: &[String]) -> Outcome {
     unexport(console, names)?;
-    let list = [&listed(console)[..], names].concat().join(":");
+    let list = [&console.exports()[..], names].concat().join(":");
     if names.is_empty() {
         console.say(format!("{EXPORTS}={list}"));
     }
@@ -170,7 +158,7 @@ fn export(console: &mut Console, names: &[String]) -> Outcome {
 }
 
 fn unexport(console: &mut Console, names: &[String]) -> Outcome {
-    let mut list = listed(console);
+    let mut list = console.exports();
     list.retain(|name| !names.contains(name));
     console.variables.insert(EXPORTS.into(), list.join(":"));
     Ok(())

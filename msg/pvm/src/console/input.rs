@@ -18,9 +18,9 @@ const PROMPT: &str = "pvm> ";
 
 /// Standard output, and the editor's way to print above a line that is being typed.
 #[derive(Clone, Default)]
-pub(super) struct SocketFilter(Arc<Mutex<Option<Box<dyn ExternalPrinter + Send>>>>);
+pub(super) struct Screen(Arc<Mutex<Option<Box<dyn ExternalPrinter + Send>>>>);
 
-impl SocketFilter {
+impl Screen {
     /// For when no line is being typed. A reader that has gone away is no reason to stop.
     pub(super) fn write(&self, text: &[u8]) {
         let mut out = io::stdout().lock();
@@ -28,7 +28,7 @@ impl SocketFilter {
     }
 
     /// For any time.
-    pub(super) fn interject(&self, text: &[u8]) {
+    pub(super) fn print_above_prompt(&self, text: &[u8]) {
         match &mut *unpoisoned(self.0.lock()) {
             Some(printer) => drop(printer.print(String::from_utf8_lossy(text).into_owned())),
             None => self.write(text),
@@ -50,7 +50,7 @@ pub(super) struct Input {
 type ReadLine = Box<dyn FnMut() -> Option<String> + Send>;
 
 impl Input {
-    pub(super) fn open(screen: &SocketFilter) -> io::Result<Self> {
+    pub(super) fn open(screen: &Screen) -> io::Result<Self> {
         let is_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         let mut read = if is_terminal { editor(screen)? } else { pipe(screen.clone()) };
         let ((orders, inbox), (outbox, lines)) = (mpsc::channel(), mpsc::channel());
@@ -71,7 +71,7 @@ impl Input {
     }
 }
 
-fn editor(screen: &SocketFilter) -> io::Result<ReadLine> {
+fn editor(screen: &Screen) -> io::Result<ReadLine> {
     let mut editor = DefaultEditor::new().map_err(io::Error::other)?;
     if let Ok(printer) = editor.create_external_printer() {
         *unpoisoned(screen.0.lock()) = Some(Box::new(printer));
@@ -87,7 +87,7 @@ fn editor(screen: &SocketFilter) -> io::Result<ReadLine> {
 }
 
 /// Each line is echoed after the prompt, so that the output reads like a dialogue.
-fn pipe(screen: SocketFilter) -> ReadLine {
+fn pipe(screen: Screen) -> ReadLine {
     Box::new(move || {
         let mut line = Vec::new();
         io::stdin().lock().read_until(b'\n', &mut line).ok().filter(|&len| len > 0)?;

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{Console, Failure, Outcome, commands, tasks};
+use super::{Console, EXPORTS, Failure, Outcome, tasks};
 use crate::{Error, Hosts, Output, Spawn, Tid, unpoisoned};
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ pub(super) fn spawn(console: &mut Console, arguments: &[String]) -> Outcome {
         }
     }
     what = what.only_given_exports();
-    for name in commands::exported(console) {
+    for name in console.exports().into_iter().chain([EXPORTS.into()]) {
         if let Some(value) = console.variable(&name) {
             what = what.env(name, value);
         }
@@ -112,16 +112,18 @@ fn collect(console: &mut Console, file: &str) -> Result<u32, Failure> {
         match file.as_mut().map(|file| file.write_all(&text)) {
             Some(Ok(())) => {}
             Some(Err(error)) => {
-                screen.interject(format!("[{job}] cannot write its file: {error}\n").as_bytes());
-                screen.interject(&text);
+                screen.print_above_prompt(
+                    format!("[{job}] cannot write its file: {error}\n").as_bytes(),
+                );
+                screen.print_above_prompt(&text);
                 file = None;
             }
-            None => screen.interject(&text),
+            None => screen.print_above_prompt(&text),
         }
         if output == Output::End {
             members.remove(&tid);
             if !members.values().any(|&other| other == job) {
-                screen.interject(format!("[{job}] finished\n").as_bytes());
+                screen.print_above_prompt(format!("[{job}] finished\n").as_bytes());
             }
         }
     })?;

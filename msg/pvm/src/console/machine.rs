@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use farside_runtime::hosts::HostLine;
+
 use super::{Console, Failure, Outcome};
-use crate::{Buffer, Encoding, MailboxEntry, Put, Result, Tid, host_file::HostFile};
+use crate::{Buffer, Encoding, MailboxEntry, Put, Result, Tid};
 
 fn counted(count: usize, what: &str) -> String {
     format!("{count} {what}{}", if count == 1 { "" } else { "s" })
@@ -49,8 +51,9 @@ pub(super) fn add(console: &mut Console, words: &[String]) -> Outcome {
         }
     }
     lines.first().ok_or(Failure::Usage)?;
-    let names = lines.iter().map(|line| HostFile::default().complete(line).map(|host| host.name));
-    let names = names.collect::<Result<Vec<_>, _>>().map_err(Failure::Said)?;
+    let names = lines.iter().map(|line| HostLine::parse(line).map(|host| host.name));
+    let names =
+        names.collect::<Result<Vec<_>, _>>().map_err(|error| Failure::Said(error.to_string()))?;
     let added = console.task.add_hosts(&lines)?.into_iter();
     report(console, &names, "DTID", added.map(|it| Ok(format!("{:x}", it?.raw()))).collect());
     Ok(())

@@ -12,27 +12,28 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
-    fs,
     io::{self, Write},
     path::Path,
     process::ExitCode,
     time::Duration,
 };
 
+use farside_runtime::text;
+
 use self::{
     commands::COMMANDS,
-    input::{Input, SocketFilter},
+    input::{Input, Screen},
     jobs::Jobs,
     options::Options,
 };
 use super::{Daemon, Error, Filter, Task};
 
+const EXPORTS: &str = "PVM_EXPORT";
 /// How late the output of tasks may be shown.
 const TICK: Duration = Duration::from_millis(20);
 
 /// Runs the console until it quits or its input ends. The arguments are those of `pvmd`, and count
 /// if it has to start one. It first runs the commands in `$HOME/.pvmrc`.
-#[doc(hidden)]
 pub fn console(arguments: &[String]) -> ExitCode {
     match Console::open(arguments).and_then(Console::run) {
         Ok(()) => ExitCode::SUCCESS,
@@ -73,7 +74,7 @@ struct Console {
     variables: BTreeMap<String, String>,
     options: Options,
     jobs: Jobs,
-    screen: SocketFilter,
+    screen: Screen,
     ending: Option<Ending>,
 }
 
@@ -85,7 +86,7 @@ impl Console {
         };
         let mut task = Task::enrol()?;
         if said.is_empty() {
-            said = task.troubles()?;
+            said = task.host_errors()?;
         }
         task.keep_daemon()?;
         task.survive_reset(true)?;
@@ -95,8 +96,9 @@ impl Console {
 
     fn run(mut self) -> Outcome {
         let profile = env::var_os("HOME").map(|home| Path::new(&home).join(".pvmrc"));
-        let profile = profile.and_then(|path| fs::read(path).ok()).unwrap_or_default();
-        for line in String::from_utf8_lossy(&profile).lines() {
+        let profile =
+            profile.and_then(|path| text::read(&path, usize::MAX >> 1).ok()).unwrap_or_default();
+        for line in text::lines(&profile) {
             if self.ending.is_none() {
                 self.execute(line);
             }
@@ -141,6 +143,12 @@ impl Console {
 
     fn variable(&self, name: &str) -> Option<OsString> {
         self.variables.get(name).map(OsString::from).or_else(|| env::var_os(name))
+    }
+
+    /// The variables that `PVM_EXPORT` names.
+    fn exports(&self) -> Vec<String> {
+        let list = self.variable(EXPORTS).unwrap_or_default();
+        list.to_string_lossy().split(':').filter(|it| !it.is_empty()).map(String::from).collect()
     }
 
     fn say(&mut self, line: impl Into<String>) {

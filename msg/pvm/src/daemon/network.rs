@@ -1,10 +1,10 @@
-//! A daemon's presence on the network that tasks use, and the verdict that another daemon is gone.
+//! A daemon's node on the network that tasks use, and the detection of lost daemons.
 //!
-//! Its node carries nothing. It is there for the heartbeats, which show a host whose tasks are cut
+//! The node carries only heartbeats, which show a host whose tasks are cut
 //! off although its remote shell is not.
 
 use std::{
-    net::{IpAddr, Ipv6Addr, UdpSocket},
+    net::{IpAddr, Ipv4Addr},
     slice,
     sync::Arc,
     time::Duration,
@@ -15,8 +15,10 @@ use farside_dsm::{
     probing::{Card, Interfaces, Prober},
 };
 
-use super::dialogue::{Ends, Presence};
-use crate::{Error, Result, task::roam};
+use farside_os::socket;
+
+use super::protocol::{AddressPair, NetworkInfo};
+use crate::{Error, Result};
 
 /// Heartbeats in one time-out. A loss is noticed a beat before that is over.
 const BEATS: u32 = 10;
@@ -38,33 +40,33 @@ impl Network {
         interfaces: Interfaces,
     ) -> Result<Self> {
         let prober = Prober::open(&key, &interfaces.addresses()?, ports.clone())?.into();
-        let (mut config, has_ipv6) = (Config::new(key), has_ipv6());
+        let (mut config, has_ipv6) = (Config::new(key), socket::is_dual_stack());
         (config.transport, config.ports, config.crowded) = (Transport::Udp, ports, true);
-        roam(&mut config, has_ipv6, beat_period(timeout) * (BEATS - 2));
+        configure_node(&mut config, has_ipv6, beat_period(timeout) * (BEATS - 2));
         let node = Node::new(config)?;
         node.remove_filter();
         Ok(Self { node, prober, has_ipv6, timeout, interfaces })
     }
 
-    pub(super) fn presence(&self) -> Presence {
+    pub(super) fn info(&self) -> NetworkInfo {
         let (node, card) = (self.node.address().to_bytes(), self.prober.card().to_bytes());
-        Presence { node, card, has_ipv6: self.has_ipv6 }
+        NetworkInfo { node: node.into(), card: card.into(), has_ipv6: self.has_ipv6 }
     }
 
-    /// A job that tries another daemon's addresses. It favours the network of `usual`, an address
+    /// Work that tries another daemon's addresses. It favours the network of `usual`, an address
     /// of this host, so that all hosts meet on one if they can.
     pub(super) fn search(
         &self,
-        other: &Presence,
+        other: &NetworkInfo,
         usual: Option<IpAddr>,
-    ) -> impl FnOnce() -> Result<Ends> + Send + use<> {
+    ) -> impl FnOnce() -> Result<AddressPair> + Send + use<> {
         let (prober, card) = (self.prober.clone(), Card::from_bytes(&other.card));
         let patience = time_to_join(self.timeout) / 2;
         move || {
             let (own, card) = (prober.card(), card.ok_or(Error::BadVersion)?);
             let paths = prober.trial(slice::from_ref(&card), patience).paths(0, own, &card);
             let best = paths.iter().find(|(first, _)| Some(*first) == usual).or(paths.first());
-            best.map(|&(first, far)| Ends { first, far }).ok_or_else(|| Error::CantStart {
+            best.map(|&(first, secondary)| AddressPair { first, secondary }).ok_or_else(|| Error::CantStart {
                 reason: format!(
                     "no UDP passes between this host ({own}) and that ({card}); open a range of \
                      ports and give it in FARSIDE_PORTS, or choose a network in FARSIDE_INTERFACE"
@@ -73,7 +75,7 @@ impl Network {
         }
     }
 
-    pub(super) fn watch(&self, other: &Presence, at: IpAddr) -> Result<Peer> {
+    pub(super) fn watch(&self, other: &NetworkInfo, at: IpAddr) -> Result<Peer> {
         let address = Address::from_bytes(&other.node)?.via(for_socket(at, self.has_ipv6));
         Ok(self.node.peer(&address)?)
     }
@@ -89,12 +91,12 @@ impl Drop for Network {
 /// How long the other end of a remote shell has been silent. It counts this daemon's own beats, so
 /// the time for which this one was stopped is not held against the other.
 #[derive(Debug, Default)]
-pub(super) struct Pulse {
+pub(super) struct Heartbeat {
     missed: u32,
 }
 
-impl Pulse {
-    pub(super) fn hear(&mut self) {
+impl Heartbeat {
+    pub(super) fn reset(&mut self) {
         self.missed = 0;
     }
 
@@ -104,7 +106,7 @@ impl Pulse {
         self.missed >= BEATS - 1
     }
 
-    /// Like [`Pulse::has_stopped`], for a daemon whose node is watched too.
+    /// Like [`Heartbeat::has_stopped`], for a daemon whose node is watched too.
     pub(super) fn fault(&mut self, node: &Peer) -> Option<&'static str> {
         let silent = self.has_stopped().then_some("its connection fell silent");
         silent.or(node.is_gone().then_some("its datagrams stopped"))
@@ -120,10 +122,12 @@ pub(super) fn time_to_join(timeout: Duration) -> Duration {
     timeout.max(Duration::from_secs(10))
 }
 
-/// Whether one socket can serve both IPv6 and IPv4 here.
-pub(super) fn has_ipv6() -> bool {
-    let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0));
-    socket.is_ok_and(|socket| rustix::net::sockopt::ipv6_v6only(socket) == Ok(false))
+/// Sets up a node whose peers may be on hosts that are added later.
+pub(crate) fn configure_node(config: &mut Config, has_ipv6: bool, timeout: Duration) {
+    config.interface = for_socket(Ipv4Addr::LOCALHOST.into(), has_ipv6);
+    (config.filtered, config.peer_timeout) = (true, timeout);
+    // A task cannot tell which networks its messages will cross.
+    config.trusted_network = false;
 }
 
 /// An address in the form that a host's sockets take.

@@ -8,21 +8,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use farside_os::system;
+use farside_runtime::hosts::{HostLine, HostOptions, is_same_host};
+
 use super::{
-    dialogue::Paths,
+    protocol::Paths,
     variables::{Piece, pieces},
 };
-use crate::{
-    Error, HostInfo, Result, Tid,
-    host_file::{HostFile, HostLine, Options, is_same_host},
-};
+use crate::{Error, HostInfo, Result, Tid, host_file::HostTable, host_info::SPEED};
 
 const ARCHITECTURE: &str = "LINUX64";
-pub(super) const SPEED: u32 = 1000;
 
 /// How a [`Daemon`](super::Daemon) is set up.
-///
-/// [Example](crate::Daemon).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
@@ -38,13 +35,14 @@ pub struct Settings {
     pub debugger: PathBuf,
     pub(super) architecture: String,
     /// Without this host.
-    pub(super) host_file: HostFile,
+    pub(super) host_file: HostTable,
+    /// Where the daemon was started. `PVM_RSH` may name files relative to it.
+    pub(super) start_directory: PathBuf,
     root: PathBuf,
 }
 
 impl Settings {
     /// PVM's defaults, changed by `PVM_PATH`, `PVM_WD`, `PVM_ROOT`, `PVM_ARCH` and `PVM_DEBUGGER`.
-    /// [Example](crate::Daemon).
     pub fn from_env() -> Self {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
         let path = |name| variable(name).map(PathBuf::from);
@@ -53,7 +51,7 @@ impl Settings {
         let architecture = variable("PVM_ARCH").and_then(|name| name.into_string().ok());
         let architecture = architecture.unwrap_or_else(|| ARCHITECTURE.into());
         let mut settings = Self {
-            name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            name: system::host_name(),
             speed: SPEED,
             search_path: [home.join("pvm3"), root.clone()]
                 .map(|base| base.join("bin").join(&architecture))
@@ -61,7 +59,8 @@ impl Settings {
             directory: path("PVM_WD").unwrap_or(home),
             debugger: path("PVM_DEBUGGER").unwrap_or_else(|| root.join("lib/debugger")),
             architecture,
-            host_file: HostFile::default(),
+            host_file: HostTable::default(),
+            start_directory: env::current_dir().unwrap_or_default(),
             root,
         };
         match variable("PVM_PATH").map(OsString::into_string) {
@@ -74,7 +73,6 @@ impl Settings {
 
     /// [`Settings::from_env`], changed by the arguments of `pvmd`: `-nNAME` and a host file, which
     /// `PVMHOSTFILE` may name instead. A debugging mask, `-dMASK`, is accepted and has no effect.
-    /// [Example](crate::Daemon).
     pub fn from_arguments(arguments: &[String]) -> Result<Self> {
         let mut settings = Self::from_env();
         let usage = |problem| Error::os("read the arguments", io::Error::other(problem));
@@ -95,12 +93,12 @@ impl Settings {
     }
 
     /// Takes this host's options from a host file, and has the daemon add the other hosts when it
-    /// starts. An error names the line that is not understood. [Example](crate::Daemon).
+    /// starts. An error names the line that is not understood.
     pub fn read_host_file(&mut self, path: &Path) -> Result<()> {
-        HostFile::read(path).map(|file| self.take_host_file(file))
+        HostTable::read(path).map(|file| self.take_host_file(file))
     }
 
-    fn take_host_file(&mut self, mut file: HostFile) {
+    fn take_host_file(&mut self, mut file: HostTable) {
         let is_named = |line: &HostLine| is_same_host(&line.name, &self.name);
         // Looking up names takes time, so it stops once this host is found.
         let mut is_found = file.hosts.iter().any(is_named);
@@ -161,9 +159,9 @@ impl Settings {
     }
 }
 
-impl From<&Options> for Paths {
-    fn from(options: &Options) -> Self {
-        let Options { search_path: search, directory, debugger, .. } = options.clone();
+impl From<&HostOptions> for Paths {
+    fn from(options: &HostOptions) -> Self {
+        let HostOptions { search_path: search, directory, debugger, .. } = options.clone();
         Self { search, directory, debugger }
     }
 }
@@ -187,7 +185,7 @@ mod tests {
     fn settings_from(text: &str) -> Settings {
         let architecture = ARCHITECTURE.into();
         let mut settings = Settings { name: "here".into(), architecture, ..Settings::from_env() };
-        settings.take_host_file(HostFile::parse(text.as_bytes()).unwrap());
+        settings.take_host_file(HostTable::parse(text).unwrap());
         settings
     }
 

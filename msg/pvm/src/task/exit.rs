@@ -5,15 +5,15 @@ use std::{
     io::{self, Write},
     panic, process,
     sync::{Arc, Mutex, Weak, mpsc},
-    thread,
     time::Duration,
 };
 
-use farside_dsm::{Deadline, with_signals_blocked};
+use farside_dsm::Deadline;
+use farside_msg::Endpoint;
+use farside_os::thread;
 
 use super::Task;
 use crate::unpoisoned;
-use farside_msg::Endpoint;
 
 /// A node whose lock stays taken for this long was interrupted by the handler that is exiting.
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -65,7 +65,7 @@ fn deliver_all(then: fn(Arc<Endpoint>)) {
 pub(super) fn deliver(endpoint: &Endpoint) {
     // Without a deadline, only the loss of a receiver ends the wait early.
     let _ = Deadline::unlimited(|| endpoint.await_arrival());
-    if endpoint.take_silent_losses() {
+    if endpoint.take_unreachable_losses() {
         warn(
             "a task on another host could not be reached, and may lack the last messages that \
              were sent to it",
@@ -73,8 +73,8 @@ pub(super) fn deliver(endpoint: &Endpoint) {
     }
 }
 
-/// Says goodbye, and disconnects from an adapter. The messages have arrived by now. What is left,
-/// such as credits, is not worth waiting for a task that is stopped.
+/// Leaves the node's peers, and disconnects from an adapter. The messages have arrived by now. What
+/// is left, such as credits, is not worth waiting for a task that is stopped.
 pub(super) fn leave_node(endpoint: &Endpoint) {
     const PATIENCE: Duration = Duration::from_millis(200);
     Deadline::within(PATIENCE, || endpoint.node().leave(0));
@@ -92,7 +92,7 @@ fn finishes(work: impl FnOnce() + Clone + Send + 'static) -> bool {
         copy();
         sender.send(())
     };
-    if with_signals_blocked(|| thread::Builder::new().spawn(report)).is_err() {
+    if thread::spawn("farside-exit", report).is_err() {
         work();
         return true;
     }

@@ -1,15 +1,15 @@
 //! A task's use of groups.
 
+use serde::de::DeserializeOwned;
+
 use super::{Filter, Task, kind::Kind, queue::Wanted};
 use crate::{
     Buffer, Error, Item, Result, Tag, Tid,
     protocol::{GroupRequest, Members, Request},
-    wire::Wire,
 };
 
 /// A named group, as [one task](Task::group) sees it. Tasks join and leave at any time, and each
-/// member has an *instance*: the lowest number that was free when it joined. Only the calls that
-/// say so are collective.
+/// member has an *instance*: the lowest number that was free when it joined.
 ///
 /// The data of [`reduce`](Self::reduce), [`scatter`](Self::scatter) and [`gather`](Self::gather)
 /// travels raw, and mixes neither with other messages nor with that of the next call.
@@ -45,7 +45,7 @@ pub struct Group<'a> {
 }
 
 impl Task {
-    /// The group of this name. It exists while it has members. [Example](Group).
+    /// The group of this name. It exists while it has members.
     pub fn group<'a>(&'a mut self, name: &'a str) -> Group<'a> {
         Group { task: self, name }
     }
@@ -83,12 +83,12 @@ impl Group<'_> {
     /// It gives [`Error::NoTask`] if only members that have died, or left after a death, could make
     /// up the count. Tasks that were spawned since are waited for while they run.
     pub fn barrier(&mut self, count: Option<u32>) -> Result<()> {
-        self.task.call_patiently(&self.request(GroupRequest::Barrier(count))?)
+        self.task.call_with_handlers(&self.request(GroupRequest::Barrier(count))?)
     }
 
     /// Collective: like a barrier, and then nobody can join. Returns the size.
     pub fn freeze(&mut self, size: Option<u32>) -> Result<u32> {
-        self.task.call_patiently(&self.request(GroupRequest::Freeze(size))?)
+        self.task.call_with_handlers(&self.request(GroupRequest::Freeze(size))?)
     }
 
     /// Sends a message to every member but this task, which need not be one.
@@ -106,7 +106,7 @@ impl Group<'_> {
         data: &mut [T],
         mut fold: impl FnMut(&mut [T], &[T]),
     ) -> Result<()> {
-        let Some(members) = self.converge(root, tag, data)? else { return Ok(()) };
+        let Some(members) = self.contribute(root, tag, data)? else { return Ok(()) };
         let (mut other, mut outcome) = (vec![T::zeroed(); data.len()], Ok(()));
         for (_, member) in members.into_iter().filter(|(instance, _)| *instance != root) {
             // After a failure the rest is still taken, or the next call would get it.
@@ -119,7 +119,7 @@ impl Group<'_> {
     /// Collective: gives the root every member's `part`, in the order of their instances. The
     /// others get `None`, and do not wait.
     pub fn gather<T: Item>(&mut self, root: u32, tag: Tag, part: &[T]) -> Result<Option<Vec<T>>> {
-        let Some(members) = self.converge(root, tag, part)? else { return Ok(None) };
+        let Some(members) = self.contribute(root, tag, part)? else { return Ok(None) };
         let (mut all, mut outcome) = (part.repeat(members.len()), Ok(()));
         for ((instance, member), place) in members.into_iter().zip(all.chunks_mut(part.len())) {
             if instance != root {
@@ -165,11 +165,11 @@ impl Group<'_> {
     }
 
     /// Gives the root the members whose data it must collect. Any other member sends its own.
-    fn converge<T: Item>(&mut self, root: u32, tag: Tag, data: &[T]) -> Result<Option<Members>> {
+    fn contribute<T: Item>(&mut self, root: u32, tag: Tag, data: &[T]) -> Result<Option<Members>> {
         if data.is_empty() {
             return Err(Error::BadParam);
         }
-        let members: Members = self.call(GroupRequest::Converge(root))?;
+        let members: Members = self.call(GroupRequest::Contributors(root))?;
         match tid_at(&members, root)? {
             root if root == self.task.tid => Ok(Some(members)),
             root => self.send(root, tag, data).map(|()| None),
@@ -177,7 +177,7 @@ impl Group<'_> {
     }
 
     fn send<T: Item>(&mut self, to: Tid, tag: Tag, data: &[T]) -> Result<()> {
-        self.task.post(to, tag, Kind::COLLECTIVE, bytemuck::cast_slice(data))
+        self.task.send_bytes(to, tag, Kind::COLLECTIVE, bytemuck::cast_slice(data))
     }
 
     fn receive<T: Item>(&mut self, from: Tid, tag: Tag, data: &mut [T]) -> Result<()> {
@@ -186,15 +186,15 @@ impl Group<'_> {
         if len == size_of_val(data) { Ok(()) } else { Err(Error::Mismatch) }
     }
 
-    fn call<T: Wire>(&mut self, request: GroupRequest) -> Result<T> {
-        self.task.link.call(&self.request(request)?)
+    fn call<T: DeserializeOwned>(&mut self, request: GroupRequest) -> Result<T> {
+        self.task.daemon.call(&self.request(request)?)
     }
 
     fn request(&self, request: GroupRequest) -> Result<Request> {
         if self.name.is_empty() {
             Err(Error::NullGroup)
         } else {
-            Ok(Request::Group(self.name.into(), request))
+            Ok(Request::Group { name: self.name.into(), request })
         }
     }
 }

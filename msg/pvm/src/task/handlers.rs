@@ -8,8 +8,6 @@ use crate::{Buffer, Context, Error, Result};
 type Function = Box<dyn FnMut(&mut Task, Buffer) + Send>;
 
 /// Names a handler of one task.
-///
-/// [Example](crate::Task::add_handler).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HandlerId(u64);
 
@@ -107,7 +105,6 @@ impl Task {
     }
 
     /// Removes a handler. Messages that it had yet to take can be received.
-    /// [Example](Self::add_handler).
     pub fn remove_handler(&mut self, id: HandlerId) -> Result<()> {
         let Handlers { all, due, .. } = &mut self.handlers;
         all.remove(all.iter().position(|handler| handler.id == id).ok_or(Error::NotFound)?);

@@ -1,7 +1,8 @@
-//! How a PVM message rides in an endpoint's envelope, with no header among its data.
+//! How a PVM message is described by an endpoint's envelope, with no header among its data.
+
+use farside_msg::Envelope;
 
 use crate::{Context, Encoding, Header, Tag, Tid};
-use farside_msg::Envelope;
 
 /// The envelope's `kind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,8 +13,8 @@ impl Kind {
     pub(super) const RAW: Self = Self(1);
     /// Raw data of a group's collective call, which the program's receives do not see.
     pub(super) const COLLECTIVE: Self = Self(4 | Self::RAW.0);
-    /// No message, but a reason to wake.
-    pub(super) const NUDGE: Self = Self(8);
+    /// An empty message that only wakes a receive.
+    pub(super) const WAKE: Self = Self(8);
     /// Added if the data ends with a wait id.
     const WAIT_ID: u8 = 2;
 

@@ -32,32 +32,35 @@ impl Task {
     pub fn put_entry(&mut self, name: &str, message: &Buffer, how: Put) -> Result<u32> {
         let mut message = message.clone();
         message.header_mut().source = self.tid;
-        self.link.call(&request(name, MailboxRequest::Put(message, how))?)
+        self.daemon.call(&request(name, MailboxRequest::Put { message, how })?)
     }
 
-    /// An entry's index and message, or [`Error::NotFound`]. [Example](Self::put_entry).
+    /// An entry's index and message, or [`Error::NotFound`].
     pub fn get_entry(&mut self, name: &str, how: Get) -> Result<(u32, Buffer)> {
-        self.call_patiently(&request(name, MailboxRequest::Get(how))?)
+        self.call_with_handlers(&request(name, MailboxRequest::Get(how))?)
     }
 
-    /// Deletes an entry of this task's, or one that is overwritable. [Example](Self::put_entry).
+    /// Deletes an entry of this task's, or one that is overwritable.
     pub fn delete_entry(&mut self, name: &str, index: u32) -> Result<()> {
-        self.link.call(&request(name, MailboxRequest::Delete(index))?)
+        self.daemon.call(&request(name, MailboxRequest::Delete(index))?)
     }
 
     /// Deletes a persistent entry if the task that put it is gone, and otherwise does nothing.
     #[cfg(feature = "console")]
     pub(crate) fn purge_entry(&mut self, name: &str, index: u32) -> Result<()> {
-        self.link.call(&request(name, MailboxRequest::Purge(index))?)
+        self.daemon.call(&request(name, MailboxRequest::Purge(index))?)
     }
 
     /// The entries whose names contain `pattern`, in which `*` is any text, by name and index.
-    /// [Example](Self::put_entry).
     pub fn entries(&mut self, pattern: &str) -> Result<Vec<MailboxEntry>> {
-        self.link.call(&Request::Mailbox(pattern.into(), MailboxRequest::List))
+        self.daemon.call(&Request::Mailbox { name: pattern.into(), request: MailboxRequest::List })
     }
 }
 
 fn request(name: &str, request: MailboxRequest) -> Result<Request> {
-    if name.is_empty() { Err(Error::BadParam) } else { Ok(Request::Mailbox(name.into(), request)) }
+    if name.is_empty() {
+        Err(Error::BadParam)
+    } else {
+        Ok(Request::Mailbox { name: name.into(), request })
+    }
 }

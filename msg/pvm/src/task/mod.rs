@@ -1,11 +1,11 @@
 //! A process's membership of the virtual machine.
 
+mod connection;
 mod control;
 mod exit;
 mod group;
 mod handlers;
 mod kind;
-mod link;
 mod mailbox;
 mod output;
 mod queue;
@@ -15,25 +15,29 @@ mod send;
 mod spawn;
 
 use std::{
-    collections::BTreeMap, env, net::Ipv4Addr, os::unix::net::UnixStream, process, sync::Arc,
-    thread, time::Duration,
+    collections::BTreeMap, env, os::unix::net::UnixStream, process, sync::Arc, thread,
+    time::Duration,
 };
 
 use farside_dsm::{Config, Deadline, Node};
+use farside_msg::{Contact, Endpoint};
+use serde::de::DeserializeOwned;
+
 pub use group::Group;
 pub use handlers::HandlerId;
 pub use output::Output;
 pub use queue::{Filter, Ticket};
 pub use spawn::Spawn;
 
-use self::{handlers::Handlers, link::Link, output::Collector, queue::Queue, readiness::Readiness};
+use self::{
+    connection::DaemonConnection, handlers::Handlers, output::Collector, queue::Queue,
+    readiness::Readiness,
+};
 use super::{
     Buffer, Context, Error, Result, Sink, Tid, daemon,
-    protocol::{Parent, Request, TASK_VARIABLE, VERSION, Welcome},
-    site::Site,
-    wire::Wire,
+    location::Location,
+    protocol::{Parent, Request, TASK_VARIABLE, Welcome},
 };
-use farside_msg::{Contact, Endpoint};
 
 /// A member of the virtual machine. Dropping it leaves, as [`Task::exit`] does.
 ///
@@ -83,9 +87,9 @@ pub struct Task {
     daemon_is_gone: bool,
     has_left: bool,
     process: u32,
-    // Each of these three has a thread, and the first two use the endpoint.
+    // Dropped in this order: the threads of the first two use the endpoint.
     readiness: Option<Readiness>,
-    link: Link,
+    daemon: DaemonConnection,
     endpoint: Arc<Endpoint>,
 }
 
@@ -93,12 +97,12 @@ impl Task {
     /// Joins the virtual machine of this user, `PVM_TMP` and `PVM_VMID`, and starts its daemon if
     /// none runs. `FARSIDE_TRANSPORT` and the like say how messages travel.
     pub fn enrol() -> Result<Self> {
-        let (stream, Welcome { key, tid, lineage, timeout, has_ipv6, is_networked, ports }) =
+        let (stream, Welcome { key, tid, inherited, timeout, has_ipv6, is_networked, ports }) =
             greet_daemon()?;
         let mut config = Config::from_env(key)?;
-        config.ports = config.ports.or(ports.map(|(first, last)| first..=last));
-        // The daemon's verdict on a host is to come first.
-        roam(&mut config, has_ipv6, 2 * timeout);
+        config.ports = config.ports.or(ports);
+        // Twice the daemon's time-out, so that the daemon reports a lost host first.
+        daemon::configure_node(&mut config, has_ipv6, 2 * timeout);
         let node = Arc::new(Node::new(config)?);
         if is_networked {
             node.remove_filter();
@@ -107,27 +111,27 @@ impl Task {
         endpoint.set_limit(Endpoint::limit_from_env()?);
         exit::flush_at_exit(&endpoint);
         let own = endpoint.contact(node.address())?;
-        let mut link = Link::open(stream, endpoint.clone(), own)?;
+        let mut daemon = DaemonConnection::open(stream, endpoint.clone(), own)?;
         // They were sent before anybody had this address, so they come first.
-        let parked: Vec<Buffer> = link.call(&Request::Ready(node.address().to_bytes()))?;
+        let parked: Vec<Buffer> = daemon.call(&Request::Ready(node.address().to_bytes().into()))?;
         let mut queue = Queue::default();
         parked.into_iter().for_each(|message| queue.push(message, false));
         Ok(Self {
             tid,
-            parent: lineage.parent,
-            context: lineage.context,
+            parent: inherited.parent,
+            context: inherited.context,
             recent: (tid, own),
             contacts: [(tid, own)].into(),
             queue,
             handlers: Handlers::default(),
             collector: Collector::default(),
-            own_output: lineage.output,
-            children_output: lineage.output,
+            own_output: inherited.output,
+            children_output: inherited.output,
             daemon_is_gone: false,
             has_left: false,
             process: process::id(),
             readiness: None,
-            link,
+            daemon,
             endpoint,
         })
     }
@@ -158,20 +162,19 @@ impl Task {
         self.context
     }
 
-    /// Changes the context, and returns the old one. [Example](Self::add_handler).
+    /// Changes the context, and returns the old one.
     pub fn set_context(&mut self, context: Context) -> Context {
         std::mem::replace(&mut self.context, context)
     }
 
     /// A context that no other task has been given. It is freed when this task leaves.
-    /// [Example](Self::add_handler).
     pub fn new_context(&mut self) -> Result<Context> {
-        self.link.call(&Request::NewContext)
+        self.daemon.call(&Request::NewContext)
     }
 
-    /// Lets a context be given out again. [Example](Self::add_handler).
+    /// Lets a context be given out again.
     pub fn free_context(&mut self, context: Context) -> Result<()> {
-        self.link.call(&Request::FreeContext(context))
+        self.daemon.call(&Request::FreeContext(context))
     }
 
     /// Returns once all that was sent has arrived, which takes time only on a network.
@@ -180,35 +183,37 @@ impl Task {
     }
 
     /// Asks something that the daemon may answer much later, and runs handlers meanwhile.
-    fn call_patiently<T: Wire>(&mut self, request: &Request) -> Result<T> {
+    fn call_with_handlers<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
         const PAUSE: Duration = Duration::from_millis(2);
-        // Whoever is let go by this call may look for what was sent before it.
+        // A task that this call releases may look for what was sent before it.
         self.flush()?;
-        let serial = self.link.ask(request)?;
+        let serial = self.daemon.ask(request)?;
         loop {
-            if let Some(answer) = self.link.answer(serial, self.is_attentive().then_some(PAUSE)) {
+            if let Some(answer) =
+                self.daemon.answer(serial, self.inspects_arrivals().then_some(PAUSE))
+            {
                 return answer;
             }
             self.collect()?;
         }
     }
 
-    /// [`Task::exit`] for a handler, which only borrows the task. Later calls give [`Error::SysErr`].
-    #[doc(hidden)]
+    /// [`Task::exit`] for a handler, which only borrows the task. Later calls give
+    /// [`Error::SysErr`].
     pub fn leave(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.has_left, true) {
             return Ok(());
         }
         let mut settled =
             self.await_output().and(self.endpoint.await_arrival().map_err(Error::from));
-        if self.endpoint.take_silent_losses() {
+        if self.endpoint.take_unreachable_losses() {
             settled = settled.and(Err(Error::HostFail));
         }
-        // A goodbye waits for tasks on other hosts, and only a member hears if one of them dies.
-        if self.endpoint.has_far_contacts() {
+        // The node's leave waits for tasks on other hosts. Only an enrolled task hears if one dies.
+        if self.endpoint.has_remote_contacts() {
             exit::leave_node(&self.endpoint);
         }
-        settled.and(self.link.call(&Request::Leave))
+        settled.and(self.daemon.call(&Request::Leave))
     }
 }
 
@@ -216,12 +221,12 @@ impl Drop for Task {
     fn drop(&mut self) {
         if process::id() != self.process {
             std::mem::forget(self.readiness.take());
-            return self.link.disown();
+            return self.daemon.disown();
         }
         if !self.has_left {
             exit::deliver(&self.endpoint);
         }
-        // Without a farewell it counts as dead, which fails the barriers that need it.
+        // Unless it leaves, it counts as dead, which fails the barriers that need it.
         if !thread::panicking() {
             let _ = Deadline::unlimited(|| self.leave());
         }
@@ -229,22 +234,13 @@ impl Drop for Task {
     }
 }
 
-/// Sets up a node whose peers may be on hosts that are added later.
-pub(super) fn roam(config: &mut Config, has_ipv6: bool, timeout: Duration) {
-    let loopback = Ipv4Addr::LOCALHOST;
-    config.interface = if has_ipv6 { loopback.to_ipv6_mapped().into() } else { loopback.into() };
-    (config.filtered, config.peer_timeout) = (true, timeout);
-    // A task cannot tell which networks its messages will cross.
-    config.trusted_network = false;
-}
-
 /// It can take several tries: a daemon may be leaving, or another task may be starting one.
 fn greet_daemon() -> Result<(UnixStream, Welcome)> {
-    let site = Site::from_env()?;
+    let location = Location::from_env()?;
     let claim = env::var(TASK_VARIABLE).ok().and_then(|tid| tid.parse().ok()).map(Tid::from_raw);
     for pause in (0..11).map(|doublings| Duration::from_millis(1 << doublings)) {
-        if let Some(stream) = daemon::reach(&site)? {
-            match Link::greet(&stream, &Request::Hello(VERSION, claim)) {
+        if let Some(stream) = daemon::connect(&location)? {
+            match DaemonConnection::greet(&stream, claim) {
                 Err(Error::SysErr) => {}
                 welcome => return Ok((stream, welcome?)),
             }

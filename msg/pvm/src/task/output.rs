@@ -11,8 +11,6 @@ const CONTEXT: Context = Context::from_raw(i32::MIN);
 const MAX_LINE: usize = 1 << 16;
 
 /// Something that a spawned task did with its standard output or error.
-///
-/// [Example](crate::Spawn).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Output<'a> {
@@ -26,7 +24,6 @@ pub enum Output<'a> {
 
 impl Output<'_> {
     /// The line that PVM prints for it: `[label] text`, with `BEGIN` and `EOF` for the two ends.
-    #[doc(hidden)]
     pub fn labelled(self, label: &str) -> Vec<u8> {
         let text = match self {
             Self::Begin => b"BEGIN",
@@ -109,7 +106,6 @@ impl Printer {
 impl Task {
     /// Has `print` take the output of the tasks that this one spawns from now on, and of theirs.
     /// It runs inside this task's receives, and leaving waits until that output has ended.
-    /// [Example](crate::Spawn).
     pub fn catch_output(
         &mut self,
         print: impl FnMut(Tid, Output<'_>) + Send + 'static,
@@ -128,7 +124,7 @@ impl Task {
     }
 
     /// Sends the output of tasks that are spawned from now on elsewhere. What is being caught is
-    /// still printed, but leaving no longer waits for it. [Example](Self::notify).
+    /// still printed, but leaving no longer waits for it.
     pub fn set_children_output(&mut self, sink: Option<Sink>) -> Result<()> {
         if self.collector.is_busy() {
             self.collect()?;
@@ -144,9 +140,8 @@ impl Task {
     }
 
     /// Sends this task's output, and that of the tasks it spawns from now on, elsewhere.
-    /// [Example](Self::notify).
     pub fn set_own_output(&mut self, sink: Option<Sink>) -> Result<()> {
-        self.link.call::<()>(&Request::RedirectOutput(sink))?;
+        self.daemon.call::<()>(&Request::RedirectOutput(sink))?;
         self.own_output = sink;
         self.set_children_output(sink)
     }

@@ -3,7 +3,9 @@
 //! Most messages never come here. They do when the program probes, or when the daemon's news must
 //! get behind them; then all of them do, so whatever is here is older than what the endpoint holds.
 
-use std::{collections::VecDeque, time::Instant};
+use std::time::Instant;
+
+use farside_msg::{Choice, Wait};
 
 use super::{
     Task,
@@ -11,8 +13,7 @@ use super::{
     readiness::Readiness,
 };
 use crate::{Buffer, Context, Error, Header, Result, Tag, Tid};
-use farside_msg::{Choice, Wait};
-use farside_msg::{Message, cost};
+use farside_msg::{Message, MessageQueue};
 
 /// Which messages a receive takes, among those of the task's context.
 ///
@@ -73,55 +74,27 @@ impl Wanted {
 }
 
 /// Names a message that has arrived and has not been received.
-///
-/// [Example](crate::Task::probe).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+/// Each message has a flag that says whether it is the data of a group's collective call.
 #[derive(Debug, Default)]
-pub(super) struct Queue {
-    /// In the order of their tickets.
-    held: VecDeque<Held>,
-    issued: u64,
-    /// What they count for against the endpoint's limit.
-    cost: usize,
-}
-
-#[derive(Debug)]
-struct Held {
-    ticket: Ticket,
-    collective: bool,
-    message: Box<Buffer>,
-}
+pub(super) struct Queue(MessageQueue<Tid, (Buffer, bool)>);
 
 impl Queue {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.held.is_empty()
+        self.0.is_empty()
     }
 
     pub(super) fn push(&mut self, message: Buffer, collective: bool) {
-        self.issued += 1;
-        self.cost += cost(message.as_bytes().len());
-        self.held.push_back(Held {
-            ticket: Ticket(self.issued),
-            collective,
-            message: message.into(),
-        });
+        self.0.push(message.header().source, message.as_bytes().len(), (message, collective));
     }
 
-    fn remove(&mut self, at: usize) -> Option<Box<Buffer>> {
-        let message = self.held.remove(at)?.message;
-        self.cost -= cost(message.as_bytes().len());
-        Some(message)
-    }
-
-    fn find(&self, wanted: Wanted) -> Option<usize> {
-        self.held.iter().position(|held| wanted.admits(held.message.header(), held.collective))
-    }
-
-    fn position(&self, ticket: Ticket) -> Option<usize> {
-        self.held.binary_search_by_key(&ticket, |held| held.ticket).ok()
+    fn find(&self, wanted: Wanted) -> Option<Ticket> {
+        let mut messages = self.0.iter(wanted.filter.source, 0);
+        let found = messages.find(|(_, (it, collective))| wanted.admits(it.header(), *collective));
+        found.map(|(sequence, _)| Ticket(sequence))
     }
 }
 
@@ -152,46 +125,42 @@ impl Task {
         self.collect()?;
         match self.queue.find(self.wanted(filter)) {
             None if self.daemon_is_gone => Err(Error::SysErr),
-            at => Ok(at.map(|at| self.queue.held[at].ticket)),
+            ticket => Ok(ticket),
         }
     }
 
     /// Every message that has arrived, in any context, oldest first. With [`Task::peek`],
     /// [`Task::take`] and [`Task::await_more`] it lets a program choose by rules of its own.
-    /// [Example](Self::probe).
     pub fn arrived(&mut self) -> Result<Vec<Ticket>> {
         self.collect()?;
-        Ok(self.queue.held.iter().filter(|held| !held.collective).map(|held| held.ticket).collect())
+        let messages = self.queue.0.iter(None, 0).filter(|(_, (_, collective))| !collective);
+        Ok(messages.map(|(sequence, _)| Ticket(sequence)).collect())
     }
 
-    /// The message, unless it has been received. [Example](Self::probe).
+    /// The message, unless it has been received.
     pub fn peek(&self, ticket: Ticket) -> Option<&Buffer> {
-        self.queue.position(ticket).map(|at| &*self.queue.held[at].message)
+        self.queue.0.get(ticket.0).map(|(message, _)| message)
     }
 
-    /// Receives the message, unless that has been done. [Example](Self::probe).
+    /// Receives the message, unless that has been done.
     pub fn take(&mut self, ticket: Ticket) -> Option<Buffer> {
-        self.dequeue(self.queue.position(ticket)?).map(|message| *message)
-    }
-
-    pub(super) fn take_queued(&mut self, wanted: Wanted) -> Option<Box<Buffer>> {
-        self.dequeue(self.queue.find(wanted)?)
-    }
-
-    fn dequeue(&mut self, at: usize) -> Option<Box<Buffer>> {
-        let message = self.queue.remove(at);
+        let (message, _) = self.queue.0.remove(ticket.0)?;
         self.account();
-        message
+        Some(message)
+    }
+
+    pub(super) fn take_queued(&mut self, wanted: Wanted) -> Option<Buffer> {
+        self.take(self.queue.find(wanted)?)
     }
 
     /// Tells senders and the daemon how much room the queue leaves. Caught output takes none.
     fn account(&self) {
-        self.endpoint.set_kept(self.queue.cost);
-        self.link.return_credit(|| self.collector.is_busy() || self.endpoint.has_room_for(1));
+        self.endpoint.set_taken_cost(self.queue.0.cost());
+        self.daemon.return_credit(|| self.collector.is_busy() || self.endpoint.has_room_for(1));
     }
 
     /// Waits until something may have arrived since the last [`Task::arrived`]. Returns false at
-    /// the deadline. [Example](Self::probe).
+    /// the deadline.
     pub fn await_more(&mut self, deadline: Option<Instant>) -> Result<bool> {
         if self.daemon_is_gone {
             return Err(Error::SysErr);
@@ -203,40 +172,41 @@ impl Task {
 
     /// Whether [`Task::collect`] has more to do, of which the endpoint may not tell a sleeper.
     pub(super) fn has_work(&self) -> bool {
-        self.link.has_news() || self.handlers.first_due().is_some()
+        self.daemon.has_news() || self.handlers.first_due().is_some()
     }
 
     /// Takes in all that has arrived, and runs the handlers that are due. What comes meanwhile is
     /// left for the next call, so that a flood cannot keep it from returning.
     pub(super) fn collect(&mut self) -> Result<()> {
-        self.readiness.iter().for_each(Readiness::clear);
+        self.readiness.iter().for_each(|it| it.event.clear());
         // First, so that a task's last messages get ahead of the notice of its end.
-        let (news, closed) = self.link.take_news();
-        let taken = self.endpoint.take_all().map(|all| all.for_each(|it| self.file_arrival(it)));
+        let (news, closed) = self.daemon.take_news();
+        let taken = self.endpoint.take_all().map(|all| all.for_each(|it| self.sort_arrival(it)));
         self.daemon_is_gone = closed;
         for message in news {
             if let Some(message) = self.collector.print(message, self.children_output) {
-                self.file(message, Kind::XDR);
+                self.sort(message, Kind::XDR);
             }
         }
         self.account();
         taken?;
         self.readiness.iter().for_each(Readiness::watch);
         self.run_handlers();
-        self.readiness.iter().filter(|_| self.has_work()).for_each(Readiness::raise);
+        self.readiness.iter().filter(|_| self.has_work()).for_each(|it| it.event.raise());
         Ok(())
     }
 
-    fn file_arrival(&mut self, Message { envelope, data: mut bytes }: Message) {
+    fn sort_arrival(&mut self, Message { envelope, data: mut bytes }: Message) {
         let (kind, mut header) = (Kind(envelope.kind), header_of(&envelope, self.tid));
         if let Some((data, wait_id)) = bytes.split_last_chunk().filter(|_| kind.has_wait_id()) {
             header.wait_id = i32::from_le_bytes(*wait_id);
             bytes.truncate(data.len());
         }
-        self.file(Buffer::from_parts(header, kind.encoding(), bytes), kind);
+        self.sort(Buffer::from_parts(header, kind.encoding(), bytes), kind);
     }
 
-    fn file(&mut self, message: Buffer, kind: Kind) {
+    /// Queues a message, or keeps it for its handler.
+    fn sort(&mut self, message: Buffer, kind: Kind) {
         if kind == Kind::COLLECTIVE {
             self.queue.push(message, true);
         } else if kind.is_for_the_program()

@@ -1,26 +1,25 @@
 //! A descriptor that says when messages have arrived, for programs with an event loop.
 
 use std::{
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
         mpsc::{self, SyncSender},
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
 };
 
-use farside_dsm::with_signals_blocked;
-use rustix::event::{EventfdFlags, eventfd};
+use farside_msg::{Choice, Endpoint, Wait};
+use farside_os::{poll::Event, thread};
 
 use super::Task;
 use crate::{Error, Result};
-use farside_msg::{Choice, Endpoint, Wait};
 
 /// A thread that waits for one arrival each time that the task has emptied its endpoint.
 #[derive(Debug)]
 pub(super) struct Readiness {
-    event: Arc<OwnedFd>,
+    pub(super) event: Arc<Event>,
     /// Needs no ordering: the thread looks at it again and again.
     stopping: Arc<AtomicBool>,
     watcher: Option<(SyncSender<()>, JoinHandle<()>)>,
@@ -28,8 +27,7 @@ pub(super) struct Readiness {
 
 impl Readiness {
     fn start(endpoint: Arc<Endpoint>) -> Result<Self> {
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let event = Arc::new(event.map_err(|cause| Error::os("create an event", cause))?);
+        let event = Arc::new(Event::new().map_err(|cause| Error::os("create an event", cause))?);
         let (stopping, (orders, inbox)) = (Arc::<AtomicBool>::default(), mpsc::sync_channel(1));
         let body = {
             let (event, stopping) = (event.clone(), stopping.clone());
@@ -38,24 +36,15 @@ impl Readiness {
                     let wait = Wait::Unless(&|| stopping.load(Ordering::Relaxed));
                     // After an error the task's own receive will meet it too.
                     let _ = endpoint.receive(None, |_| Choice::Leave, &mut [][..], wait);
-                    let _ = rustix::io::write(&event, &1_u64.to_ne_bytes());
+                    event.raise();
                 }
             }
         };
-        let builder = thread::Builder::new().name("farside-ready".into());
-        let thread = with_signals_blocked(|| builder.spawn(body));
+        let thread = thread::spawn("farside-ready", body);
         let thread = thread.map_err(|cause| Error::os("start a thread", cause))?;
         let readiness = Self { event, stopping, watcher: Some((orders, thread)) };
         readiness.watch();
         Ok(readiness)
-    }
-
-    pub(super) fn clear(&self) {
-        let _ = rustix::io::read(&self.event, &mut [0; 8]);
-    }
-
-    pub(super) fn raise(&self) {
-        let _ = rustix::io::write(&self.event, &1_u64.to_ne_bytes());
     }
 
     pub(super) fn watch(&self) {
@@ -78,7 +67,7 @@ impl Task {
     /// A descriptor for `poll`. It becomes readable when something has arrived since the last
     /// receive or probe, so receive until nothing is left before waiting on it. Do not read it.
     ///
-    /// From the first call on, every receive costs a system call. [Example](Self::probe).
+    /// From the first call on, every receive costs a system call.
     pub fn readiness(&mut self) -> Result<BorrowedFd<'_>> {
         let readiness = match self.readiness.take() {
             Some(readiness) => readiness,

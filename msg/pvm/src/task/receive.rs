@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use farside_msg::{Choice, Destination, Envelope, Wait};
+
 use super::{
     Filter, Task,
     kind::{Kind, header_of},
     queue::Wanted,
-    send::Route,
+    send::TaskState,
 };
 use crate::{Buffer, Error, Header, Item, Result, Tag, Tid};
-use farside_msg::{Choice, Destination, Envelope, Wait};
 
 /// How often a receive asks the daemon about a sender that has not enrolled, and may never.
 const RECHECK: Duration = Duration::from_millis(20);
@@ -17,7 +18,7 @@ const RECHECK: Duration = Duration::from_millis(20);
 enum Found {
     /// Its data is in the destination.
     Direct(Envelope),
-    Queued(Box<Buffer>),
+    Queued(Buffer),
 }
 
 /// Receiving. Each call takes the oldest message that its filter admits, and runs any handlers that
@@ -51,8 +52,8 @@ impl Task {
             Some(timeout) => Instant::now().checked_add(timeout).map_or(Wait::Forever, Wait::Until),
         };
         let wanted = self.wanted(filter);
-        match self.look_ahead(wanted, fits_a_buffer, message.vacate(), wait) {
-            Some((header, kind, _)) => message.occupy(header, kind.encoding()),
+        match self.receive_fast(wanted, fits_a_buffer, message.lend_storage(), wait) {
+            Some((header, kind, _)) => message.fill_from_storage(header, kind.encoding()),
             None => return self.search_for_buffer(wanted, message, wait),
         }
         Ok(true)
@@ -65,11 +66,14 @@ impl Task {
         message: &mut Buffer,
         wait: Wait<'_>,
     ) -> Result<bool> {
-        match self.search(wanted, fits_a_buffer, message.vacate(), wait)? {
+        match self.search(wanted, fits_a_buffer, message.lend_storage(), wait)? {
             Some(Found::Direct(envelope)) => {
-                message.occupy(header_of(&envelope, self.tid), Kind(envelope.kind).encoding());
+                message.fill_from_storage(
+                    header_of(&envelope, self.tid),
+                    Kind(envelope.kind).encoding(),
+                );
             }
-            Some(Found::Queued(queued)) => *message = *queued,
+            Some(Found::Queued(queued)) => *message = queued,
             None => return Ok(false),
         }
         Ok(true)
@@ -93,7 +97,7 @@ impl Task {
         items: &mut [T],
     ) -> Result<(Header, usize)> {
         let bytes = bytemuck::cast_slice_mut::<_, u8>(items);
-        match self.look_ahead(wanted, fits_a_slice, bytes, Wait::Forever) {
+        match self.receive_fast(wanted, fits_a_slice, bytes, Wait::Forever) {
             Some((header, _, len)) => Ok((header, len)),
             None => self.search_for_slice(wanted, items),
         }
@@ -108,7 +112,9 @@ impl Task {
         let bytes = bytemuck::cast_slice_mut::<_, u8>(items);
         match self.search(wanted, fits_a_slice, bytes, Wait::Forever)? {
             Some(Found::Direct(envelope)) => Ok((header_of(&envelope, self.tid), envelope.len)),
-            Some(Found::Queued(mut message)) => Ok((*message.header(), message.spill(items)?)),
+            Some(Found::Queued(mut message)) => {
+                Ok((*message.header(), message.unpack_rest(items)?))
+            }
             None => Err(Error::SysErr),
         }
     }
@@ -118,16 +124,16 @@ impl Task {
         Wanted { filter, context: self.context, collective: false }
     }
 
-    /// Whether every arrival needs a look, whatever the program is waiting for.
+    /// Whether every arrival must be queued and sorted, whatever the program is waiting for.
     #[inline(always)]
-    pub(super) fn is_attentive(&self) -> bool {
+    pub(super) fn inspects_arrivals(&self) -> bool {
         !self.handlers.is_empty() || self.collector.is_busy() || self.readiness.is_some()
     }
 
-    /// The short way, for a tiny answer of the task that was last dealt with. `is_plain` says which
+    /// The fast path: a tiny reply from the most recent peer. `is_plain` says which
     /// kinds of message can go to `into` as they are.
     #[inline(always)]
-    fn look_ahead<D: Destination + ?Sized>(
+    fn receive_fast<D: Destination + ?Sized>(
         &self,
         wanted: Wanted,
         is_plain: impl Fn(Kind) -> bool + Copy,
@@ -135,12 +141,15 @@ impl Task {
         wait: Wait<'_>,
     ) -> Option<(Header, Kind, usize)> {
         let ((source, contact), own) = (self.recent, self.tid);
-        if wanted.filter.source != Some(source) || !self.queue.is_empty() || self.is_attentive() {
+        if wanted.filter.source != Some(source)
+            || !self.queue.is_empty()
+            || self.inspects_arrivals()
+        {
             return None;
         }
         let choose = |envelope: &_| choose(envelope, own, wanted, is_plain);
         let Envelope { tag, kind, len, .. } =
-            self.endpoint.take_answer(contact, choose, into, wait)?;
+            self.endpoint.receive_fast(contact, choose, into, wait)?;
         let header = Header {
             source,
             destination: own,
@@ -160,21 +169,21 @@ impl Task {
         wait: Wait<'_>,
     ) -> Result<Option<Found>> {
         let is_endless = matches!(wait, Wait::Forever);
-        let mut hopeless = None;
+        let mut final_error = None;
         loop {
-            let attentive = self.is_attentive();
-            if attentive || hopeless.is_some() || self.link.has_news() {
+            let inspects_arrivals = self.inspects_arrivals();
+            if inspects_arrivals || final_error.is_some() || self.daemon.has_news() {
                 self.collect()?;
             }
             if let Some(message) = self.take_queued(wanted) {
                 return Ok(Some(Found::Queued(message)));
-            } else if let Some(error) = hopeless {
+            } else if let Some(error) = final_error {
                 return Err(error);
             }
             let sender = match self.sender(wanted.filter.source, is_endless) {
                 Ok(sender) => sender,
                 Err(error) => {
-                    hopeless = Some(error);
+                    final_error = Some(error);
                     continue;
                 }
             };
@@ -186,16 +195,16 @@ impl Task {
             }
 
             let (own, endpoint) = (self.tid, &*self.endpoint);
-            let contact = sender.and_then(Route::contact);
+            let contact = sender.and_then(TaskState::contact);
             let is_gone = || contact.is_some_and(|contact| endpoint.is_gone(contact));
-            let from = contact.filter(|_| !attentive);
+            let from = contact.filter(|_| !inspects_arrivals);
             let round = match sender {
-                Some(Route::Starting) => Wait::Until(Instant::now() + RECHECK),
+                Some(TaskState::Starting) => Wait::Until(Instant::now() + RECHECK),
                 Some(_) if is_endless && from.is_none() => Wait::Unless(&is_gone),
                 _ => wait,
             };
             let choose = |envelope: &Envelope| match choose(envelope, own, wanted, is_plain) {
-                _ if attentive || Kind(envelope.kind) == Kind::NUDGE => Choice::Leave,
+                _ if inspects_arrivals || Kind(envelope.kind) == Kind::WAKE => Choice::Leave,
                 choice => choice,
             };
             match endpoint.receive(from, choose, into, round) {
@@ -219,16 +228,16 @@ impl Task {
 
     /// Where the awaited task is, if one is named and that is known or worth asking. An error
     /// means that nothing more can come.
-    fn sender(&mut self, source: Option<Tid>, is_endless: bool) -> Result<Option<Route>> {
+    fn sender(&mut self, source: Option<Tid>, is_endless: bool) -> Result<Option<TaskState>> {
         let source = source.filter(|source| source.is_task());
         let known = source.and_then(|tid| self.known(tid));
         match source {
             _ if self.has_left => Err(Error::SysErr),
-            _ if known.is_some() => Ok(known.map(Route::Live)),
+            _ if known.is_some() => Ok(known.map(TaskState::Live)),
             _ if self.daemon_is_gone => Err(Error::SysErr),
             Some(tid) if is_endless => match self.locate(tid, false)? {
-                Route::Gone => Err(Error::NoTask),
-                route => Ok(Some(route)),
+                TaskState::Gone => Err(Error::NoTask),
+                state => Ok(Some(state)),
             },
             _ => Ok(None),
         }
@@ -243,7 +252,7 @@ fn choose(
     is_plain: impl Fn(Kind) -> bool,
 ) -> Choice {
     let kind = Kind(envelope.kind);
-    if kind == Kind::NUDGE || !wanted.admits(&header_of(envelope, own), kind == Kind::COLLECTIVE) {
+    if kind == Kind::WAKE || !wanted.admits(&header_of(envelope, own), kind == Kind::COLLECTIVE) {
         Choice::Pass
     } else if is_plain(kind) {
         Choice::Take

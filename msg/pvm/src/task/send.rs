@@ -1,6 +1,7 @@
-//! Sending, and finding the task to send to.
+//! Sending, and outcome the task to send to.
 
 use farside_dsm::Address;
+use farside_msg::Contact;
 
 use super::{
     Task,
@@ -8,18 +9,17 @@ use super::{
 };
 use crate::{
     Buffer, Error, Header, InPlace, Item, Result, Tag, Tid,
-    protocol::{Request, Way, Whereabouts},
+    protocol::{Lookup, PeerAddresses, Request},
 };
-use farside_msg::Contact;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Route {
+pub(super) enum TaskState {
     Live(Contact),
     Starting,
     Gone,
 }
 
-impl Route {
+impl TaskState {
     pub(super) fn contact(self) -> Option<Contact> {
         if let Self::Live(contact) = self { Some(contact) } else { None }
     }
@@ -34,20 +34,20 @@ impl Task {
     pub fn send(&mut self, to: Tid, tag: Tag, message: &Buffer) -> Result<()> {
         let (kind, data) = (Kind::of(message.encoding()), message.as_bytes());
         match message.header().wait_id {
-            0 => self.post(to, tag, kind, data),
-            wait_id => self.deliver(to, tag, kind, &[data], wait_id),
+            0 => self.send_bytes(to, tag, kind, data),
+            wait_id => self.send_parts(to, tag, kind, &[data], wait_id),
         }
     }
 
     /// Sends values straight from where they are, in the raw encoding.
     #[inline(always)]
     pub fn send_slice<T: Item>(&mut self, to: Tid, tag: Tag, items: &[T]) -> Result<()> {
-        self.post(to, tag, Kind::RAW, bytemuck::cast_slice(items))
+        self.send_bytes(to, tag, Kind::RAW, bytemuck::cast_slice(items))
     }
 
     /// Sends a message whose values were left in place.
     pub fn send_in_place(&mut self, to: Tid, tag: Tag, message: &InPlace<'_>) -> Result<()> {
-        self.deliver(to, tag, Kind::RAW, &message.parts(), 0)
+        self.send_parts(to, tag, Kind::RAW, &message.parts(), 0)
     }
 
     /// Sends a message once to each of these tasks but this one. It tries them all, and returns the
@@ -62,19 +62,19 @@ impl Task {
     }
 
     #[inline(always)]
-    pub(super) fn post(&mut self, to: Tid, tag: Tag, kind: Kind, data: &[u8]) -> Result<()> {
+    pub(super) fn send_bytes(&mut self, to: Tid, tag: Tag, kind: Kind, data: &[u8]) -> Result<()> {
         let (tid, contact) = self.recent;
-        // A send that fails delivers nothing, so the general way may try again.
+        // A send that fails delivers nothing, so `send_parts` may try again.
         if tid == to
             && self.endpoint.send(contact, envelope_tag(self.context, tag), kind.0, data).is_ok()
         {
             return Ok(());
         }
-        self.deliver(to, tag, kind, &[data], 0)
+        self.send_parts(to, tag, kind, &[data], 0)
     }
 
     #[inline(never)]
-    fn deliver(
+    fn send_parts(
         &mut self,
         to: Tid,
         tag: Tag,
@@ -83,18 +83,18 @@ impl Task {
         wait_id: i32,
     ) -> Result<()> {
         to.require_task()?;
-        let mut route = match self.known(to) {
-            Some(contact) => Route::Live(contact),
+        let mut state = match self.known(to) {
+            Some(contact) => TaskState::Live(contact),
             None => self.locate(to, true)?,
         };
-        if let Route::Starting = route {
+        if let TaskState::Starting = state {
             let header =
                 Header { source: self.tid, destination: to, tag, context: self.context, wait_id };
             let message = Buffer::from_parts(header, kind.encoding(), parts.concat());
-            let whereabouts = self.link.call(&Request::Park(message))?;
-            route = self.follow(to, whereabouts)?;
+            let lookup = self.daemon.call(&Request::Park(message))?;
+            state = self.connect(to, lookup)?;
         }
-        let Route::Live(contact) = route else { return Ok(()) };
+        let TaskState::Live(contact) = state else { return Ok(()) };
         let (tag, trailer) = (envelope_tag(self.context, tag), wait_id.to_le_bytes());
         let sent = if wait_id == 0 {
             self.endpoint.send_parts(contact, tag, kind.0, parts, None)
@@ -103,10 +103,10 @@ impl Task {
             self.endpoint.send_parts(contact, tag, kind.with_wait_id().0, &parts, None)
         };
         match sent {
-            Err(_) if self.endpoint.fell_silent(contact) => self.locate(to, false).map(drop),
+            Err(_) if self.endpoint.is_unreachable(contact) => self.locate(to, false).map(drop),
             Ok(()) | Err(farside_msg::Error::PeerLost { .. }) => Ok(()),
             // A task that is leaving closes its endpoint a moment before its node.
-            Err(_) if matches!(self.locate(to, false), Ok(Route::Gone)) => Ok(()),
+            Err(_) if matches!(self.locate(to, false), Ok(TaskState::Gone)) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
@@ -124,28 +124,28 @@ impl Task {
         Some(contact)
     }
 
-    pub(super) fn locate(&mut self, tid: Tid, patient: bool) -> Result<Route> {
-        let whereabouts = self.link.call(&Request::Locate(tid, patient))?;
-        self.follow(tid, whereabouts)
+    pub(super) fn locate(&mut self, tid: Tid, waits: bool) -> Result<TaskState> {
+        let lookup = self.daemon.call(&Request::Locate { tid, waits })?;
+        self.connect(tid, lookup)
     }
 
-    fn follow(&mut self, tid: Tid, whereabouts: Whereabouts) -> Result<Route> {
-        Ok(match whereabouts {
-            Whereabouts::Starting => Route::Starting,
-            Whereabouts::Gone => Route::Gone,
-            Whereabouts::At(address, way) => {
+    fn connect(&mut self, tid: Tid, lookup: Lookup) -> Result<TaskState> {
+        Ok(match lookup {
+            Lookup::Starting => TaskState::Starting,
+            Lookup::Gone => TaskState::Gone,
+            Lookup::At { address, hosts } => {
                 let address = Address::from_bytes(&address)?;
-                let contact = match way {
-                    Some(Way { there, here }) => {
+                let contact = match hosts {
+                    Some(PeerAddresses { there, here }) => {
                         self.endpoint.contact_from(here, &address.via(there))?
                     }
                     None => self.endpoint.contact(&address)?,
                 };
-                if self.endpoint.fell_silent(contact) {
+                if self.endpoint.is_unreachable(contact) {
                     // The news of its end may have come just behind the answer.
-                    let again = self.link.call(&Request::Locate(tid, false))?;
-                    return if matches!(again, Whereabouts::Gone) {
-                        Ok(Route::Gone)
+                    let again = self.daemon.call(&Request::Locate { tid, waits: false })?;
+                    return if matches!(again, Lookup::Gone) {
+                        Ok(TaskState::Gone)
                     } else {
                         // This error reports it, so the task's exit need not.
                         self.endpoint.take_loss(contact);
@@ -154,7 +154,7 @@ impl Task {
                 }
                 self.contacts.insert(tid, contact);
                 self.recent = (tid, contact);
-                self.known(tid).map_or(Route::Gone, Route::Live)
+                self.known(tid).map_or(TaskState::Gone, TaskState::Live)
             }
         })
     }

@@ -12,7 +12,7 @@ use farside_dsm::settings;
 use super::Task;
 use crate::{
     Error, Hosts, Result, Tid,
-    protocol::{Lineage, Order, Parent, Request},
+    protocol::{Inherited, Parent, Request, SpawnRequest},
 };
 
 /// Passed on even if `PVM_EXPORT` does not name them, so that a child loads the same library as its
@@ -75,7 +75,7 @@ impl Spawn {
         Self { program: program.into(), ..Self::default() }
     }
 
-    /// The program that is running. [Example](crate).
+    /// The program that is running.
     pub fn this_program() -> Result<Self> {
         env::current_exe().map(Self::new).map_err(|cause| Error::os("find this program", cause))
     }
@@ -103,7 +103,6 @@ impl Spawn {
     }
 
     /// Runs it under the daemon's [debugger](crate::Settings::debugger).
-    /// [Example](crate::Daemon).
     pub fn under_debugger(self) -> Self {
         Self { under_debugger: true, ..self }
     }
@@ -122,13 +121,12 @@ impl Spawn {
 
 /// Spawning. A new task inherits the context, and can be sent to at once.
 impl Task {
-    /// Starts a task. [Example](Spawn).
+    /// Starts a task.
     pub fn spawn(&mut self, what: &Spawn) -> Result<Tid> {
         self.spawn_many(what, 1)?.pop().ok_or(Error::SysErr)?
     }
 
     /// Starts `count` tasks, and gives each one's id or the reason that it could not start.
-    /// [Example](Self::notify).
     pub fn spawn_many(&mut self, what: &Spawn, count: usize) -> Result<Vec<Result<Tid>>> {
         let listed =
             env::var_os("PVM_EXPORT").filter(|_| !what.ignores_exports).unwrap_or_default();
@@ -136,7 +134,7 @@ impl Task {
         let names = ALWAYS_EXPORTED.into_iter().map(OsStr::new).chain(listed);
         let exported = names.filter_map(|name| Some((name.to_owned(), env::var_os(name)?)));
         let parent = if what.without_parent { Parent::Withheld } else { Parent::Task(self.tid) };
-        self.link.call(&Request::Spawn(Order {
+        self.daemon.call(&Request::Spawn(SpawnRequest {
             program: what.program.clone(),
             arguments: what.arguments.clone(),
             environment: exported.chain(what.environment.iter().cloned()).collect(),
@@ -144,13 +142,12 @@ impl Task {
             hosts: what.hosts.clone(),
             under_debugger: what.under_debugger,
             count: count.try_into().map_err(|_| Error::BadParam)?,
-            lineage: Lineage { parent, context: self.context, output: self.children_output },
+            inherited: Inherited { parent, context: self.context, output: self.children_output },
         }))
     }
 
     /// The tasks that were spawned in one call with this one, itself included, in that call's order.
-    /// [Example](Self::notify).
     pub fn siblings(&mut self) -> Result<Vec<Tid>> {
-        self.link.call(&Request::Siblings)
+        self.daemon.call(&Request::Siblings)
     }
 }

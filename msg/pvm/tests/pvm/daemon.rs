@@ -1,9 +1,17 @@
 //! How the daemon comes and goes.
 
-use std::{fs, thread, time::Duration};
+use std::{
+    env, fs,
+    io::{Read, Write},
+    os::unix::net::UnixStream,
+    path::Path,
+    thread,
+    time::Duration,
+};
 
+use farside_os::{socket, system};
 use farside_pvm::{Daemon, Error, Filter, Get, Put, Result, Settings, Task};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 use crate::support::{await_end, eventually, number, number_from, role};
 
@@ -14,6 +22,8 @@ scenarios!(
     a_killed_daemon_fails_its_tasks_and_blocks_no_successor,
     a_persistent_entry_outlives_every_task_until_a_halt,
     a_forked_child_does_not_hide_its_parents_death,
+    a_task_of_the_last_release_is_told_that_the_version_differs,
+    a_daemon_without_descriptors_sleeps_and_then_accepts_again,
 );
 
 fn daemon_of(task: &mut Task) -> Result<i32> {
@@ -76,5 +86,40 @@ fn a_forked_child_does_not_hide_its_parents_death() -> Result<()> {
     task.send(worker, 1, &number(0))?;
     assert!(matches!(task.receive(worker.into()), Err(Error::NoTask)));
     await_end(&mut task, worker)?;
+    task.halt()
+}
+
+/// A bare connection to a daemon that was started by hand.
+fn connect() -> UnixStream {
+    let name = format!("pvmd.{}", system::effective_user_id());
+    let address = fs::read_to_string(Path::new(&env::var_os("PVM_TMP").unwrap()).join(name));
+    socket::connect_if_own(&address.unwrap()[1..]).unwrap().unwrap()
+}
+
+fn a_task_of_the_last_release_is_told_that_the_version_differs() -> Result<()> {
+    Daemon::start(&[])?;
+    let (task, mut stream) = (Task::enrol()?, connect());
+    let frame = |body: &[u8]| [&body.len().to_le_bytes(), &1_u64.to_le_bytes(), body].concat();
+    let mut answer = Vec::new();
+    let exchanged =
+        stream.write_all(&frame(&[0, 4, 0, 0, 0, 0])).and(stream.read_to_end(&mut answer));
+    task.halt()?;
+    exchanged.unwrap();
+    assert_eq!(answer, frame(&[&[0], &Error::BadVersion.code().to_le_bytes()[..]].concat()));
+    Ok(())
+}
+
+fn a_daemon_without_descriptors_sleeps_and_then_accepts_again() -> Result<()> {
+    Daemon::start(&[])?;
+    let mut task = Task::enrol()?;
+    let daemon = daemon_of(&mut task)?;
+    let limit = Rlimit { current: Some(32), maximum: Some(32) };
+    prlimit(Pid::from_raw(daemon), Resource::Nofile, limit).unwrap();
+    let crowd = [(); 40].map(|()| connect());
+    task.hosts()?;
+    let stat = format!("/proc/{daemon}/stat");
+    eventually(|| fs::read_to_string(&stat).unwrap().contains(") S "));
+    drop(crowd);
+    eventually(|| Task::enrol().is_ok());
     task.halt()
 }

@@ -2,8 +2,8 @@
 //!
 //! Output for a task that is far behind stays in its pipe, so that the one which prints waits.
 
-use super::{clients::Clients, dialogue::Duty, machine::Machine};
-use crate::{Sink, Tid, protocol::CREDIT_STEP};
+use super::{Machine, clients::Clients};
+use crate::{Sink, Tid, daemon::protocol::Action, protocol::CREDIT_STEP};
 
 /// How far a task may be behind before output for it is paused.
 const WINDOW: usize = 2 * CREDIT_STEP;
@@ -18,7 +18,7 @@ pub(super) struct Stream {
 impl Stream {
     fn throttle(&mut self, tid: Tid, is_paused: bool, clients: &mut Clients) {
         if std::mem::replace(&mut self.is_paused, is_paused) != is_paused {
-            clients.duties.push((tid.host(), Duty::Throttle(tid, is_paused)));
+            clients.actions.push((tid.host(), Action::Throttle { tid, is_paused }));
         }
     }
 }

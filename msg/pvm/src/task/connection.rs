@@ -1,11 +1,12 @@
 //! A task's connection to its daemon.
 //!
 //! A thread reads it, so that news can wake a task that sleeps in its endpoint. That thread raises
-//! a flag and then sends the endpoint a nudge; the task looks at the flag just before it sleeps.
+//! a flag and then sends the endpoint a [`Kind::WAKE`]. The task reads the flag just before it
+//! sleeps.
 
 use std::{
     collections::HashMap,
-    io::{BufReader, Read},
+    io::{BufReader, ErrorKind},
     mem,
     net::Shutdown,
     os::unix::net::UnixStream,
@@ -13,24 +14,26 @@ use std::{
         Arc, Condvar, Mutex,
         atomic::{AtomicBool, Ordering},
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
     time::Duration,
 };
 
-use farside_dsm::{Address, with_signals_blocked};
-use rustix::{io::Errno, net::SendFlags};
+use farside_dsm::Address;
+use farside_msg::{Contact, Endpoint, cost};
+use farside_os::{fd, thread};
+use farside_runtime::control::codec::{self, Message};
+use serde::de::DeserializeOwned;
+use serde_bytes::ByteBuf;
 
 use super::kind::Kind;
 use crate::{
-    Buffer, Error, Result,
-    protocol::{CREDIT_STEP, News, Request},
+    Buffer, Error, Result, Tid,
+    protocol::{CREDIT_STEP, News, PREAMBLE, Request, ToDaemon, ToTask, Welcome},
     unpoisoned,
-    wire::{self, FRAME_HEAD, MAX_REQUEST, NEWS, Wire},
 };
-use farside_msg::{Contact, Endpoint, cost};
 
 #[derive(Debug)]
-pub(super) struct Link {
+pub(super) struct DaemonConnection {
     stream: Arc<UnixStream>,
     shared: Arc<Shared>,
     reader: Option<JoinHandle<()>>,
@@ -43,13 +46,13 @@ struct Shared {
     answered: Condvar,
     /// Held while a request is written, as the reading thread writes too.
     writing: Mutex<()>,
-    /// Changes under the lock. The endpoint's own lock orders it with the nudge.
+    /// Changes under the lock. The endpoint's own lock orders it with the wake-up message.
     has_news: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 struct Received {
-    answers: HashMap<u64, Vec<u8>>,
+    answers: HashMap<u64, ByteBuf>,
     news: Vec<Buffer>,
     /// What `news` counts for against the endpoint's limit.
     cost: usize,
@@ -58,11 +61,15 @@ struct Received {
     closed: bool,
 }
 
-impl Link {
-    /// Asks one thing of a daemon, before the stream has its thread.
-    pub(super) fn greet<T: Wire>(mut stream: &UnixStream, request: &Request) -> Result<T> {
-        write(stream, 1, request)?;
-        decode(&read(&mut stream).ok_or(Error::SysErr)?.1)
+impl DaemonConnection {
+    /// The first exchange, before the stream has its thread.
+    pub(super) fn greet(stream: &UnixStream, claim: Option<Tid>) -> Result<Welcome> {
+        let hello = [&PREAMBLE[..], &codec::frame(&ToDaemon(0, Request::Hello(claim)))].concat();
+        match fd::write_all(stream, &hello).and_then(|()| codec::read(stream)) {
+            Ok(ToTask::Answer(_, answer)) => decode(&answer),
+            Err(cause) if cause.kind() != ErrorKind::InvalidData => Err(Error::SysErr),
+            _ => Err(Error::BadVersion),
+        }
     }
 
     pub(super) fn open(stream: UnixStream, endpoint: Arc<Endpoint>, own: Contact) -> Result<Self> {
@@ -71,13 +78,12 @@ impl Link {
             let (stream, shared) = (stream.clone(), shared.clone());
             move || shared.listen(&stream, &endpoint, own)
         };
-        let builder = thread::Builder::new().name("farside-pvm".into());
-        let reader = with_signals_blocked(|| builder.spawn(body));
+        let reader = thread::spawn("farside-pvm", body);
         let reader = Some(reader.map_err(|cause| Error::os("start a thread", cause))?);
         Ok(Self { stream, shared, reader, asked: 0 })
     }
 
-    pub(super) fn call<T: Wire>(&mut self, request: &Request) -> Result<T> {
+    pub(super) fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
         let serial = self.ask(request)?;
         self.answer(serial, None).unwrap_or(Err(Error::SysErr))
     }
@@ -88,7 +94,7 @@ impl Link {
     }
 
     /// Gives `None` if the answer does not come within `limit`.
-    pub(super) fn answer<T: Wire>(
+    pub(super) fn answer<T: DeserializeOwned>(
         &self,
         serial: u64,
         limit: Option<Duration>,
@@ -131,7 +137,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for DaemonConnection {
     fn drop(&mut self) {
         if let Some(reader) = self.reader.take()
             && self.stream.shutdown(Shutdown::Both).is_ok()
@@ -146,25 +152,23 @@ impl Shared {
         let mut reader = BufReader::new(stream);
         let mut closed = false;
         while !closed {
-            let frame = read(&mut reader);
-            let message = match &frame {
-                Some((NEWS, body)) => self.take_in(body, stream, endpoint),
-                Some(_) => None,
-                None => {
+            let (mut message, mut answer) = (None, None);
+            match codec::read(&mut reader) {
+                Ok(ToTask::News(news)) => message = self.handle(news, stream, endpoint),
+                Ok(ToTask::Answer(serial, bytes)) => answer = Some((serial, bytes)),
+                Err(_) => {
                     // With the daemon gone, so are the other hosts.
-                    endpoint.lose_far_contacts();
-                    None
+                    endpoint.lose_remote_contacts();
+                    closed = true;
                 }
-            };
+            }
             let added = message.as_ref().map_or(0, |message| cost(message.as_bytes().len()));
             let mut received = unpoisoned(self.received.lock());
             received.cost += added;
             received.uncredited += added;
-            match frame {
-                Some((NEWS, _)) => received.news.extend(message),
-                Some((serial, body)) => drop(received.answers.insert(serial, body)),
-                None => (closed, received.closed) = (true, true),
-            }
+            received.news.extend(message);
+            received.answers.extend(answer);
+            received.closed = closed;
             let has_news = closed || !received.news.is_empty();
             let is_fresh = has_news && !self.has_news.swap(true, Ordering::Relaxed);
             let (held, owes_credit) = (received.cost, received.uncredited >= CREDIT_STEP);
@@ -172,7 +176,7 @@ impl Shared {
             self.answered.notify_all();
             if is_fresh {
                 // It takes no memory, and an endpoint does not lose itself.
-                let _ = endpoint.insist(own, 0, Kind::NUDGE.0, &[], None);
+                let _ = endpoint.send_urgent(own, 0, Kind::WAKE.0, &[], None);
             }
             // Without room, the credit waits until the program has made some.
             if owes_credit && endpoint.has_room_for(held) {
@@ -187,53 +191,40 @@ impl Shared {
             let credit = Request::Credit(mem::take(&mut received.uncredited));
             drop(received);
             // If the daemon is gone, the next read tells.
-            let _ = self.write(stream, NEWS, &credit);
+            let _ = self.write(stream, 0, &credit);
         }
     }
 
     fn write(&self, stream: &UnixStream, serial: u64, request: &Request) -> Result<()> {
+        let frame = codec::frame(&ToDaemon(serial, request));
+        if frame.len() - size_of::<u32>() > ToDaemon::LIMIT {
+            return Err(Error::OutOfRes);
+        }
         let _writing = unpoisoned(self.writing.lock());
-        write(stream, serial, request)
+        fd::write_all(stream, &frame).map_err(|_| Error::SysErr)
     }
 
     /// Acts on news that cannot wait for the program, and gives back a message for it.
-    fn take_in(&self, mut news: &[u8], stream: &UnixStream, endpoint: &Endpoint) -> Option<Buffer> {
+    fn handle(&self, news: News, stream: &UnixStream, endpoint: &Endpoint) -> Option<Buffer> {
         let node = endpoint.node();
-        match News::get(&mut news)? {
+        match news {
             News::Message(message) => return Some(message),
             News::Lost(address) => endpoint.report_ended(&Address::from_bytes(&address).ok()?),
             News::Paused(address) => node.report_alive(&Address::from_bytes(&address).ok()?),
             News::Networked => node.remove_filter(),
-            News::Ping => self.write(stream, NEWS, &Request::Pong).ok()?,
+            News::Ping => self.write(stream, 0, &Request::Pong).ok()?,
         }
         None
     }
 }
 
-fn write(stream: &UnixStream, serial: u64, request: &Request) -> Result<()> {
-    let mut frame = Vec::new();
-    wire::put_frame(serial, request, &mut frame);
-    if frame.len() - FRAME_HEAD > MAX_REQUEST {
-        return Err(Error::OutOfRes);
-    }
-    let mut rest = &frame[..];
-    while !rest.is_empty() {
-        match rustix::net::send(stream, rest, SendFlags::NOSIGNAL) {
-            Ok(sent) => rest = &rest[sent..],
-            Err(Errno::INTR) => {}
-            Err(_) => return Err(Error::SysErr),
-        }
-    }
-    Ok(())
+fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
+    codec::from_bytes(answer).unwrap_or(Err(Error::BadVersion))
 }
 
-fn read(stream: &mut impl Read) -> Option<(u64, Vec<u8>)> {
-    let (mut head, mut body) = ([0; FRAME_HEAD], Vec::new());
-    stream.read_exact(&mut head).ok()?;
-    let (len, serial) = wire::frame_head(&head)?;
-    (stream.take(len as u64).read_to_end(&mut body).ok()? == len).then_some((serial, body))
-}
-
-fn decode<T: Wire>(mut answer: &[u8]) -> Result<T> {
-    Wire::get(&mut answer).unwrap_or(Err(Error::BadVersion))
+#[test]
+fn a_daemon_of_another_version_is_recognised() {
+    let (task, daemon) = UnixStream::pair().unwrap();
+    fd::write_all(&daemon, crate::protocol::BAD_VERSION).unwrap();
+    assert!(matches!(DaemonConnection::greet(&task, None), Err(Error::BadVersion)));
 }

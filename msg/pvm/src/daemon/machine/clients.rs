@@ -3,15 +3,17 @@
 
 use std::collections::HashMap;
 
-use super::dialogue::Duty;
+use farside_runtime::control::codec;
+use serde::Serialize;
+
 use crate::{
     Result, Tid,
-    protocol::News,
-    wire::{self, NEWS, Wire},
+    daemon::protocol::Action,
+    protocol::{News, ToTask},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct ClientId {
+pub(crate) struct ClientId {
     pub(super) host: Tid,
     pub(super) number: u32,
 }
@@ -28,30 +30,31 @@ pub(super) struct Clients {
     /// Those that have been welcomed.
     pub(super) tasks: HashMap<ClientId, Tid>,
     /// Each with its host.
-    pub(super) duties: Vec<(Tid, Duty)>,
+    pub(super) actions: Vec<(Tid, Action)>,
 }
 
 impl Clients {
     pub(super) fn close(&mut self, id: ClientId) {
         self.tasks.remove(&id);
-        self.duties.push((id.host, Duty::Close(id.number)));
+        self.actions.push((id.host, Action::Close(id.number)));
     }
 
-    pub(super) fn answer<T: Wire>(&mut self, caller: Caller, answer: Result<T>) {
-        self.send(caller.client, caller.serial, &answer);
+    pub(super) fn answer<T: Serialize>(&mut self, caller: Caller, answer: Result<T>) {
+        self.send(caller.client, &ToTask::answer(caller.serial, &answer));
     }
 
-    pub(super) fn tell(&mut self, id: ClientId, news: &News) {
-        self.send(id, NEWS, news);
+    pub(super) fn tell(&mut self, id: ClientId, news: News) {
+        self.send(id, &ToTask::News(news));
     }
 
     pub(super) fn tell_all(&mut self, news: &News) {
         for id in self.tasks.keys().copied().collect::<Vec<_>>() {
-            self.tell(id, news);
+            self.tell(id, news.clone());
         }
     }
 
-    fn send(&mut self, id: ClientId, serial: u64, body: &impl Wire) {
-        self.duties.push((id.host, Duty::Pass(id.number, serial, wire::to_bytes(body))));
+    fn send(&mut self, id: ClientId, message: &ToTask) {
+        let frame = codec::frame(message).into();
+        self.actions.push((id.host, Action::Forward { client: id.number, frame }));
     }
 }

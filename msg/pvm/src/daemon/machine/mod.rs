@@ -2,97 +2,125 @@
 //!
 //! Every host's local daemon reports here, so all tasks see one order of events.
 
+mod background;
+mod clients;
+mod groups;
+mod hosts;
+mod joining;
+mod log;
+mod mailbox;
+mod notices;
+mod numbers;
+mod output;
+mod shell;
+mod spawn;
+mod tasks;
+mod wait_contexts;
+
 use std::{
     collections::{BTreeMap, HashMap},
-    rc::Rc,
+    path::PathBuf,
     time::Instant,
 };
 
 use farside_dsm::{Config, Key};
+use farside_os::{signal::Signal, socket};
 
-use super::{
-    Settings,
+use self::{
+    background::Background,
     clients::{Caller, ClientId, Clients},
-    dialogue::{Duty, Event},
-    groups::{Groups, Parting},
+    groups::{Departure, Groups},
     hosts::Host,
-    jobs::Jobs,
-    joining::Finding,
+    joining::JoinResult,
     log::Log,
     mailbox::Mailbox,
-    network::{self, Network},
     notices::Subscription,
     numbers::Numbers,
     output::Stream,
-    poller::Poller,
-    tasks::Entry,
+    tasks::TaskEntry,
     wait_contexts::{Purpose, WaitContexts},
 };
+use super::{
+    Settings,
+    event_loop::Poller,
+    network::{Network, beat_period},
+    protocol::{Action, Event},
+};
 use crate::{
-    Context, Error, Result, Sink, TaskInfo, Tid, host_file::HostFile, protocol::Request, site::Site,
+    Context, Error, Result, Sink, TaskInfo, Tid, host_file::HostTable, location::Location,
+    protocol::Request,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Tenure {
+pub(super) enum Lifetime {
     UntilIdle,
     UntilHalted,
     /// It only waits for the other hosts to end.
-    Over,
+    Halting,
 }
 
 #[derive(Debug)]
 pub(super) struct Machine {
     /// The transports' key, the time-out and the ports.
-    pub(super) config: Config,
-    pub(super) vmid: Option<String>,
-    pub(super) tenure: Tenure,
+    config: Config,
+    vmid: Option<String>,
+    pub(super) lifetime: Lifetime,
     /// The hosts of the host file are being added, and tasks must wait.
-    pub(super) is_beginning: bool,
+    pub(super) is_starting: bool,
     /// Why some of them could not be.
-    pub(super) troubles: Vec<String>,
-    pub(super) poller: Rc<Poller>,
-    pub(super) log: Log,
-    pub(super) clients: Clients,
-    pub(super) wait_contexts: WaitContexts,
-    pub(super) host_file: HostFile,
-    pub(super) hosts: BTreeMap<Tid, Host>,
-    pub(super) last_host: Tid,
-    pub(super) last_placed: Tid,
+    pub(super) host_errors: Vec<String>,
+    poller: Poller,
+    /// Where remote shells start.
+    shell_directory: PathBuf,
+    next_beat: Instant,
+    log: Log,
+    clients: Clients,
+    wait_contexts: WaitContexts,
+    host_file: HostTable,
+    hosts: BTreeMap<Tid, Host>,
+    last_host: Tid,
+    last_placed: Tid,
     /// There from the first attempt to add a host.
-    pub(super) network: Option<Network>,
-    pub(super) jobs: Jobs<(Tid, Finding)>,
-    pub(super) subscriptions: Vec<Subscription>,
-    pub(super) tasks: BTreeMap<Tid, Entry>,
+    network: Option<Network>,
+    background: Background<(Tid, JoinResult)>,
+    subscriptions: Vec<Subscription>,
+    tasks: BTreeMap<Tid, TaskEntry>,
     /// When the next sender stops waiting for a task to enrol.
-    pub(super) alarm: Option<Instant>,
-    pub(super) outputs: HashMap<Tid, Stream>,
+    alarm: Option<Instant>,
+    outputs: HashMap<Tid, Stream>,
     /// Each context that is in use, and the task that asked for it.
-    pub(super) contexts: HashMap<Context, Tid>,
+    contexts: HashMap<Context, Tid>,
     context_numbers: Numbers,
-    pub(super) groups: Groups,
-    pub(super) mailbox: Mailbox,
+    groups: Groups,
+    mailbox: Mailbox,
 }
 
 impl Machine {
-    pub(super) fn new(site: &Site, settings: &Settings, tenure: Tenure) -> Result<Self> {
-        let poller = Rc::new(Poller::new()?);
+    pub(super) fn new(
+        location: &Location,
+        settings: &Settings,
+        lifetime: Lifetime,
+        poller: Poller,
+    ) -> Result<Self> {
         Ok(Self {
             config: Config::from_env(Key::random()?)?,
-            vmid: site.vmid().map(String::from),
-            tenure,
-            is_beginning: false,
-            troubles: Vec::new(),
-            log: Log::open(&site.file("pvml")),
+            vmid: location.vmid().map(String::from),
+            lifetime,
+            is_starting: false,
+            host_errors: Vec::new(),
+            log: Log::open(&location.file("pvml")),
             clients: Clients::default(),
             wait_contexts: WaitContexts::default(),
             host_file: settings.host_file.clone(),
-            hosts: [(Tid::FIRST_HOST, Host::new(settings.host(), network::has_ipv6(), None))]
+            hosts: [(Tid::FIRST_HOST, Host::new(settings.host(), socket::is_dual_stack(), None))]
                 .into(),
             last_host: Tid::FIRST_HOST,
             last_placed: Tid::FIRST_HOST,
             network: None,
-            jobs: Jobs::new(&poller)?,
+            background: Background::new(&poller)?,
             poller,
+            shell_directory: settings.start_directory.clone(),
+            next_beat: Instant::now(),
             subscriptions: Vec::new(),
             tasks: BTreeMap::new(),
             alarm: None,
@@ -104,18 +132,50 @@ impl Machine {
         })
     }
 
-    /// Whether nothing would be lost if the daemon left.
-    pub(super) fn is_idle(&self) -> bool {
-        self.tasks.is_empty() && self.outputs.is_empty() && self.mailbox.is_empty()
+    /// Starts to add the hosts of the host file.
+    pub(super) fn add_listed_hosts(&mut self) -> Result<()> {
+        let listed = self.host_file.hosts.iter().filter(|host| !host.is_spare);
+        let lines: Vec<_> = listed.cloned().map(Some).collect();
+        self.is_starting = !lines.is_empty();
+        if self.is_starting {
+            self.add_hosts(Purpose::Start, Tid::FIRST_HOST, lines)
+        } else {
+            Ok(())
+        }
     }
 
-    /// Takes in what a host's local daemon has seen. It is believed only about that host.
-    pub(super) fn note(&mut self, host: Tid, event: Event) {
+    pub(super) fn has_other_hosts(&self) -> bool {
+        self.hosts.len() > 1
+    }
+
+    /// Whether the daemon started by itself, and nothing would be lost if it left.
+    pub(super) fn may_leave(&self) -> bool {
+        let is_idle = self.tasks.is_empty() && self.outputs.is_empty() && self.mailbox.is_empty();
+        is_idle && self.lifetime == Lifetime::UntilIdle && !self.is_starting
+    }
+
+    /// Does what is due, and says when there is more to do.
+    pub(super) fn run_timers(&mut self, now: Instant) -> Option<Instant> {
+        if self.alarm.is_some_and(|alarm| alarm <= now) {
+            self.end_grace(now);
+        }
+        if self.has_other_hosts() && self.next_beat <= now {
+            self.next_beat = now + beat_period(self.config.peer_timeout);
+            self.beat(now);
+            self.ping_tasks();
+        }
+        let beat = self.has_other_hosts().then_some(self.next_beat);
+        let dispatch = (!self.clients.actions.is_empty()).then_some(now);
+        [self.alarm, beat, dispatch].into_iter().flatten().min()
+    }
+
+    /// Takes in what a host's local daemon has seen. Events about other hosts are ignored.
+    pub(super) fn handle(&mut self, host: Tid, event: Event) {
         match event {
-            Event::Started(tid, _) | Event::Ended(tid) | Event::Output(tid, _)
+            Event::Started { tid, .. } | Event::Ended(tid) | Event::Output { tid, .. }
                 if tid.host() != host => {}
-            Event::Request(..) if self.tenure == Tenure::Over => {}
-            Event::Request(number, pid, serial, request) => {
+            Event::Request { .. } if self.lifetime == Lifetime::Halting => {}
+            Event::Request { client: number, pid, serial, request } => {
                 let caller = Caller { client: ClientId { host, number }, serial };
                 if let Err(error) = self.serve(caller, pid, request) {
                     self.clients.answer::<()>(caller, Err(error));
@@ -123,12 +183,12 @@ impl Machine {
             }
             Event::Hangup(number) => {
                 if let Some(&tid) = self.clients.tasks.get(&ClientId { host, number }) {
-                    self.lose_member(tid, Parting::Died);
+                    self.lose_member(tid, Departure::Died);
                 }
             }
-            Event::Started(tid, pid) => self.note_start(tid, pid),
+            Event::Started { tid, pid } => self.note_start(tid, pid),
             Event::Ended(tid) => self.lose_child(tid),
-            Event::Output(tid, bytes) => self.forward_output(tid, &bytes),
+            Event::Output { tid, bytes } => self.forward_output(tid, &bytes),
             Event::Time(now) => {
                 let asker =
                     self.hosts.get_mut(&host).and_then(|host| host.clock_askers.pop_front());
@@ -147,28 +207,28 @@ impl Machine {
             }};
         }
         let me = match (&request, self.clients.tasks.get(&caller.client)) {
-            (Request::Hello(..), _) => Tid::DAEMON,
+            (Request::Hello(_), _) => Tid::DAEMON,
             (_, me) => *me.ok_or(Error::BadParam)?,
         };
         match request {
-            Request::Hello(version, claim) => {
-                answer!(self.welcome((caller.client, pid), version, claim)?)
+            Request::Hello(claim) => {
+                answer!(self.welcome((caller.client, pid), claim)?)
             }
             Request::Ready(address) => answer!(self.enrol(me, address)),
-            Request::Pong => self.entry(me)?.owes_pong = false,
+            Request::Pong => self.entry(me)?.awaits_pong = false,
             Request::Credit(cost) => self.credit(me, cost),
             Request::Leave => {
                 answer!(());
-                self.lose_member(me, Parting::Left);
+                self.lose_member(me, Departure::Left);
             }
-            Request::Locate(tid, patient) => self.locate(tid, patient, caller),
+            Request::Locate { tid, waits } => self.locate(tid, waits, caller),
             Request::Park(message) => {
                 let destination = message.header().destination;
                 self.park(message)?;
                 self.locate(destination, false, caller);
             }
             Request::Spawn(order) => self.spawn((me, caller), order)?,
-            Request::Signal(tid, signal) => answer!(self.signal(tid, signal)?),
+            Request::Signal { tid, signal } => answer!(self.signal(tid, signal)?),
             Request::Tasks(scope) => answer!(self.list_tasks(scope)?),
             Request::Hosts => answer!(self.list_hosts()),
             Request::AddHosts(lines) => {
@@ -176,7 +236,7 @@ impl Machine {
                 self.add_hosts(Purpose::Add(caller), me.host(), lines)?;
             }
             Request::DeleteHosts(names) => self.delete_hosts(caller, &names)?,
-            Request::Troubles => answer!(self.troubles.clone()),
+            Request::HostErrors => answer!(self.host_errors.clone()),
             Request::Clock(host) => self.ask_time(host.host(), caller)?,
             Request::Siblings => {
                 let wait_context = self.entry(me)?.wait_context;
@@ -186,13 +246,13 @@ impl Machine {
                     answer!(self.entry(me)?.siblings.to_vec());
                 }
             }
-            Request::Notify(subjects, tag, context, cancel) => {
+            Request::Notify { subjects, tag, context, cancel } => {
                 for subject in subjects {
                     self.notify(subject, Sink { tid: me, tag, context }, cancel);
                 }
                 answer!(());
             }
-            Request::NotifyAdditions(times, tag, context, cancel) => {
+            Request::NotifyAdditions { times, tag, context, cancel } => {
                 answer!(self.subscribe(Sink { tid: me, tag, context }, times, cancel));
             }
             Request::NewContext => answer!(self.new_context(me)?),
@@ -201,31 +261,31 @@ impl Machine {
             }
             Request::RedirectOutput(sink) => answer!(self.redirect_output(me, sink)),
             Request::SurviveReset(survives) => answer!(self.entry(me)?.survives_reset = survives),
-            Request::Stay => answer!(self.tenure = Tenure::UntilHalted),
+            Request::Stay => answer!(self.lifetime = Lifetime::UntilHalted),
             Request::Reset => answer!(self.reset(me)),
             Request::Halt => {
                 answer!(());
                 self.halt(Some(caller.client));
             }
-            Request::Group(name, request) => {
+            Request::Group { name, request } => {
                 self.groups.serve((me, caller), name, request, &mut self.clients)?;
             }
-            Request::Mailbox(name, request) => {
+            Request::Mailbox { name, request } => {
                 self.mailbox.serve((me, caller), name, request, &mut self.clients);
             }
         }
         Ok(())
     }
 
-    fn entry(&mut self, tid: Tid) -> Result<&mut Entry> {
+    fn entry(&mut self, tid: Tid) -> Result<&mut TaskEntry> {
         self.tasks.get_mut(&tid).ok_or(Error::NoTask)
     }
 
     fn signal(&mut self, tid: Tid, number: i32) -> Result<()> {
-        if !(0..=libc::SIGRTMAX()).contains(&number) {
+        if number != 0 && Signal::from_number(number).is_none() {
             return Err(Error::BadParam);
         }
-        self.clients.duties.extend(self.tasks.get(&tid).map(|entry| entry.signal(tid, number)));
+        self.clients.actions.extend(self.tasks.get(&tid).map(|entry| entry.signal(tid, number)));
         Ok(())
     }
 
@@ -242,7 +302,7 @@ impl Machine {
     fn ask_time(&mut self, host: Tid, caller: Caller) -> Result<()> {
         let known = self.hosts.get_mut(&host).filter(|host| host.is_up());
         known.ok_or(Error::NoHost)?.clock_askers.push_back(caller);
-        self.clients.duties.push((host, Duty::Clock));
+        self.clients.actions.push((host, Action::Clock));
         Ok(())
     }
 
@@ -257,16 +317,16 @@ impl Machine {
         let spared =
             |tid| tid == caller || self.tasks.get(&tid).is_some_and(|it| it.survives_reset);
         for (tid, entry) in self.tasks.iter().filter(|(tid, _)| !spared(**tid)) {
-            self.clients.duties.push(entry.signal(*tid, libc::SIGTERM));
-            self.groups.part_from_all(*tid, Parting::Left, &mut self.clients);
+            self.clients.actions.push(entry.signal(*tid, Signal::TERM.number()));
+            self.groups.remove_from_all(*tid, Departure::Left, &mut self.clients);
         }
         self.mailbox.reset(spared);
     }
 
     pub(super) fn halt(&mut self, spared: Option<ClientId>) {
-        self.tenure = Tenure::Over;
+        self.lifetime = Lifetime::Halting;
         for host in self.hosts.keys().copied().collect::<Vec<_>>() {
-            self.dismiss(host, spared.filter(|it| it.host == host).map(|it| it.number));
+            self.end_host(host, spared.filter(|it| it.host == host).map(|it| it.number));
         }
     }
 }

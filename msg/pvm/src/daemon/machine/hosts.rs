@@ -6,18 +6,24 @@ use std::{
 };
 
 use farside_dsm::Peer;
+use farside_runtime::hosts::HostLine;
 
 use super::{
+    Lifetime, Machine,
     clients::Caller,
-    dialogue::{Down, Duty, Ends, Up},
-    groups::Parting,
-    machine::{Machine, Tenure},
-    network::{self, Pulse},
+    groups::Departure,
     numbers::Numbers,
     shell::Shell,
     wait_contexts::{Part, Purpose},
 };
-use crate::{Error, HostInfo, Result, Sink, Tid, host_file::HostLine, protocol::Way};
+use crate::{
+    Error, HostInfo, Result, Sink, Tid,
+    daemon::{
+        network::{self, Heartbeat},
+        protocol::{Action, AddressPair, ToPrimary, ToSecondary},
+    },
+    protocol::PeerAddresses,
+};
 
 /// How long a daemon that is told to end may take: its tasks' grace, and some to spare.
 const ENDING: Duration = Duration::from_secs(10);
@@ -32,11 +38,11 @@ pub(super) struct Host {
     pub(super) watchers: Vec<Sink>,
     pub(super) clock_askers: VecDeque<Caller>,
     /// `None` for the first.
-    pub(super) far: Option<Far>,
+    pub(super) secondary: Option<Secondary>,
 }
 
 #[derive(Debug)]
-pub(super) struct Far {
+pub(super) struct Secondary {
     pub(super) line: HostLine,
     pub(super) shell: Shell,
     pub(super) phase: Phase,
@@ -45,7 +51,7 @@ pub(super) struct Far {
 #[derive(Debug)]
 pub(super) enum Phase {
     Joining { part: Part, deadline: Instant },
-    Up { ends: Ends, peer: Peer, pulse: Pulse, ending: Option<Ending> },
+    Up { ends: AddressPair, peer: Peer, heartbeat: Heartbeat, ending: Option<Ending> },
 }
 
 #[derive(Debug)]
@@ -56,17 +62,19 @@ pub(super) struct Ending {
 }
 
 impl Host {
-    pub(super) fn new(info: HostInfo, has_ipv6: bool, far: Option<Far>) -> Self {
+    pub(super) fn new(info: HostInfo, has_ipv6: bool, secondary: Option<Secondary>) -> Self {
         let (tids, watchers, clock_askers) = Default::default();
-        Self { info, tids, has_ipv6, watchers, clock_askers, far }
+        Self { info, tids, has_ipv6, watchers, clock_askers, secondary }
     }
 
     pub(super) fn is_up(&self) -> bool {
-        self.far.as_ref().is_none_or(|far| matches!(far.phase, Phase::Up { ending: None, .. }))
+        self.secondary
+            .as_ref()
+            .is_none_or(|secondary| matches!(secondary.phase, Phase::Up { ending: None, .. }))
     }
 
-    pub(super) fn ends(&self) -> Option<Ends> {
-        if let Phase::Up { ends, .. } = self.far.as_ref()?.phase { Some(ends) } else { None }
+    pub(super) fn ends(&self) -> Option<AddressPair> {
+        if let Phase::Up { ends, .. } = self.secondary.as_ref()?.phase { Some(ends) } else { None }
     }
 }
 
@@ -76,50 +84,58 @@ impl Machine {
     }
 
     /// How a task on one host reaches one on another.
-    pub(super) fn way(&self, from: Tid, to: Tid) -> Option<Way> {
+    pub(super) fn peer_addresses(&self, from: Tid, to: Tid) -> Option<PeerAddresses> {
         if from == to {
             return None;
         }
         let address = |of: &Host, seen_by: &Host| {
             // A second daemon on the first's machine is found where the first is.
-            let own = of.ends().filter(|ends| ends.far != ends.first).map(|ends| ends.far);
+            let own =
+                of.ends().filter(|ends| ends.secondary != ends.first).map(|ends| ends.secondary);
             let ip = own.or(seen_by.ends().or(of.ends()).map(|ends| ends.first))?;
             Some(network::for_socket(ip, seen_by.has_ipv6))
         };
         let (from, to) = (self.hosts.get(&from)?, self.hosts.get(&to)?);
-        Some(Way { there: address(to, from)?, here: address(from, to)? })
+        Some(PeerAddresses { there: address(to, from)?, here: address(from, to)? })
     }
 
-    pub(super) fn far(&mut self, host: Tid) -> Option<&mut Far> {
-        self.hosts.get_mut(&host)?.far.as_mut()
+    pub(super) fn secondary(&mut self, host: Tid) -> Option<&mut Secondary> {
+        self.hosts.get_mut(&host)?.secondary.as_mut()
     }
 
-    /// Sends other hosts their duties, and gives back the first's.
-    pub(super) fn dispatch(&mut self) -> Vec<Duty> {
+    /// Sends other hosts their actions, and gives back the first's.
+    pub(crate) fn dispatch(&mut self) -> Vec<Action> {
         let mut own = Vec::new();
-        for (host, duty) in std::mem::take(&mut self.clients.duties) {
+        for (host, action) in std::mem::take(&mut self.clients.actions) {
             if host == Tid::FIRST_HOST {
-                own.push(duty);
-            } else if let Some(far) = self.far(host) {
-                far.shell.line.send(&Down::Duty(duty));
+                own.push(action);
+            } else if let Some(secondary) = self.secondary(host) {
+                secondary.shell.connection.send(&ToSecondary::Action(action));
             }
         }
         own
     }
 
     /// Reads what another host's daemon has sent.
-    pub(super) fn hear(&mut self, host: Tid) {
-        let poller = self.poller.clone();
-        let Some(far) = self.far(host) else { return };
-        if far.shell.line.exchange(&poller)
-            && let Phase::Up { pulse, .. } = &mut far.phase
+    pub(crate) fn receive_from(&mut self, host: Tid) {
+        let Some(Secondary { shell, phase, .. }) = self.secondary(host) else { return };
+        if shell.serve()
+            && let Phase::Up { heartbeat, .. } = phase
         {
-            pulse.hear();
+            heartbeat.reset();
         }
-        let (reports, is_closed) = (far.shell.reports(), far.shell.line.is_closed);
+        let had_greeted = shell.has_greeted;
+        let reports = match shell.take_messages() {
+            Ok(reports) => reports,
+            Err(error) => return self.remove_host(host, error),
+        };
+        let is_closed = shell.connection.is_closed();
+        if shell.has_greeted && !had_greeted {
+            self.send_setup(host);
+        }
         for report in reports {
-            match (report, self.far(host).map(|far| &far.phase)) {
-                (Up::Event(event), Some(Phase::Up { .. })) => self.note(host, event),
+            match (report, self.secondary(host).map(|secondary| &secondary.phase)) {
+                (ToPrimary::Event(event), Some(Phase::Up { .. })) => self.handle(host, event),
                 (report, Some(Phase::Joining { .. })) => self.advance_joining(host, report),
                 _ => {}
             }
@@ -132,16 +148,16 @@ impl Machine {
     /// Sends heartbeats, and removes the hosts that have been silent for too long.
     pub(super) fn beat(&mut self, now: Instant) {
         for host in self.hosts.keys().copied().collect::<Vec<_>>() {
-            let Some(far) = self.far(host) else { continue };
-            far.shell.beat();
-            let fault = match &mut far.phase {
+            let Some(secondary) = self.secondary(host) else { continue };
+            secondary.shell.beat();
+            let fault = match &mut secondary.phase {
                 Phase::Joining { deadline, .. } => {
                     (*deadline <= now).then_some("it did not answer")
                 }
-                Phase::Up { ending: Some(Ending { deadline, .. }), pulse, .. } => {
-                    (*deadline <= now || pulse.has_stopped()).then_some("it did not end")
+                Phase::Up { ending: Some(Ending { deadline, .. }), heartbeat, .. } => {
+                    (*deadline <= now || heartbeat.has_stopped()).then_some("it did not end")
                 }
-                Phase::Up { peer, pulse, .. } => pulse.fault(peer),
+                Phase::Up { peer, heartbeat, .. } => heartbeat.fault(peer),
             };
             fault.into_iter().for_each(|fault| self.give_up(host, fault));
         }
@@ -155,13 +171,13 @@ impl Machine {
             let host = match HostInfo::find(&self.list_hosts(), name, own).map(|host| host.tid) {
                 Some(host) if host != own && host != Tid::FIRST_HOST => host,
                 found => {
-                    self.conclude(part, Err(found.map_or(Error::NoHost, |_| Error::BadParam)));
+                    self.complete(part, Err(found.map_or(Error::NoHost, |_| Error::BadParam)));
                     continue;
                 }
             };
-            self.dismiss(host, None);
+            self.end_host(host, None);
             if let Some(Phase::Up { ending: Some(ending), .. }) =
-                self.far(host).map(|it| &mut it.phase)
+                self.secondary(host).map(|it| &mut it.phase)
             {
                 ending.parts.push(part);
             }
@@ -170,8 +186,8 @@ impl Machine {
     }
 
     /// Tells a host's daemon to end. The host is removed once it has.
-    pub(super) fn dismiss(&mut self, host: Tid, spared: Option<u32>) {
-        match self.far(host).map(|far| &mut far.phase) {
+    pub(super) fn end_host(&mut self, host: Tid, spared: Option<u32>) {
+        match self.secondary(host).map(|secondary| &mut secondary.phase) {
             Some(Phase::Joining { .. }) => return self.remove_host(host, Error::SysErr),
             Some(Phase::Up { ending, .. }) => {
                 ending
@@ -179,26 +195,28 @@ impl Machine {
             }
             None => {}
         }
-        self.clients.duties.push((host, Duty::End(spared)));
+        self.clients.actions.push((host, Action::End(spared)));
     }
 
     fn give_up(&mut self, host: Tid, fault: &str) {
-        let Some(far) = self.far(host) else { return };
-        let reason = far.shell.explain(fault);
-        match far.phase {
-            Phase::Joining { .. } if !far.shell.has_greeted => self.diagnose(host, reason),
+        let Some(secondary) = self.secondary(host) else { return };
+        let reason = secondary.shell.explain(fault);
+        match secondary.phase {
+            Phase::Joining { .. } if !secondary.shell.has_greeted => self.diagnose(host, reason),
             _ => self.remove_host(host, Error::CantStart { reason }),
         }
     }
 
     /// Ends a host's connection, and forgets its tasks. `error` is for those who were adding it.
     pub(super) fn remove_host(&mut self, host: Tid, error: Error) {
-        let Some(Host { info, watchers, clock_askers, far: Some(far), .. }) =
+        let Some(Host { info, watchers, clock_askers, secondary: Some(secondary), .. }) =
             self.hosts.remove(&host)
         else {
             return;
         };
-        let ending = match far.phase {
+        let Secondary { shell, phase, .. } = secondary;
+        shell.terminate();
+        let ending = match phase {
             Phase::Joining { part, .. } => return self.refuse(&info.name, part, error),
             Phase::Up { ending, .. } => ending,
         };
@@ -206,18 +224,18 @@ impl Machine {
             self.log.note(format_args!("{} was lost: {reason}", info.name));
         }
         // Tasks must not take a halt for failures, and act on them.
-        if self.tenure == Tenure::Over {
+        if self.lifetime == Lifetime::Halting {
             return;
         }
         let tasks: Vec<_> = self.tasks.range(host.tasks_of_host()).map(|(tid, _)| *tid).collect();
         for tid in tasks {
-            self.lose_member(tid, Parting::Died);
+            self.lose_member(tid, Departure::Died);
             self.lose_child(tid);
         }
         let outputs: Vec<_> = self.outputs.keys().copied().filter(|it| it.host() == host).collect();
         outputs.into_iter().for_each(|tid| self.forward_output(tid, &[]));
         clock_askers.into_iter().for_each(|to| self.clients.answer::<()>(to, Err(Error::HostFail)));
         watchers.into_iter().for_each(|watcher| _ = self.post(watcher, &[host.raw()], &[]));
-        ending.into_iter().flat_map(|it| it.parts).for_each(|part| self.conclude(part, Ok(host)));
+        ending.into_iter().flat_map(|it| it.parts).for_each(|part| self.complete(part, Ok(host)));
     }
 }

@@ -15,8 +15,8 @@ pub(super) struct Groups(HashMap<String, Group>);
 #[derive(Debug, Default)]
 struct Group {
     members: BTreeMap<u32, Tid>,
-    barrier: Gathering,
-    freezing: Gathering,
+    barrier: Waiters,
+    freezing: Waiters,
     /// The size at which it was frozen.
     frozen: Option<usize>,
     /// Members that died since the last barrier or left after one had, less those replaced.
@@ -30,13 +30,13 @@ struct Group {
 
 /// Members that wait until `count` of them do.
 #[derive(Debug, Default)]
-struct Gathering {
+struct Waiters {
     count: usize,
     waiting: Vec<(Tid, Caller)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Parting {
+pub(super) enum Departure {
     Left,
     Died,
 }
@@ -57,9 +57,9 @@ impl Groups {
         let or_all = |count: Option<u32>| count.map_or(size, |count| count as usize);
         match request {
             GroupRequest::Join => clients.answer(caller, group.join(tid)),
-            GroupRequest::Leave => clients.answer(caller, group.part(tid, Parting::Left)),
+            GroupRequest::Leave => clients.answer(caller, group.remove(tid, Departure::Left)),
             GroupRequest::Members => clients.answer(caller, Ok(group.listing())),
-            GroupRequest::Converge(root) => clients.answer(caller, group.converge(tid, root)),
+            GroupRequest::Contributors(root) => clients.answer(caller, group.contribute(tid, root)),
             GroupRequest::Barrier(count) => {
                 group.instance(tid)?;
                 group.barrier.enter(or_all(count), tid, caller)?;
@@ -76,8 +76,13 @@ impl Groups {
         Ok(())
     }
 
-    pub(super) fn part_from_all(&mut self, tid: Tid, parting: Parting, clients: &mut Clients) {
-        self.0.retain(|_, group| group.part(tid, parting).is_err() || group.settle(clients));
+    pub(super) fn remove_from_all(
+        &mut self,
+        tid: Tid,
+        departure: Departure,
+        clients: &mut Clients,
+    ) {
+        self.0.retain(|_, group| group.remove(tid, departure).is_err() || group.settle(clients));
     }
 
     /// New tasks may be on their way to take the places of the dead.
@@ -121,19 +126,19 @@ impl Group {
         Ok(free)
     }
 
-    fn part(&mut self, tid: Tid, parting: Parting) -> Result<()> {
+    fn remove(&mut self, tid: Tid, departure: Departure) -> Result<()> {
         self.members.remove(&self.instance(tid)?);
         // One whose barrier has failed often leaves, and those who come later must fail too.
-        self.dead += usize::from(parting == Parting::Died || self.dead > 0);
+        self.dead += usize::from(departure == Departure::Died || self.dead > 0);
         self.ahead
             .retain(|(root, _, member), ahead| *root != tid && (*member != tid || *ahead > 0));
-        for gathering in [&mut self.barrier, &mut self.freezing] {
-            gathering.waiting.retain(|(waiter, _)| *waiter != tid);
+        for waiters in [&mut self.barrier, &mut self.freezing] {
+            waiters.waiting.retain(|(waiter, _)| *waiter != tid);
         }
         Ok(())
     }
 
-    fn converge(&mut self, tid: Tid, root: u32) -> Result<Members> {
+    fn contribute(&mut self, tid: Tid, root: u32) -> Result<Members> {
         let instance = self.instance(tid).map_err(|_| Error::NoInst)?;
         let root = (root, *self.members.get(&root).ok_or(Error::NoInst)?);
         if root.1 != tid {
@@ -168,16 +173,16 @@ impl Group {
         }
         // A larger count than this waits for tasks that have yet to join.
         let short_by_the_dead = size + self.replacements.len() + 1..=size + self.dead;
-        for gathering in [&mut self.barrier, &mut self.freezing] {
-            if short_by_the_dead.contains(&gathering.count) {
-                gathering.release::<()>(clients, || Err(Error::NoTask));
+        for waiters in [&mut self.barrier, &mut self.freezing] {
+            if short_by_the_dead.contains(&waiters.count) {
+                waiters.release::<()>(clients, || Err(Error::NoTask));
             }
         }
         size > 0
     }
 }
 
-impl Gathering {
+impl Waiters {
     fn enter(&mut self, count: usize, tid: Tid, caller: Caller) -> Result<()> {
         if count == 0 {
             return Err(Error::BadParam);
@@ -193,7 +198,7 @@ impl Gathering {
         !self.waiting.is_empty() && self.waiting.len() >= self.count
     }
 
-    fn release<T: crate::wire::Wire>(
+    fn release<T: serde::Serialize>(
         &mut self,
         clients: &mut Clients,
         answer: impl Fn() -> Result<T>,

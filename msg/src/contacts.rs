@@ -1,59 +1,35 @@
-//! The endpoints that this one has dealt with. The table only grows, so a look-up takes no lock.
+//! The table of contacts. It only grows, so a look-up takes no lock.
 
 use std::{
     collections::HashMap,
-    fmt,
     sync::{Arc, Mutex, OnceLock},
 };
 
 use farside_dsm::{Address, Node, NodeId, Peer};
 
 use crate::{
-    Error, Result, control::FastboxSlot, delivery::Delivery, fastbox::FastboxState, limits,
-    send_ring::Link, unpoisoned,
+    Contact, Error, Result, control::FastboxSlot, delivery::Delivery, fastbox::FastboxState,
+    limits, send_ring::SendState, unpoisoned,
 };
 
 const BLOCK: usize = 256;
 const BLOCKS: usize = 4096;
 
-/// Another endpoint, as one endpoint knows it. It means nothing to any other.
-///
-/// [Example](crate::Endpoint).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Contact(u32);
-
-impl Contact {
-    /// The first that an endpoint makes.
-    pub(crate) const OWN: Self = Self(0);
-
-    /// Contacts are numbered from 0 without gaps, so this can index a table.
-    #[inline(always)]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl fmt::Display for Contact {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "endpoint {}", self.0)
-    }
-}
-
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct ContactState {
     pub(crate) address: Address,
     pub(crate) peer: Peer,
-    /// This endpoint's own, as the other must use it, if that is not the node's.
+    /// Where the contact finds this endpoint, if not at the node's address.
     pub(crate) return_address: OnceLock<Address>,
     /// Held for the whole of a send, so that the fragments of two messages do not mix.
-    pub(crate) link: parking_lot::Mutex<Link>,
+    pub(crate) send_state: parking_lot::Mutex<SendState>,
     pub(crate) delivery: Delivery,
-    /// The pair's, if it lies in this endpoint's control segment.
+    /// The pair's fastbox, if that lies in this endpoint's control segment.
     pub(crate) fastbox_slot: OnceLock<Option<FastboxSlot>>,
     pub(crate) fastbox_state: Arc<FastboxState>,
 }
 
-type Block = Box<[OnceLock<Box<Entry>>]>;
+type Block = Box<[OnceLock<Box<ContactState>>]>;
 
 #[derive(Debug)]
 pub(crate) struct Contacts {
@@ -67,7 +43,7 @@ impl Contacts {
     }
 
     #[inline(always)]
-    pub(crate) fn get(&self, contact: Contact) -> Result<&Entry> {
+    pub(crate) fn get(&self, contact: Contact) -> Result<&ContactState> {
         let block = self.blocks.get(contact.index() / BLOCK).and_then(OnceLock::get);
         match block.and_then(|block| block[contact.index() % BLOCK].get()) {
             Some(entry) => Ok(entry),
@@ -75,11 +51,11 @@ impl Contacts {
         }
     }
 
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &ContactState> {
         (0..).map_while(|index| self.get(Contact(index)).ok())
     }
 
-    pub(crate) fn find(&self, node: NodeId) -> Option<&Entry> {
+    pub(crate) fn find(&self, node: NodeId) -> Option<&ContactState> {
         self.get(*unpoisoned(self.by_node.lock()).get(&node)?).ok()
     }
 
@@ -98,12 +74,13 @@ impl Contacts {
         let block = self.blocks.get(index / BLOCK).ok_or(full)?;
         let block = block.get_or_init(|| (0..BLOCK).map(|_| OnceLock::new()).collect());
         block[index % BLOCK].get_or_init(|| {
-            let (return_address, link, delivery, fastbox_slot, fastbox_state) = Default::default();
-            Box::new(Entry {
+            let (return_address, send_state, delivery, fastbox_slot, fastbox_state) =
+                Default::default();
+            Box::new(ContactState {
                 address: address.clone(),
                 peer,
                 return_address,
-                link,
+                send_state,
                 delivery,
                 fastbox_slot,
                 fastbox_state,

@@ -1,12 +1,8 @@
 //! The daemon's log file.
 
-use std::{
-    fmt,
-    fs::{File, OpenOptions},
-    io::Write,
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
-    path::Path,
-};
+use std::{fmt, fs::File, io::Write, path::Path};
+
+use farside_os::daemon::open_own_file;
 
 use crate::Tid;
 
@@ -23,10 +19,7 @@ pub(super) struct Log {
 
 impl Log {
     pub(super) fn open(path: &Path) -> Self {
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let file =
-            OpenOptions::new().append(true).create(true).mode(0o600).custom_flags(flags).open(path);
-        let file = file.ok().filter(|file| is_own(file) && file.set_len(0).is_ok());
+        let file = open_own_file(path).filter(|file| file.set_len(0).is_ok());
         let limit = std::env::var("PVMDLOGMAX").ok().and_then(|limit| limit.parse().ok());
         Self { file, written: 0, limit: limit.unwrap_or(MAX_LOG) }
     }
@@ -50,10 +43,4 @@ impl Log {
             self.file = None;
         }
     }
-}
-
-/// Whether it is a plain file of this user's with no other name. Anyone can plant one in `/tmp`.
-pub(super) fn is_own(file: &File) -> bool {
-    let user = rustix::process::geteuid().as_raw();
-    file.metadata().is_ok_and(|file| file.is_file() && file.uid() == user && file.nlink() == 1)
 }

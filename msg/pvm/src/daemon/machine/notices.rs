@@ -1,9 +1,9 @@
 //! The daemon's own messages to tasks, and who has asked for them.
 
-use super::machine::Machine;
+use super::Machine;
 use crate::{Buffer, Encoding, Header, Sink, Tid, protocol::News};
 
-/// A wish to hear of new hosts.
+/// A request to hear of new hosts.
 #[derive(Debug)]
 pub(super) struct Subscription {
     sink: Sink,
@@ -24,7 +24,7 @@ impl Machine {
         match self.tasks.get_mut(&destination).and_then(|entry| Some((entry.listener()?, entry))) {
             Some((client, entry)) => {
                 entry.uncredited += farside_msg::cost(message.as_bytes().len());
-                self.clients.tell(client, &News::Message(message));
+                self.clients.tell(client, News::Message(message));
                 true
             }
             None => self.park(message).unwrap_or(false),
@@ -47,7 +47,8 @@ impl Machine {
         }
     }
 
-    /// Replaces the wish that has the same task, tag and context. Cancelling one tells of no hosts.
+    /// Replaces the subscription that has the same task, tag and context. Cancelling one tells of
+    /// no hosts.
     pub(super) fn subscribe(&mut self, sink: Sink, left: Option<u32>, cancel: bool) {
         let had_one = self.subscriptions.extract_if(.., |old| old.sink == sink).count() > 0;
         if cancel && had_one {

@@ -11,16 +11,18 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde_bytes::ByteBuf;
+
 use super::{
+    Machine,
     clients::{Caller, ClientId},
-    dialogue::Duty,
-    groups::Parting,
-    machine::Machine,
+    groups::Departure,
     wait_contexts::{Part, WaitContextId},
 };
 use crate::{
     Buffer, Error, Result, Sink, TaskInfo, Tid,
-    protocol::{Lineage, News, VERSION, Welcome, Whereabouts},
+    daemon::protocol::Action,
+    protocol::{Inherited, Lookup, News, Welcome},
 };
 
 /// How long after a spawn a sender waits for the task to enrol, before it parks its messages.
@@ -29,8 +31,8 @@ const GRACE: Duration = Duration::from_millis(250);
 const MAX_PARKED: usize = 1 << 30;
 
 #[derive(Debug)]
-pub(super) struct Entry {
-    pub(super) lineage: Lineage,
+pub(super) struct TaskEntry {
+    pub(super) inherited: Inherited,
     pub(super) program: OsString,
     pub(super) siblings: Rc<[Tid]>,
     /// The spawn that it is part of.
@@ -40,16 +42,16 @@ pub(super) struct Entry {
     /// Who is to be told of its end.
     pub(super) watchers: Vec<Sink>,
     /// It has not replied to the last ping.
-    pub(super) owes_pong: bool,
+    pub(super) awaits_pong: bool,
     /// The cost of the daemon's messages to it for which it has returned no credit.
     pub(super) uncredited: usize,
     member: Option<Member>,
     stage: Stage,
     /// Tasks on other hosts that it has looked for, or that have looked for it.
-    acquaintances: BTreeSet<Tid>,
+    remote_peers: BTreeSet<Tid>,
 }
 
-/// The one that is spawned.
+/// The process that is spawned for a task.
 #[derive(Debug)]
 pub(super) enum Process {
     Ordered { spawner: Tid, part: Part },
@@ -65,26 +67,26 @@ struct Member {
 #[derive(Debug)]
 enum Stage {
     Starting { parked: Vec<Buffer>, bytes: usize, senders: Vec<Caller>, until: Option<Instant> },
-    Enrolled { address: Vec<u8> },
+    Enrolled { address: ByteBuf },
     Left,
 }
 
-impl Entry {
-    pub(super) fn new(lineage: Lineage, program: OsString) -> Self {
+impl TaskEntry {
+    pub(super) fn new(inherited: Inherited, program: OsString) -> Self {
         let until = Some(Instant::now() + GRACE);
         Self {
-            lineage,
+            inherited,
             program,
             siblings: Rc::default(),
             wait_context: None,
             survives_reset: false,
             process: None,
             watchers: Vec::new(),
-            owes_pong: false,
+            awaits_pong: false,
             uncredited: 0,
             member: None,
             stage: Stage::Starting { parked: Vec::new(), bytes: 0, senders: Vec::new(), until },
-            acquaintances: BTreeSet::new(),
+            remote_peers: BTreeSet::new(),
         }
     }
 
@@ -95,8 +97,11 @@ impl Entry {
         }
     }
 
-    pub(super) fn signal(&self, tid: Tid, signal: i32) -> (Tid, Duty) {
-        (tid.host(), Duty::Signal(tid, self.member.map(|member| member.client.number), signal))
+    pub(super) fn signal(&self, tid: Tid, signal: i32) -> (Tid, Action) {
+        (
+            tid.host(),
+            Action::Signal { tid, client: self.member.map(|member| member.client.number), signal },
+        )
     }
 
     /// `None` until it has a process.
@@ -107,7 +112,7 @@ impl Entry {
         };
         Some(TaskInfo {
             tid,
-            parent: self.lineage.parent.tid().ok(),
+            parent: self.inherited.parent.tid().ok(),
             pid,
             program: self.program.clone(),
             enrolled: matches!(self.stage, Stage::Enrolled { .. }),
@@ -132,15 +137,12 @@ impl Machine {
     pub(super) fn welcome(
         &mut self,
         (client, pid): (ClientId, u32),
-        version: u32,
         claim: Option<Tid>,
     ) -> Result<Welcome> {
-        if version != VERSION {
-            return Err(Error::BadVersion);
-        } else if self.clients.tasks.contains_key(&client) {
+        if self.clients.tasks.contains_key(&client) {
             return Err(Error::BadParam);
         }
-        let is_unclaimed = |entry: &Entry| {
+        let is_unclaimed = |entry: &TaskEntry| {
             entry.member.is_none()
                 && matches!(entry.process, Some(Process::Running { .. }))
                 && matches!(entry.stage, Stage::Starting { .. })
@@ -150,19 +152,21 @@ impl Machine {
             Some(tid) => tid,
             None => self.new_tid(client.host)?,
         };
-        let by_hand =
-            || Entry { siblings: [tid].into(), ..Entry::new(Lineage::default(), "".into()) };
+        let by_hand = || TaskEntry {
+            siblings: [tid].into(),
+            ..TaskEntry::new(Inherited::default(), "".into())
+        };
         let entry = self.tasks.entry(tid).or_insert_with(by_hand);
         entry.member = Some(Member { client, pid });
         self.clients.tasks.insert(client, tid);
         Ok(Welcome {
             key: self.config.key.clone(),
             tid,
-            lineage: entry.lineage,
+            inherited: entry.inherited,
             timeout: self.config.peer_timeout,
             has_ipv6: self.hosts.get(&client.host).is_some_and(|host| host.has_ipv6),
             is_networked: self.network.is_some(),
-            ports: self.config.ports.clone().map(|ports| ports.into_inner()),
+            ports: self.config.ports.clone(),
         })
     }
 
@@ -176,40 +180,41 @@ impl Machine {
         parked
     }
 
-    pub(super) fn enrol(&mut self, tid: Tid, address: Vec<u8>) -> Vec<Buffer> {
+    pub(super) fn enrol(&mut self, tid: Tid, address: ByteBuf) -> Vec<Buffer> {
         self.advance(tid, Stage::Enrolled { address })
     }
 
     /// Tells `caller` where a task is, now or in a moment.
-    pub(super) fn locate(&mut self, tid: Tid, patient: bool, caller: Caller) {
-        let whereabouts = match self.tasks.get_mut(&tid).map(|entry| &mut entry.stage) {
-            Some(Stage::Starting { senders, until: Some(until), .. }) if patient => {
+    pub(super) fn locate(&mut self, tid: Tid, waits: bool, caller: Caller) {
+        let lookup = match self.tasks.get_mut(&tid).map(|entry| &mut entry.stage) {
+            Some(Stage::Starting { senders, until: Some(until), .. }) if waits => {
                 self.alarm = Some(self.alarm.map_or(*until, |alarm| alarm.min(*until)));
                 return senders.push(caller);
             }
-            Some(Stage::Starting { .. }) => Whereabouts::Starting,
-            Some(Stage::Enrolled { address }) => {
-                Whereabouts::At(address.clone(), self.way(caller.client.host, tid.host()))
-            }
-            Some(Stage::Left) | None => Whereabouts::Gone,
+            Some(Stage::Starting { .. }) => Lookup::Starting,
+            Some(Stage::Enrolled { address }) => Lookup::At {
+                address: address.clone(),
+                hosts: self.peer_addresses(caller.client.host, tid.host()),
+            },
+            Some(Stage::Left) | None => Lookup::Gone,
         };
-        if let (Whereabouts::At(_, Some(_)), Some(&asker)) =
-            (&whereabouts, self.clients.tasks.get(&caller.client))
+        if let (Lookup::At { hosts: Some(_), .. }, Some(&asker)) =
+            (&lookup, self.clients.tasks.get(&caller.client))
         {
             for (one, other) in [(asker, tid), (tid, asker)] {
-                self.tasks.entry(one).and_modify(|entry| _ = entry.acquaintances.insert(other));
+                self.tasks.entry(one).and_modify(|entry| _ = entry.remote_peers.insert(other));
             }
         }
-        self.clients.answer(caller, Ok(whereabouts));
+        self.clients.answer(caller, Ok(lookup));
     }
 
-    /// Lets the senders go that have waited long enough for a task to enrol.
+    /// Answers the senders that have waited long enough for a task to enrol.
     pub(super) fn end_grace(&mut self, now: Instant) {
         self.alarm = None;
         for entry in self.tasks.values_mut() {
             let Stage::Starting { senders, until, .. } = &mut entry.stage else { continue };
             if until.take_if(|until| *until <= now).is_some() {
-                senders.drain(..).for_each(|to| self.clients.answer(to, Ok(Whereabouts::Starting)));
+                senders.drain(..).for_each(|to| self.clients.answer(to, Ok(Lookup::Starting)));
             }
             self.alarm = self.alarm.into_iter().chain(*until).min();
         }
@@ -226,47 +231,47 @@ impl Machine {
     }
 
     /// The enrolled process has left, hung up or ended.
-    pub(super) fn lose_member(&mut self, tid: Tid, parting: Parting) {
+    pub(super) fn lose_member(&mut self, tid: Tid, departure: Departure) {
         if let Some(member) = self.tasks.get_mut(&tid).and_then(|entry| entry.member.take()) {
             self.clients.close(member.client);
             self.credit(tid, usize::MAX);
-            self.part_from_acquaintances(tid);
+            self.report_to_remote_peers(tid);
             self.advance(tid, Stage::Left);
-            self.groups.part_from_all(tid, parting, &mut self.clients);
+            self.groups.remove_from_all(tid, departure, &mut self.clients);
             self.mailbox.forget(tid);
             self.contexts.retain(|_, owner| *owner != tid);
             self.forget_watcher(tid);
-            self.bury_if_over(tid);
+            self.remove_if_ended(tid);
         }
     }
 
     /// Spares the tasks on other hosts their time-out. It precedes any notice, so that no message
     /// of the task comes after that.
-    fn part_from_acquaintances(&mut self, tid: Tid) {
+    fn report_to_remote_peers(&mut self, tid: Tid) {
         let Some(entry) = self.tasks.get_mut(&tid) else { return };
         let Stage::Enrolled { address } = &entry.stage else { return };
         let news = News::Lost(address.clone());
-        for other in mem::take(&mut entry.acquaintances) {
+        for other in mem::take(&mut entry.remote_peers) {
             let Some(other) = self.tasks.get_mut(&other) else { continue };
-            other.acquaintances.remove(&tid);
-            other.listener().into_iter().for_each(|client| self.clients.tell(client, &news));
+            other.remote_peers.remove(&tid);
+            other.listener().into_iter().for_each(|client| self.clients.tell(client, news.clone()));
         }
     }
 
     /// Keeps tasks on other hosts from giving up one that is stopped, frozen or in a debugger. To
     /// them its silence looks like a broken network, but it does not reply to its daemon either.
     pub(super) fn ping_tasks(&mut self) {
-        let running = |entry: &Entry| entry.listener().filter(|_| !entry.owes_pong);
-        for entry in self.tasks.values().filter(|entry| entry.owes_pong) {
+        let running = |entry: &TaskEntry| entry.listener().filter(|_| !entry.awaits_pong);
+        for entry in self.tasks.values().filter(|entry| entry.awaits_pong) {
             let Stage::Enrolled { address } = &entry.stage else { continue };
             let news = News::Paused(address.clone());
-            let others = entry.acquaintances.iter().filter_map(|tid| running(self.tasks.get(tid)?));
-            others.for_each(|client| self.clients.tell(client, &news));
+            let others = entry.remote_peers.iter().filter_map(|tid| running(self.tasks.get(tid)?));
+            others.for_each(|client| self.clients.tell(client, news.clone()));
         }
-        for entry in self.tasks.values_mut().filter(|entry| !entry.acquaintances.is_empty()) {
+        for entry in self.tasks.values_mut().filter(|entry| !entry.remote_peers.is_empty()) {
             if let Some(client) = running(entry) {
-                entry.owes_pong = true;
-                self.clients.tell(client, &News::Ping);
+                entry.awaits_pong = true;
+                self.clients.tell(client, News::Ping);
             }
         }
     }
@@ -274,10 +279,10 @@ impl Machine {
     pub(super) fn lose_child(&mut self, tid: Tid) {
         self.note_start(tid, Err(Error::HostFail));
         self.tasks.entry(tid).and_modify(|entry| entry.process = None);
-        self.bury_if_over(tid);
+        self.remove_if_ended(tid);
     }
 
-    pub(super) fn bury_if_over(&mut self, tid: Tid) {
+    pub(super) fn remove_if_ended(&mut self, tid: Tid) {
         if self.tasks.get(&tid).is_some_and(|it| it.process.is_none() && it.member.is_none()) {
             self.advance(tid, Stage::Left);
             self.groups.stop_expecting(tid, &mut self.clients);

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, rc::Rc};
 
-use super::{clients::Caller, machine::Machine};
+use super::{Machine, clients::Caller};
 use crate::{Error, Result, Tid};
 
 #[derive(Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) enum Purpose {
     Spawn(Caller),
     Add(Caller),
     /// Adding the hosts of the host file.
-    Begin,
+    Start,
     Delete(Caller),
 }
 
@@ -36,7 +36,7 @@ struct WaitContext {
     outcomes: Vec<Result<Tid>>,
     missing: usize,
     /// Tasks of a spawn that have asked for their siblings.
-    curious: Vec<Caller>,
+    sibling_askers: Vec<Caller>,
 }
 
 impl WaitContexts {
@@ -47,7 +47,7 @@ impl WaitContexts {
         let outcomes = (0..count).map(|_| Err(Error::SysErr)).collect();
         self.open.insert(
             wait_context,
-            WaitContext { purpose, outcomes, missing: count, curious: Vec::new() },
+            WaitContext { purpose, outcomes, missing: count, sibling_askers: Vec::new() },
         );
         (0..count).map(|index| Part { wait_context, index }).collect()
     }
@@ -56,13 +56,13 @@ impl WaitContexts {
     pub(super) fn await_siblings(&mut self, wait_context: WaitContextId, caller: Caller) -> bool {
         self.open
             .get_mut(&wait_context)
-            .map(|wait_context| wait_context.curious.push(caller))
+            .map(|wait_context| wait_context.sibling_askers.push(caller))
             .is_some()
     }
 }
 
 impl Machine {
-    pub(super) fn conclude(&mut self, part: Part, outcome: Result<Tid>) {
+    pub(super) fn complete(&mut self, part: Part, outcome: Result<Tid>) {
         let Some(wait_context) = self.wait_contexts.open.get_mut(&part.wait_context) else {
             return;
         };
@@ -79,7 +79,7 @@ impl Machine {
                     self.tasks.entry(*tid).and_modify(|entry| entry.siblings = done.clone());
                 }
                 wait_context
-                    .curious
+                    .sibling_askers
                     .into_iter()
                     .for_each(|to| self.clients.answer(to, Ok(done.to_vec())));
                 caller
@@ -88,7 +88,7 @@ impl Machine {
                 self.announce_hosts(&done);
                 caller
             }
-            Purpose::Begin => return self.is_beginning = false,
+            Purpose::Start => return self.is_starting = false,
             Purpose::Delete(caller) => caller,
         };
         self.clients.answer(caller, Ok(wait_context.outcomes));

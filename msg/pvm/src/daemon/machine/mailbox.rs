@@ -37,7 +37,7 @@ impl Mailbox {
         clients: &mut Clients,
     ) {
         match request {
-            MailboxRequest::Put(message, how) => {
+            MailboxRequest::Put { message, how } => {
                 clients
                     .answer(caller, self.put(name, Entry { message, owner: Some(tid), how }, tid));
                 mem::take(&mut self.waiting).into_iter().for_each(|next| self.read(next, clients));

@@ -1,11 +1,30 @@
 //! How hosts are described to tasks, and found by name.
 
-use super::settings::SPEED;
-use crate::{HostInfo, Tid, host_file::is_same_host};
+use farside_runtime::hosts::is_same_host;
+use serde::{Deserialize, Serialize};
+
+use crate::Tid;
+
+pub(crate) const SPEED: u32 = 1000;
+
+/// A host of the virtual machine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HostInfo {
+    /// Its id.
+    pub tid: Tid,
+    /// Its name.
+    pub name: String,
+    /// PVM's name for its architecture.
+    pub architecture: String,
+    /// Its relative speed, from the host file. 1000 by default.
+    pub speed: u32,
+    /// Equal for hosts that lay out data alike.
+    pub data_signature: i32,
+}
 
 impl HostInfo {
     /// This host's: PVM's code for little-endian data with 64-bit longs and IEEE floats.
-    #[doc(hidden)]
     pub const DATA_SIGNATURE: i32 = 0x0040_8c41;
 
     pub(super) fn new(tid: Tid, name: &str, architecture: &str, speed: Option<u32>) -> Self {

@@ -3,29 +3,35 @@
 use std::collections::BTreeMap;
 
 use super::{
+    Machine,
     clients::Caller,
-    dialogue::Duty,
-    machine::Machine,
-    tasks::{Entry, Process},
+    tasks::{Process, TaskEntry},
     wait_contexts::Purpose,
 };
-use crate::{Error, HostInfo, Hosts, Result, Tid, ids::MAX_LOCAL, protocol::Order};
+use crate::{
+    Error, HostInfo, Hosts, Result, Tid, daemon::protocol::Action, ids::MAX_LOCAL,
+    protocol::SpawnRequest,
+};
 
 impl Machine {
     /// Deals the tasks out in turn, starting after the host that got the last.
-    pub(super) fn spawn(&mut self, (spawner, caller): (Tid, Caller), order: Order) -> Result<()> {
+    pub(super) fn spawn(
+        &mut self,
+        (spawner, caller): (Tid, Caller),
+        order: SpawnRequest,
+    ) -> Result<()> {
         if order.count == 0 || order.count > MAX_LOCAL as u32 || order.program.is_empty() {
             return Err(Error::BadParam);
         }
-        let mut hosts = self.admitted(&order.hosts, spawner.host());
+        let mut hosts = self.eligible_hosts(&order.hosts, spawner.host());
         let mut shares = BTreeMap::<Tid, Vec<Tid>>::new();
         let shortage = if hosts.is_empty() { || Error::NoHost } else { || Error::OutOfRes };
         for part in self.wait_contexts.open(Purpose::Spawn(caller), order.count as usize) {
             let Some(tid) = self.place(&mut hosts) else {
-                self.conclude(part, Err(shortage()));
+                self.complete(part, Err(shortage()));
                 continue;
             };
-            let mut entry = Entry::new(order.lineage, order.program.clone());
+            let mut entry = TaskEntry::new(order.inherited, order.program.clone());
             entry.wait_context = Some(part.wait_context);
             entry.process = Some(Process::Ordered { spawner, part });
             self.tasks.insert(tid, entry);
@@ -35,7 +41,7 @@ impl Machine {
             self.groups.expect_replacements(&tids);
             // A local daemon takes them from the end.
             tids.reverse();
-            self.clients.duties.push((host, Duty::Spawn(tids, order.clone())));
+            self.clients.actions.push((host, Action::Spawn { tids, order: order.clone() }));
         }
         Ok(())
     }
@@ -53,7 +59,7 @@ impl Machine {
         None
     }
 
-    fn admitted(&self, wish: &Hosts, own: Tid) -> Vec<Tid> {
+    fn eligible_hosts(&self, wish: &Hosts, own: Tid) -> Vec<Tid> {
         let hosts = self.list_hosts();
         let named = match wish {
             Hosts::Named(name) | Hosts::NotNamed(name) => HostInfo::find(&hosts, name, own),
@@ -76,10 +82,10 @@ impl Machine {
         let Some(Process::Ordered { spawner, part }) = ordered else { return };
         if let Ok(pid) = pid {
             entry.start(pid);
-            let sink = entry.lineage.output;
+            let sink = entry.inherited.output;
             self.open_output(tid, spawner, sink);
         }
-        self.bury_if_over(tid);
-        self.conclude(part, pid.map(|_| tid));
+        self.remove_if_ended(tid);
+        self.complete(part, pid.map(|_| tid));
     }
 }
