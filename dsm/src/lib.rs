@@ -40,8 +40,8 @@ pub use engine::Statistics;
 #[cfg(feature = "fuzzing")]
 pub use engine::fuzz_datagrams;
 pub use error::{Error, Result};
+pub use farside_os::cpu::prefetch_to_write;
 use farside_os::sync as shim;
-pub use farside_os::{cpu::prefetch_to_write, signal::with_signals_blocked};
 pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};
 pub use memory::{available_memory, backoff::Backoff};
