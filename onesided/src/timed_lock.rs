@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use crate::{Result, deadline::Deadline, unpoisoned};
+use farside_runtime::deadline::Deadline;
+
+use crate::{Result, unpoisoned};
 
 /// The standard mutex has no timed wait.
 const POLL: Duration = Duration::from_micros(200);

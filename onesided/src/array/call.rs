@@ -5,58 +5,44 @@ use std::{
     hash::Hasher,
 };
 
-use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHasher;
 
-use crate::{Error, Result, Team};
-
-const NOBODY: u64 = u64::MAX;
+use crate::{
+    Error, Result,
+    team::{Team, Vote},
+};
 
 /// The most of another rank's words that an error quotes.
 const TEXT_BYTES: usize = 900;
-
-/// Every field is reduced to its minimum. Pairs are a digest and the rank that gave it.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Vote {
-    least: [u64; 2],
-    /// The digest is complemented.
-    greatest: [u64; 2],
-    refuser: u64,
-}
 
 /// Succeeds on all ranks or on none, and is a barrier. The team can carry on after either.
 ///
 /// `call` completes "could not ...", and has every fact that the ranks must agree on. A rank whose
 /// `checked` is an error keeps that, and gives the others [`Error::Refused`]. The caller
-/// [holds](Team::hold) the team.
+/// [reserves](Team::reserve) the team.
 #[track_caller]
 pub(crate) fn agree<R>(team: &Team, call: fmt::Arguments<'_>, checked: Result<R>) -> Result<R> {
-    debug_assert!(team.is_held(), "another thread could come between the steps of: {call}");
+    debug_assert!(
+        team.is_reserved_by_caller(),
+        "another thread could come between the steps of: {call}"
+    );
     vote(team, call, checked.as_ref().err()).and(checked)
 }
 
 #[track_caller]
 fn vote(team: &Team, call: fmt::Arguments<'_>, error: Option<&Error>) -> Result<()> {
-    let (rank, digest) = (team.rank() as u64, digest(call));
-    let refuser = error.map_or(NOBODY, |_| rank);
-    let mut votes = [Vote { least: [digest, rank], greatest: [!digest, rank], refuser }];
-    team.allreduce_with(&mut votes, |a, b| Vote {
-        least: a.least.min(b.least),
-        greatest: a.greatest.min(b.greatest),
-        refuser: a.refuser.min(b.refuser),
-    })?;
-    let [Vote { least, greatest, refuser }] = votes;
-    let in_job = |rank: u64| team.members().in_job(rank as usize);
-    if least[0] != !greatest[0] {
-        let (first, second) = (least[1].min(greatest[1]), least[1].max(greatest[1]));
+    let mut vote = [Vote::new(team.rank(), digest(call), error.is_some())];
+    team.allreduce_with(&mut vote, Vote::merge)?;
+    let in_job = |rank| team.members().in_job(rank);
+    if let Some([(one, _), (other, _)]) = vote[0].mismatch() {
+        let (first, second) = (one.min(other), one.max(other));
         let expected = quote(team, first, call)?;
         let found = quote(team, second, call)?;
         let subject =
             format!("a call: it would {found}, but rank {} would {expected}", in_job(first));
         return Err(Error::Mismatch { rank: in_job(second), subject });
     }
-    if refuser != NOBODY {
+    if let Some(refuser) = vote[0].refuser() {
         let problem = error.map(Error::to_string).unwrap_or_default();
         let reason = quote(team, refuser, format_args!("could not {call}: {problem}"))?;
         if error.is_none() {
@@ -66,12 +52,12 @@ fn vote(team: &Team, call: fmt::Arguments<'_>, error: Option<&Error>) -> Result<
     Ok(())
 }
 
-/// Gives every rank the text that `speaker` has.
+/// Gives every rank the text that `root` has.
 #[track_caller]
-fn quote(team: &Team, speaker: u64, text: fmt::Arguments<'_>) -> Result<String> {
+fn quote(team: &Team, root: usize, text: fmt::Arguments<'_>) -> Result<String> {
     let mut bytes = text.to_string().into_bytes();
     bytes.resize(TEXT_BYTES, 0);
-    team.broadcast(speaker as usize, &mut bytes)?;
+    team.broadcast(root, &mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
 }
 

@@ -11,6 +11,7 @@ use std::{
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
+use farside_runtime::error::argument;
 
 use super::{
     call::{AbortGuard, agree},
@@ -20,7 +21,7 @@ use super::{
     part::{Frame, Part, PartMut},
     partition::Partition,
 };
-use crate::{Result, error::argument, team::Team, window::Window};
+use crate::{Result, team::Team, window::Window};
 
 /// An array of `N` axes, from 1 to 16, whose elements are spread over the ranks of a team.
 ///
@@ -72,7 +73,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Makes an array of zeros. Collective: all ranks give the same shape and distribution.
     #[track_caller]
     pub fn new(team: &Team, shape: [usize; N], distribution: &Distribution<N>) -> Result<Self> {
-        let _hold = team.hold()?;
+        let _reserved = team.reserve()?;
         let (element, geometry) =
             (type_name::<T>(), Geometry::new(shape, distribution, team.size()));
         let call =
@@ -83,7 +84,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Makes an array of zeros with this one's shape, owners and ghost cells. Collective.
     #[track_caller]
     pub fn like<U: Pod + Send + Sync>(&self) -> Result<Array<U, N>> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let element = type_name::<U>();
         agree(&self.team, format_args!("make an array of {element} like {}", self.label), Ok(()))?;
         Array::allocate(&self.team, self.partition.0.clone())
@@ -142,7 +143,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// ```
     #[track_caller]
     pub fn team_along(&self, axis: usize) -> Result<Option<Team>> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let checked = match axis < N {
             true => Ok(()),
             false => Err(argument(format!("there is no axis {axis}; use one below {N}"))),
@@ -225,7 +226,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         &mut self,
         body: impl FnOnce(&mut PartMut<'_, T, N>) -> Result<R>,
     ) -> Result<R> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let call = format_args!("update the ghost cells of {}", self.label);
         let guard = AbortGuard::after(&self.team, call, Ok(()))?;
         let abort = |error: &_| self.halo.iter_mut().for_each(|halo| halo.abort(error));

@@ -4,12 +4,14 @@
 
 use std::{iter, ops::Range};
 
+use farside_runtime::error::argument;
+
 use super::{
     axis::Axis,
     distribution::{Distribution, Split},
     selection::{Run, Selection, for_each_choice},
 };
-use crate::{Result, error::argument};
+use crate::Result;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Geometry {

@@ -2,8 +2,10 @@
 
 use std::{array, iter, ops::Range, sync::Arc};
 
+use farside_runtime::error::argument;
+
 use super::{axis::Axis, geometry::Geometry, selection};
-use crate::{Error, Result, error::argument};
+use crate::{Error, Result};
 
 /// Which rank owns each element of an [`Array`](super::Array). No call here communicates, and a
 /// clone is cheap.

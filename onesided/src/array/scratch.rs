@@ -6,8 +6,9 @@
 use std::{ptr::NonNull, sync::Mutex};
 
 use bytemuck::Pod;
+use farside_runtime::error::argument;
 
-use crate::{Result, error::argument, unpoisoned};
+use crate::{Result, unpoisoned};
 
 /// Zeroed room for `len` elements.
 pub(super) fn buffer<T: Pod>(len: usize) -> Result<Vec<T>> {

@@ -7,12 +7,10 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op};
+use farside_runtime::check::{Caller, Verb};
 
 use super::protocol::{Change, Memory, Place};
-use crate::{
-    Epoch, Error, Request, Result,
-    check::{Caller, Verb},
-};
+use crate::{Epoch, Error, Request, Result};
 
 /// [`Epochs`] without their lifetimes, which would otherwise show in [`Cache`](super::Cache).
 pub(super) trait Backing<T>: Memory<T, Error = Error> {

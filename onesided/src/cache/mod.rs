@@ -28,6 +28,7 @@ mod settings;
 use std::{fmt, panic::Location};
 
 use bytemuck::Pod;
+use farside_runtime::{check::Verb, error::argument};
 
 use self::{
     epochs::{Backing, Epochs},
@@ -37,8 +38,6 @@ pub use self::{locks::Locks, protocol::Statistics, settings::Settings};
 use crate::{
     Error, Result, Team, Window,
     array::{Array, Partition, call},
-    check::Verb,
-    error::argument,
     team::{Call, Tag},
 };
 
@@ -97,7 +96,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         settings: Settings,
         body: impl FnOnce(&mut Cache<'_, T, N>) -> Result<R>,
     ) -> Result<R> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let (team, partition) = (&self.team().clone(), self.partition.clone());
         let (map, lines) = call::agree(
             team,
@@ -109,7 +108,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
             settings.build((0..team.size()).map(|rank| partition.storage_len(rank))),
         )?;
         // The directory orders ranks by accident, which would hide races from the checker.
-        let mut directory = Window::<u64>::with_checks(team, map.words_at(team.rank()), false)?;
+        let mut directory = Window::<u64>::new(team, map.words_at(team.rank()), false)?;
         let protocol = Protocol::new(team.rank(), map, lines);
 
         let (guard, mut is_broken) = (call::AbortGuard::begin(team), false);

@@ -1,9 +1,10 @@
 //! The size of a cache and of its blocks.
 
 use bytemuck::Pod;
+use farside_runtime::error::argument;
 
 use super::protocol::{BlockMap, Lines};
-use crate::{Result, error::argument};
+use crate::Result;
 
 const BLOCK_BYTES: usize = 4 << 10;
 const CACHE_BYTES: usize = 64 << 20;

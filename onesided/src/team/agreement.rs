@@ -2,50 +2,63 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Collective, Tag, fold};
+use super::{call::Tag, collective::Collective, fold};
 use crate::{Error, Result, element::Element};
 
 const NOBODY: u64 = u64::MAX;
 const REASON_BYTES: usize = 400;
 
+/// Reduced over all ranks, it shows whether one has failed, and whether all have the same value.
+///
 /// Every field is reduced to its minimum. Pairs are a value and the rank that gave it.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Vote {
-    least_element: [u64; 2],
-    /// The code is complemented.
-    greatest_element: [u64; 2],
+pub(crate) struct Vote {
+    least: [u64; 2],
+    /// The value is complemented.
+    greatest: [u64; 2],
     refuser: u64,
+}
+
+impl Vote {
+    pub(crate) fn new(rank: usize, value: u64, has_failed: bool) -> Self {
+        let (rank, refuser) = (rank as u64, if has_failed { rank as u64 } else { NOBODY });
+        Self { least: [value, rank], greatest: [!value, rank], refuser }
+    }
+
+    pub(crate) fn merge(self, other: Self) -> Self {
+        let (least, greatest) = (self.least.min(other.least), self.greatest.min(other.greatest));
+        Self { least, greatest, refuser: self.refuser.min(other.refuser) }
+    }
+
+    /// The lowest rank that has failed.
+    pub(crate) fn refuser(self) -> Option<usize> {
+        (self.refuser != NOBODY).then_some(self.refuser as usize)
+    }
+
+    /// If the values differ, the least and the greatest, each after its rank.
+    pub(crate) fn mismatch(self) -> Option<[(usize, u64); 2]> {
+        let ([least, low], [greatest, high]) = (self.least, self.greatest);
+        (least != !greatest).then_some([(low as usize, least), (high as usize, !greatest)])
+    }
 }
 
 impl Collective<'_> {
     /// Returns this rank's result or the same error on every rank. All must give the same `element`.
     pub(crate) fn agree<R>(&mut self, what: &str, element: usize, result: Result<R>) -> Result<R> {
-        let members = &self.team.members;
-        let (rank, code) = (members.in_job(members.rank) as u64, element as u64);
-        let mut vote = Vote {
-            least_element: [code, rank],
-            greatest_element: [!code, rank],
-            refuser: if result.is_ok() { NOBODY } else { rank },
-        };
-        self.reduce(Tag::Agreement, bytemuck::bytes_of_mut(&mut vote), |ours, theirs| {
-            let [a, b]: [Vote; 2] = [&*ours, theirs].map(bytemuck::pod_read_unaligned);
-            ours.copy_from_slice(bytemuck::bytes_of(&Vote {
-                least_element: a.least_element.min(b.least_element),
-                greatest_element: a.greatest_element.min(b.greatest_element),
-                refuser: a.refuser.min(b.refuser),
-            }));
-        })?;
-        if vote.refuser != NOBODY {
-            let own = result.err().filter(|_| vote.refuser == rank);
+        let rank = self.team.members.in_job(self.team.members.rank);
+        let mut vote = Vote::new(rank, element as u64, result.is_err());
+        let merge = |ours: &mut [u8], theirs: &[u8]| fold::elements(&Vote::merge, ours, theirs);
+        self.reduce(Tag::Agreement, bytemuck::bytes_of_mut(&mut vote), merge)?;
+        if let Some(refuser) = vote.refuser() {
+            let own = result.err().filter(|_| refuser == rank);
             let reason = self.share(own.map(|error| format!("could not {what}: {error}")))?;
-            return Err(Error::Refused { rank: vote.refuser as usize, reason });
+            return Err(Error::Refused { rank: refuser, reason });
         }
-        let ([least, other], [greatest, rank]) = (vote.least_element, vote.greatest_element);
-        if least != !greatest {
-            let [theirs, its] = [least, !greatest].map(|code| Element::from_code(code as usize));
+        if let Some([(other, least), (rank, greatest)]) = vote.mismatch() {
+            let [theirs, its] = [least, greatest].map(|code| Element::from_code(code as usize));
             let subject = format!("the type of an element: {its}, but {theirs} on rank {other}");
-            return Err(Error::Mismatch { rank: rank as usize, subject });
+            return Err(Error::Mismatch { rank, subject });
         }
         result
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use farside_dsm::{Op, RoundHeader, Scalar};
+use farside_runtime::Name;
 
-use super::Name;
 use crate::element::Kind;
 
 /// Which collective a round of a barrier belongs to. There is room for 32.
@@ -35,7 +35,7 @@ pub(crate) enum Tag {
 }
 
 impl Tag {
-    /// That of the method.
+    /// The name of the method.
     #[inline]
     pub(super) fn name(self) -> &'static str {
         match self {

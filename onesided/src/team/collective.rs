@@ -1,63 +1,23 @@
 //! One collective call in progress, and the rounds of the team's barrier that it makes.
 
-mod hold;
-
 use std::sync::MutexGuard;
 
-use farside_dsm::{Barrier, Broken, Payload, RoundHeader, Segment};
-
-use super::{
-    Call, Members, Name, Shared, Tag,
-    bulk::{Port, Transfer},
-    free_list::FreeList,
-    reduction::Reduction,
-};
-use crate::{
-    Error, Result,
+use farside_dsm::{Barrier, Broken, Payload, RoundHeader};
+use farside_runtime::{
+    Name,
     check::{Caller, Probe, Waiting},
     meter::{Activity, Span},
 };
 
-/// What one collective call at a time has to itself.
-#[derive(Debug)]
-pub(super) struct Channel {
-    barrier: Barrier,
-    port: Port,
-    spare: Box<[u8; Barrier::CAPACITY]>,
-    /// Names given to windows and teams so far.
-    names_issued: u64,
-    holder: hold::Holder,
-}
-
-impl Channel {
-    /// The bytes that each member of a team of `size` exports.
-    pub(super) fn footprint(size: usize) -> usize {
-        Barrier::footprint(size) + Port::footprint(size)
-    }
-
-    pub(super) fn connect(members: &Members, name: Name, segment: &Segment) -> Result<Self> {
-        let import = |other| members.import(other, name);
-        Ok(Self {
-            barrier: Barrier::on(&members.topology, members.rank, segment, 0, import)?,
-            port: Port::new(Barrier::footprint(members.size()), members.size()),
-            spare: Box::new([0; Barrier::CAPACITY]),
-            names_issued: 0,
-            holder: hold::Holder::default(),
-        })
-    }
-
-    pub(super) fn abort(&mut self, reason: Broken) {
-        self.barrier.abort(reason);
-    }
-
-    pub(super) fn is_broken(&self) -> bool {
-        self.barrier.is_broken()
-    }
-
-    pub(super) fn leave(&mut self, job_rank: usize) {
-        self.barrier.leave(job_rank);
-    }
-}
+use super::{
+    bulk::Transfer,
+    call::{Call, Tag},
+    channel::Channel,
+    free_list::FreeList,
+    reduction::Reduction,
+    shared::Shared,
+};
+use crate::{Error, Result};
 
 /// One collective call in progress.
 pub(crate) struct Collective<'a> {
@@ -72,7 +32,7 @@ pub(crate) struct Collective<'a> {
 impl<'a> Collective<'a> {
     #[inline(always)]
     pub(super) fn new(team: &'a Shared, call: Call, caller: Caller) -> Result<Self> {
-        let channel = hold::lock(team)?;
+        let channel = team.channel.lock_unreserved(&team.members)?;
         let probe = team.members.processes.probe.as_ref();
         let _waiting = probe.and_then(|probe| arrive(probe, team.name, call, caller));
         let _span =
@@ -94,11 +54,11 @@ impl<'a> Collective<'a> {
     ) -> Result<()> {
         let round_header = RoundHeader { flags: self.team.free_list.flags(), ..round_header };
         let flags = self.channel.barrier.exchange(round_header, payload, &self.team.members);
-        self.tidy(flags)
+        self.finish_round(flags)
     }
 
     /// A whole reduction in one round, for a call that its round header and its length describe in
-    /// full. Without a header, a word shares the cache line of its signal.
+    /// full. With no call header before it, a word shares the cache line of its signal.
     #[inline(always)]
     pub(super) fn reduce_bare(
         &mut self,
@@ -108,7 +68,7 @@ impl<'a> Collective<'a> {
         let round_header =
             RoundHeader { flags: self.team.free_list.flags(), ..self.call.round_header(false) };
         let flags = self.fold_round(round_header, value, fold);
-        self.tidy(flags)
+        self.finish_round(flags)
     }
 
     /// Folds every rank's `value` into one, which all ranks get.
@@ -141,7 +101,7 @@ impl<'a> Collective<'a> {
         &mut self,
         body: impl FnOnce(&mut Transfer<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.pool(0, |_| ())?;
+        self.open_shared(0, |_| ())?;
         let Shared { members, name, segment, .. } = self.team;
         let Channel { barrier, port, .. } = &mut *self.channel;
         let mut unfinished = Unfinished { barrier, reason: Some(members.reason_to_abort(None)) };
@@ -154,7 +114,7 @@ impl<'a> Collective<'a> {
     }
 
     #[inline(always)]
-    fn tidy(&mut self, flags: Result<[bool; 2], Broken>) -> Result<()> {
+    fn finish_round(&mut self, flags: Result<[bool; 2], Broken>) -> Result<()> {
         match flags {
             Ok(flags) if FreeList::is_worth_comparing(flags) => self.free_retired(),
             Ok(_) => Ok(()),
@@ -190,9 +150,9 @@ impl<'a> Collective<'a> {
     }
 
     /// Lists a window that all ranks now have. With no other rank, it can be freed when dropped.
-    pub(crate) fn enlist(&self, name: Name) {
+    pub(crate) fn add_to_free_list(&self, name: Name) {
         if self.team.members.size() > 1 {
-            self.team.free_list.enlist(name);
+            self.team.free_list.add(name);
         }
     }
 }

@@ -4,10 +4,11 @@ use bytemuck::{Pod, bytes_of, cast_slice_mut};
 use farside_dsm::{Barrier, Op, Scalar};
 
 use super::{
-    Call, Collective, Tag, Team,
     blocks::Blocks,
-    call::Operator,
+    call::{Call, Operator, Tag},
+    collective::Collective,
     fold::{self, Fold},
+    handle::Team,
     opening::SMALL,
 };
 use crate::Result;
@@ -48,7 +49,7 @@ impl Team {
     ///
     /// `combine` must be associative, be the same function on every rank, and make no collective
     /// call. It need not commute: its first argument comes from lower ranks than its second. An
-    /// element has between 1 byte and 64 KiB. [Example](Self::allreduce).
+    /// element has between 1 byte and 64 KiB.
     #[track_caller]
     pub fn allreduce_with<T: Pod>(
         &self,
@@ -82,7 +83,6 @@ impl Team {
     }
 
     /// Like [`Team::reduce`], with an operation as for [`Team::allreduce_with`]. Collective.
-    /// [Example](Self::reduce).
     #[track_caller]
     pub fn reduce_with<T: Pod>(
         &self,
@@ -117,7 +117,6 @@ impl Team {
     }
 
     /// Like [`Team::scan`], with an operation as for [`Team::allreduce_with`]. Collective.
-    /// [Example](Self::scan).
     #[track_caller]
     pub fn scan_with<T: Pod>(&self, values: &mut [T], combine: impl Fn(T, T) -> T) -> Result<()> {
         let mut collective = self.begin(Call::on(Tag::Scan, values).by(Operator::Closure))?;
@@ -146,7 +145,7 @@ impl Team {
     }
 
     /// Like [`Team::exclusive_scan`], with an operation as for [`Team::allreduce_with`].
-    /// Collective. [Example](Self::exclusive_scan).
+    /// Collective.
     #[track_caller]
     pub fn exclusive_scan_with<T: Pod>(
         &self,
@@ -175,7 +174,7 @@ fn with_closure<T: Pod>(
 
 impl Collective<'_> {
     fn allreduce(&mut self, values: &mut [u8], fold: Fold<'_>) -> Result<()> {
-        if self.rides(values, fold) {
+        if self.fits_barrier(values, fold) {
             return self.open(values, fold.apply);
         }
         self.transfer(|transfer| transfer.allreduce(values, fold))
@@ -183,8 +182,8 @@ impl Collective<'_> {
 
     fn reduce_to(&mut self, root: usize, values: &mut [u8], fold: Fold<'_>) -> Result<()> {
         let members = &self.team.members;
-        self.vet(members.check(root))?;
-        if !self.rides(values, fold) {
+        self.check(members.check(root))?;
+        if !self.fits_barrier(values, fold) {
             self.transfer(|transfer| transfer.reduce(root, values, fold))
         } else if members.rank == root {
             self.open(values, fold.apply)
@@ -195,8 +194,8 @@ impl Collective<'_> {
         }
     }
 
-    /// Whether the barrier has room for a reduction, and would fold it in an order that will do.
-    fn rides(&self, values: &[u8], fold: Fold<'_>) -> bool {
+    /// Whether the barrier has room for a reduction, and would fold it in a valid order.
+    fn fits_barrier(&self, values: &[u8], fold: Fold<'_>) -> bool {
         values.len() <= SMALL && (fold.commutes || self.team.members.topology.is_in_order())
     }
 
@@ -219,7 +218,7 @@ impl Collective<'_> {
                 transfer.scan(values, fold)
             });
         }
-        let pool = self.pool(total, |pool| {
+        let pool = self.open_shared(total, |pool| {
             let place = rank + usize::from(start.is_some());
             if place < size {
                 pool[blocks.of(place)].copy_from_slice(values);

@@ -9,15 +9,15 @@ use std::{
     time::Duration,
 };
 
-use farside_dsm::{Broken, Failures, Topology};
-use farside_runtime::Group;
-
-use super::{Name, survivors::Board};
-use crate::{
-    Error,
+use farside_dsm::{Barrier, Broken, Failures, Topology};
+use farside_runtime::{
+    Group, Name,
     check::{self, Caller, Step},
     deadline::Deadline,
 };
+
+use super::survivors::{board::Board, consensus::Status};
+use crate::Error;
 
 /// A member may die just after it completed a collective that others are still finishing. They get
 /// this long to do so before its loss counts against them.
@@ -32,9 +32,6 @@ pub(crate) struct Members {
     /// Set while `shrink` makes the team, before any other thread has it. A time-out then makes this
     /// rank leave the job, so the others must learn of a loss and not of an abort.
     pub(super) leaves_on_time_out: AtomicBool,
-    /// A thread timed out while another was in a collective call. It publishes nothing else, and a
-    /// call that is ordered after the time-out sees it.
-    pub(super) has_missed_a_turn: AtomicBool,
 }
 
 impl Deref for Members {
@@ -49,8 +46,7 @@ impl Deref for Members {
 impl Members {
     pub(crate) fn new(group: Group) -> Self {
         let topology = Topology::of((0..group.size()).map(|member| group.address(member)));
-        let (leaves_on_time_out, has_missed_a_turn) = Default::default();
-        Self { group, topology, board: None, leaves_on_time_out, has_missed_a_turn }
+        Self { group, topology, board: None, leaves_on_time_out: false.into() }
     }
 
     /// The team of the members in `list`, if this one is among them.
@@ -59,7 +55,7 @@ impl Members {
     }
 
     /// Tells the checker, if there is one, of a new team, or of a window and where it was made.
-    pub(crate) fn introduce(&self, name: Name, made_at: Option<Caller>) {
+    pub(crate) fn report_made(&self, name: Name, made_at: Option<Caller>) {
         if let Some(probe) = &self.processes.probe {
             let members = (0..self.size()).map(|member| self.in_job(member)).collect();
             probe.note(name, Step::Join { members, made_at: made_at.map(|it| probe.site(it)) });
@@ -67,7 +63,7 @@ impl Members {
     }
 
     /// Tells it that this rank has dropped one.
-    pub(crate) fn take_leave(&self, name: Name) {
+    pub(crate) fn report_dropped(&self, name: Name) {
         self.processes.probe.iter().for_each(|probe| probe.note(name, Step::Leave));
     }
 
@@ -83,15 +79,19 @@ impl Members {
         Some(self.processes.culprit(first.rank))
     }
 
-    /// The failure for whose sake other members wait in [`Team::shrink`](super::Team::shrink).
-    fn summons(&self) -> Option<Broken> {
-        self.board.as_ref()?.summons().filter(|&it| self.culprit_of(it) < self.processes.size())
+    /// The failure because of which other members wait in [`Team::shrink`](super::Team::shrink).
+    fn revocation(&self) -> Option<Broken> {
+        self.board.as_ref()?.revocation().filter(|&it| self.culprit_of(it) < self.processes.size())
     }
 
-    /// Why any wait for another member must end now: its deadline, or a summons.
+    /// Why any wait for another member must end now: its deadline, or a revocation.
     pub(crate) fn interruption(&self) -> Option<Error> {
-        let summoned = || self.summons().map(|reason| self.failure(reason));
-        Deadline::passed().map(Deadline::error).or_else(summoned)
+        let revoked = || self.revocation().map(|reason| self.failure(reason));
+        Deadline::passed().map(Deadline::error).or_else(revoked)
+    }
+
+    pub(super) fn status_of_lost(&self, member: usize) -> Status {
+        if self.processes.has_ended(self.in_job(member)) { Status::Dead } else { Status::Silent }
     }
 
     /// The rank in the job that a barrier broke over.
@@ -124,6 +124,17 @@ impl Members {
         }
     }
 
+    /// Ends the waits of ranks that expect this one at `barrier` again. A rank that gives up over a
+    /// loss passes that on, so that all go on to shrink the team. Returns that loss.
+    pub(crate) fn leave(&self, barrier: &mut Barrier) -> Option<usize> {
+        let lost = self.processes.cause().filter(|&cause| self.processes.is_gone(cause));
+        match lost {
+            Some(lost) => _ = barrier.abort(Broken::Lost(lost)),
+            None => barrier.leave(self.in_job(self.rank)),
+        }
+        lost
+    }
+
     /// Why a barrier breaks when this rank meets `error` before reaching it.
     pub(crate) fn reason_to_abort(&self, error: Option<&Error>) -> Broken {
         match error {
@@ -148,6 +159,6 @@ impl Failures for Members {
                 false => Broken::Aborted(self.in_job(self.rank)),
             })
         };
-        self.overdue_loss().map(Broken::Lost).or_else(|| self.summons()).or_else(timed_out)
+        self.overdue_loss().map(Broken::Lost).or_else(|| self.revocation()).or_else(timed_out)
     }
 }

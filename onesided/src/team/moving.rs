@@ -3,8 +3,10 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::{
-    Call, Collective, Tag, Team,
     blocks::{Blocks, check_even, check_own, check_uneven, cuts},
+    call::{Call, Tag},
+    collective::Collective,
+    handle::Team,
     opening::SMALL,
 };
 use crate::{Error, Result};
@@ -23,7 +25,7 @@ impl Team {
     #[track_caller]
     pub fn broadcast<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
         let mut collective = self.begin(Call::on(Tag::Broadcast, values).at(root))?;
-        collective.vet(self.members().check(root))?;
+        collective.check(self.members().check(root))?;
         collective.broadcast(root, cast_slice_mut(values))
     }
 
@@ -45,8 +47,9 @@ impl Team {
     #[track_caller]
     pub fn gather<T: Pod>(&self, root: usize, own: &[T], all: &mut [T]) -> Result<()> {
         let mut collective = self.begin(Call::on(Tag::Gather, own).at(root))?;
-        collective
-            .vet(self.check_root(root, || check_even("all", all.len(), own.len(), self.size())))?;
+        collective.check(
+            self.check_root(root, || check_even("all", all.len(), own.len(), self.size())),
+        )?;
         collective.gather(
             root,
             Blocks::Even(size_of_val(own)),
@@ -80,18 +83,19 @@ impl Team {
     ) -> Result<()> {
         let mut collective = self.begin(Call::of::<T>(Tag::GatherUneven).at(root))?;
         collective
-            .vet(self.check_root(root, || check_uneven("all", all.len(), counts, self.size())))?;
+            .check(self.check_root(root, || check_uneven("all", all.len(), counts, self.size())))?;
         let cuts = collective.learn_cuts(root, counts, own.len())?;
         collective.gather(root, Blocks::Cut(&cuts), cast_slice(own), cast_slice_mut(all))
     }
 
-    /// Deals the root's `all` out into every rank's `own`, in rank order. Other ranks' `all` is not
-    /// used, and may be empty. Collective. [Example](Self::gather).
+    /// Divides the root's `all` into every rank's `own`, in rank order. Other ranks' `all` is not
+    /// used, and may be empty. Collective.
     #[track_caller]
     pub fn scatter<T: Pod>(&self, root: usize, all: &[T], own: &mut [T]) -> Result<()> {
         let mut collective = self.begin(Call::on(Tag::Scatter, own).at(root))?;
-        collective
-            .vet(self.check_root(root, || check_even("all", all.len(), own.len(), self.size())))?;
+        collective.check(
+            self.check_root(root, || check_even("all", all.len(), own.len(), self.size())),
+        )?;
         collective.scatter(
             root,
             Blocks::Even(size_of_val(own)),
@@ -101,7 +105,7 @@ impl Team {
     }
 
     /// Like [`Team::scatter`], where each rank's `own` has as many elements as the root's `counts`
-    /// say. Other ranks' `counts` are not used. Collective. [Example](Self::gather_uneven).
+    /// say. Other ranks' `counts` are not used. Collective.
     #[track_caller]
     pub fn scatter_uneven<T: Pod>(
         &self,
@@ -112,22 +116,21 @@ impl Team {
     ) -> Result<()> {
         let mut collective = self.begin(Call::of::<T>(Tag::ScatterUneven).at(root))?;
         collective
-            .vet(self.check_root(root, || check_uneven("all", all.len(), counts, self.size())))?;
+            .check(self.check_root(root, || check_uneven("all", all.len(), counts, self.size())))?;
         let cuts = collective.learn_cuts(root, counts, own.len())?;
         collective.scatter(root, Blocks::Cut(&cuts), cast_slice(all), cast_slice_mut(own))
     }
 
     /// Fills every rank's `all` with every rank's `own`, in rank order. Collective.
-    /// [Example](Self::gather).
     #[track_caller]
     pub fn allgather<T: Pod>(&self, own: &[T], all: &mut [T]) -> Result<()> {
         let mut collective = self.begin(Call::on(Tag::Allgather, own))?;
-        collective.vet(check_even("all", all.len(), own.len(), self.size()))?;
+        collective.check(check_even("all", all.len(), own.len(), self.size()))?;
         collective.allgather(Blocks::Even(size_of_val(own)), cast_slice(own), cast_slice_mut(all))
     }
 
     /// Like [`Team::allgather`], where each rank's `own` has as many elements as `counts` say.
-    /// Collective: all ranks give the same counts. [Example](Self::gather_uneven).
+    /// Collective: all ranks give the same counts.
     #[track_caller]
     pub fn allgather_uneven<T: Pod>(
         &self,
@@ -136,8 +139,8 @@ impl Team {
         counts: &[usize],
     ) -> Result<()> {
         let mut collective = self.begin(Call::of::<T>(Tag::AllgatherUneven).listing(counts))?;
-        collective.vet(check_uneven("all", all.len(), counts, self.size()))?;
-        collective.vet(check_own(own.len(), counts[self.rank()]))?;
+        collective.check(check_uneven("all", all.len(), counts, self.size()))?;
+        collective.check(check_own(own.len(), counts[self.rank()]))?;
         let cuts = cuts(counts.iter().copied(), size_of::<T>());
         collective.allgather(Blocks::Cut(&cuts), cast_slice(own), cast_slice_mut(all))
     }
@@ -163,8 +166,8 @@ impl Team {
     pub fn all_to_all<T: Pod>(&self, outgoing: &[T], incoming: &mut [T]) -> Result<()> {
         let mut collective = self.begin(Call::on(Tag::AllToAll, outgoing))?;
         let each = outgoing.len().div_ceil(self.size());
-        collective.vet(check_even("outgoing", outgoing.len(), each, self.size()))?;
-        collective.vet(check_even("incoming", incoming.len(), each, self.size()))?;
+        collective.check(check_even("outgoing", outgoing.len(), each, self.size()))?;
+        collective.check(check_even("incoming", incoming.len(), each, self.size()))?;
         collective.all_to_all(cast_slice(outgoing), cast_slice_mut(incoming))
     }
 
@@ -172,7 +175,7 @@ impl Team {
     /// rank. Collective.
     ///
     /// A rank that does not know its `incoming_counts` gets them by an [`all_to_all`](Team::all_to_all)
-    /// of the `outgoing_counts`. [Example](Self::all_to_all).
+    /// of the `outgoing_counts`.
     #[track_caller]
     pub fn all_to_all_uneven<T: Pod>(
         &self,
@@ -182,11 +185,11 @@ impl Team {
         incoming_counts: &[usize],
     ) -> Result<()> {
         let mut collective = self.begin(Call::of::<T>(Tag::AllToAllUneven))?;
-        collective.vet(check_uneven("outgoing", outgoing.len(), outgoing_counts, self.size()))?;
-        collective.vet(check_uneven("incoming", incoming.len(), incoming_counts, self.size()))?;
+        collective.check(check_uneven("outgoing", outgoing.len(), outgoing_counts, self.size()))?;
+        collective.check(check_uneven("incoming", incoming.len(), incoming_counts, self.size()))?;
         let mut offered = vec![0_usize; self.size()];
         collective.all_to_all(cast_slice(outgoing_counts), cast_slice_mut(&mut offered))?;
-        collective.vet(check_offers(&offered, incoming_counts))?;
+        collective.check(check_offers(&offered, incoming_counts))?;
         let [to, from] = [outgoing_counts, incoming_counts]
             .map(|counts| cuts(counts.iter().copied(), size_of::<T>()));
         collective.transfer(|transfer| {
@@ -215,7 +218,7 @@ impl Collective<'_> {
         if values.len() > SMALL {
             return self.transfer(|transfer| transfer.broadcast(root, values));
         }
-        let pool = self.pool_from(root, values.len(), values)?;
+        let pool = self.open_from(root, values.len(), values)?;
         values.copy_from_slice(&pool[..values.len()]);
         Ok(())
     }
@@ -225,7 +228,7 @@ impl Collective<'_> {
         let (rank, size) = (self.team.members.rank, self.team.members.size());
         let mut counts = if rank == root { counts.to_vec() } else { vec![0; size] };
         self.broadcast(root, cast_slice_mut(&mut counts))?;
-        self.vet(check_own(own, counts[rank]))?;
+        self.check(check_own(own, counts[rank]))?;
         Ok(cuts(counts, self.call.element_size))
     }
 
@@ -240,7 +243,7 @@ impl Collective<'_> {
         if total > SMALL {
             return self.transfer(|transfer| transfer.gather(root, blocks, own, all));
         }
-        let pool = self.pool(total, |pool| pool[blocks.of(rank)].copy_from_slice(own))?;
+        let pool = self.open_shared(total, |pool| pool[blocks.of(rank)].copy_from_slice(own))?;
         if rank == root {
             all.copy_from_slice(&pool[..total]);
         }
@@ -258,7 +261,7 @@ impl Collective<'_> {
         if total > SMALL {
             return self.transfer(|transfer| transfer.scatter(root, blocks, all, own));
         }
-        own.copy_from_slice(&self.pool_from(root, total, all)?[blocks.of(rank)]);
+        own.copy_from_slice(&self.open_from(root, total, all)?[blocks.of(rank)]);
         Ok(())
     }
 
@@ -282,16 +285,16 @@ impl Collective<'_> {
         if total > SMALL {
             return self.transfer(|transfer| transfer.all_to_all(outgoing, incoming));
         }
-        let pool = self.pool(total, |pool| pool[rows.of(rank)].copy_from_slice(outgoing))?;
+        let pool = self.open_shared(total, |pool| pool[rows.of(rank)].copy_from_slice(outgoing))?;
         for from in 0..size {
             incoming[blocks.of(from)].copy_from_slice(&pool[rows.of(from)][blocks.of(rank)]);
         }
         Ok(())
     }
 
-    fn pool_from(&mut self, root: usize, len: usize, bytes: &[u8]) -> Result<[u8; SMALL]> {
+    fn open_from(&mut self, root: usize, len: usize, bytes: &[u8]) -> Result<[u8; SMALL]> {
         let is_root = self.team.members.rank == root;
-        self.pool(len, |pool| {
+        self.open_shared(len, |pool| {
             if is_root {
                 pool.copy_from_slice(bytes);
             }

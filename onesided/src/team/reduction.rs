@@ -1,4 +1,4 @@
-//! A small reduction that rides on one round of a barrier.
+//! A small reduction that is carried by one round of a barrier.
 //!
 //! Every root folds the roots' partial results in the same order, and hands the total down, so all
 //! ranks get the same bits.

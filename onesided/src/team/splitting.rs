@@ -2,7 +2,14 @@
 
 use std::mem;
 
-use super::{Call, Channel, Collective, Tag, Team, blocks::Blocks};
+use super::{
+    blocks::Blocks,
+    call::{Call, Tag},
+    channel::Channel,
+    collective::Collective,
+    handle::Team,
+    shared::Shared,
+};
 use crate::{Error, Result};
 
 impl Team {
@@ -28,33 +35,32 @@ impl Team {
     pub fn split(&self, colour: Option<usize>, key: usize) -> Result<Option<Team>> {
         let mut collective = self.begin(Call::new(Tag::Split))?;
         let own = [usize::from(colour.is_some()), colour.unwrap_or(0), key];
-        let mut wishes = vec![[0_usize; 3]; self.size()];
+        let mut choices = vec![[0_usize; 3]; self.size()];
         let (blocks, all) =
-            (Blocks::Even(size_of_val(&own)), bytemuck::cast_slice_mut(&mut wishes));
+            (Blocks::Even(size_of_val(&own)), bytemuck::cast_slice_mut(&mut choices));
         collective.allgather(blocks, bytemuck::bytes_of(&own), all)?;
-        let mut ranks: Vec<_> = (0..self.size()).filter(|&rank| wishes[rank][0] != 0).collect();
-        ranks.sort_by_key(|&rank| wishes[rank]);
-        self.found(collective, ranks.chunk_by(|&a, &b| wishes[a][1] == wishes[b][1]))
+        let mut ranks: Vec<_> = (0..self.size()).filter(|&rank| choices[rank][0] != 0).collect();
+        ranks.sort_by_key(|&rank| choices[rank]);
+        self.make_teams(collective, ranks.chunk_by(|&a, &b| choices[a][1] == choices[b][1]))
     }
 
     /// Makes a team of the ranks on each host, in their present order. Collective.
-    /// [Example](Self::split).
     #[track_caller]
     pub fn split_by_host(&self) -> Result<Team> {
         let mut collective = self.begin(Call::new(Tag::SplitByHost))?;
         collective.round(Tag::SplitByHost, &mut ())?;
-        let team = self.found(collective, self.members().topology.hosts())?;
+        let team = self.make_teams(collective, self.members().topology.hosts())?;
         Ok(team.expect("every rank is on a host"))
     }
 
     /// Makes a team of `ranks`, numbered in that order. Collective: every rank of this team gives
-    /// the same list, and those that are not on it get `None`. [Example](Self::split).
+    /// the same list, and those that are not on it get `None`.
     #[track_caller]
     pub fn subset(&self, ranks: &[usize]) -> Result<Option<Team>> {
         let mut collective = self.begin(Call::new(Tag::Subset).listing(ranks))?;
-        collective.vet(self.check_distinct(ranks))?;
-        collective.pool(0, |_| ())?;
-        self.found(collective, [ranks].into_iter())
+        collective.check(self.check_distinct(ranks))?;
+        collective.open_shared(0, |_| ())?;
+        self.make_teams(collective, [ranks].into_iter())
     }
 
     fn check_distinct(&self, ranks: &[usize]) -> Result<()> {
@@ -70,7 +76,7 @@ impl Team {
     }
 
     /// Makes a team of each of the disjoint `groups`, which all ranks give alike.
-    fn found<'a>(
+    fn make_teams<'a>(
         &self,
         mut collective: Collective<'_>,
         groups: impl Iterator<Item = &'a [usize]>,
@@ -98,20 +104,20 @@ impl Team {
         if let Err(error) = collective.agree(what, 0, Ok(())) {
             // Other ranks may have finished that last round, and will then wait in the new team.
             let reason = self.members().reason_to_abort(Some(&error));
-            channel.iter_mut().for_each(|channel| channel.abort(reason));
+            channel.iter_mut().for_each(|channel| _ = channel.barrier.abort(reason));
             return Err(error);
         }
 
         // A team of one is not listed: nobody else can reach its memory.
         for &(name, ranks) in groups.iter().filter(|(_, ranks)| ranks.len() > 1) {
             if ranks.contains(&self.rank()) {
-                self.0.free_list.enlist(name);
+                self.0.free_list.add(name);
             } else {
-                self.0.free_list.enlist_foreign(name);
+                self.0.free_list.add_foreign(name);
             }
         }
         Ok(parts.zip(channel).map(|((members, name, segment), channel)| {
-            Self::new(members, name, segment, channel, Some(self.clone()))
+            Self(Shared::new(members, name, segment, channel, Some(self.0.clone())))
         }))
     }
 }

@@ -10,12 +10,13 @@ use std::{
 };
 
 use farside_dsm::{Pending, Remote};
+use farside_runtime::deadline::Deadline;
 
 use super::{
     failure::worse, own_part::OwnPart, packing::Unpacking, regions::MAX_IMPORTS,
     unflushed::Unflushed,
 };
-use crate::{Error, Result, deadline::Deadline, unpoisoned};
+use crate::{Error, Result, unpoisoned};
 
 /// In its methods, a `rank` of `None` stands for all ranks.
 #[derive(Default)]

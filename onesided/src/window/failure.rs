@@ -117,4 +117,4 @@ pub(super) fn worse(first: Result<()>, second: Result<()>) -> Result<()> {
     }
 }
 
-const _: () = assert!(crate::control::MAX_RANKS as u64 <= Failure::RANKS);
+const _: () = assert!(farside_runtime::control::MAX_RANKS as u64 <= Failure::RANKS);

@@ -88,15 +88,23 @@ pub struct Window<T> {
     element: PhantomData<T>,
 }
 
-impl<T: Pod + Send + Sync> Window<T> {
+impl Team {
+    /// Makes a window in which this rank's part has `len` zeroed elements. Collective.
+    ///
+    /// Lengths may differ between ranks, and may be 0. If any rank cannot have its part, all get
+    /// [`Error::Refused`](crate::Error::Refused) with that rank's reason.
+    ///
+    /// An element has at least one byte, and an alignment of at most 4,096.
     #[track_caller]
-    pub(crate) fn new(team: &Team, len: usize) -> Result<Self> {
-        Self::with_checks(team, len, true)
+    pub fn window<T: Pod + Send + Sync>(&self, len: usize) -> Result<Window<T>> {
+        Window::new(self, len, true)
     }
+}
 
+impl<T: Pod + Send + Sync> Window<T> {
     /// Unless `is_checked`, `--check` ignores what is done to the window. All ranks must agree.
     #[track_caller]
-    pub(crate) fn with_checks(team: &Team, len: usize, is_checked: bool) -> Result<Self> {
+    pub(crate) fn new(team: &Team, len: usize, is_checked: bool) -> Result<Self> {
         const {
             assert!(size_of::<T>() > 0, "a window's elements need at least one byte");
             assert!(align_of::<T>() <= Segment::ALIGNMENT, "a window aligns to 4096 bytes at most");

@@ -6,15 +6,15 @@
 use std::{ops::Range, panic::Location, sync::Arc};
 
 use farside_dsm::{LockMode, Op};
-
-use super::access::{Access, EpochKind};
-pub(super) use crate::check::{Caller, Step, Verb};
-use crate::{
-    Result,
+pub(super) use farside_runtime::check::{Caller, Step, Verb};
+use farside_runtime::{
+    Name,
     check::{self, Awaited, Probe, Right, Waiting},
     meter::{Activity, Span},
-    team::{Name, Team},
 };
+
+use super::access::{Access, EpochKind};
+use crate::{Result, team::Team};
 
 #[derive(Clone)]
 pub(super) struct Observer {
@@ -50,7 +50,7 @@ impl Observer {
     #[track_caller]
     pub(super) fn new(team: &Team, window: Name, element_size: usize, is_checked: bool) -> Self {
         let (processes, opened_at) = (team.processes(), Location::caller());
-        team.members().introduce(window, Some(opened_at));
+        team.members().report_made(window, Some(opened_at));
         let is_on = processes.probe.is_some() || processes.meter.is_some();
         let probe = processes.probe.clone().filter(|_| is_checked);
         Self { is_on, probe, team: team.clone(), window, element_size, opened_at }
@@ -67,7 +67,7 @@ impl Observer {
     }
 
     pub(super) fn dropped(&self) {
-        self.team.members().take_leave(self.window);
+        self.team.members().report_dropped(self.window);
     }
 
     pub(super) fn opening(&mut self, kind: EpochKind, caller: Caller) {

@@ -9,7 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Barrier, Broken, Op, Remote, Scalar, Segment};
+use farside_dsm::{Barrier, Op, Remote, Scalar, Segment};
+use farside_runtime::Name;
 
 use super::{
     failure::Failure,
@@ -20,7 +21,7 @@ use super::{
 use crate::{
     Error, Result,
     element::Element,
-    team::{Call, Members, Name, Tag, Team},
+    team::{Call, Members, Tag, Team},
 };
 
 /// How often a rank looks whether the one that poisoned a lock has exited.
@@ -82,7 +83,7 @@ impl OwnPart {
             return Err(error);
         }
 
-        collective.enlist(name);
+        collective.add_to_free_list(name);
         let mut part = Self {
             team: team.clone(),
             rank,
@@ -267,31 +268,17 @@ impl OwnPart {
         self.broken = Some(failure);
         self.publish(BROKEN, Failure::encode(Some(failure)));
     }
-
-    /// Ends the waits of ranks that expect another fence, post or start of this one. The part stays
-    /// open to their locks.
-    fn leave(&mut self) {
-        let (own, processes) = (self.members().in_job(self.rank), self.team.processes());
-        // A rank that gives up over a loss passes that on, so that all go on to shrink the team.
-        let failure = match processes.cause().filter(|&cause| processes.is_gone(cause)) {
-            Some(lost) => {
-                self.barrier.abort(Broken::Lost(lost));
-                Failure::Lost(lost)
-            }
-            None => {
-                self.barrier.leave(own);
-                Failure::Left(own)
-            }
-        };
-        self.publish(BROKEN, Failure::encode(Some(failure)));
-    }
 }
 
 impl Drop for OwnPart {
     fn drop(&mut self) {
         self.observer.dropped();
         if self.broken.is_none() {
-            self.leave();
+            // The part stays open to other ranks' locks, but not to a fence, a post or a start.
+            let members = self.team.members();
+            let left = Failure::Left(members.in_job(self.rank));
+            let failure = members.leave(&mut self.barrier).map_or(left, Failure::Lost);
+            self.publish(BROKEN, Failure::encode(Some(failure)));
         }
         let segments = self.regions.take_own().chain([self.segment.clone()]);
         segments.for_each(|segment| self.team.retire(self.name, segment));

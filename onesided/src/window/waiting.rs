@@ -6,12 +6,10 @@ use std::{
 };
 
 use farside_dsm::{Peer, Segment};
+use farside_runtime::deadline::{Deadline, within};
 
 use super::{failure::Failure, observer::Word, origin::Origin, own_part::OwnPart};
-use crate::{
-    Error, Result,
-    deadline::{Deadline, within},
-};
+use crate::{Error, Result};
 
 /// How often a long wait asks whether anyone is left to end it.
 const POLL_PERIOD: Duration = Duration::from_millis(200);

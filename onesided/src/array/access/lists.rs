@@ -4,12 +4,12 @@ use std::{iter, sync::Arc};
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
+use farside_runtime::error::argument;
 
 use super::Access;
 use crate::{
     Result,
     array::{Array, Partition, geometry::Geometry, scratch::buffer},
-    error::argument,
 };
 
 /// A list of indices, sorted by owner once so that it can be gathered many times. Make one with

@@ -4,13 +4,13 @@ use std::{array, ops::Range};
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
+use farside_runtime::error::argument;
 use ndarray::ArrayView;
 
 use super::Access;
 use crate::{
     Result,
     array::{Dim, Shape, geometry::Piece, part::dim, scratch::buffer},
-    error::argument,
 };
 
 /// From this many bytes, saving a copy is worth more than overlapping a round trip.

@@ -16,6 +16,7 @@ use std::{
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use farside_dsm::{Op, Scalar};
+use farside_runtime::error::argument;
 
 pub use self::header::{NpyHeader, decode};
 use self::{
@@ -28,7 +29,7 @@ use super::{
     call::{AbortGuard, agree},
     geometry::Geometry,
 };
-use crate::{Error, Result, Team, error::argument};
+use crate::{Error, Result, Team};
 
 /// All ranks must reach the file, though their paths to it may differ. A rank that cannot use
 /// it gets [`Error::Argument`], which names the path and the cause.
@@ -52,7 +53,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
     /// ```
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let (team, path) = (&self.team, path.as_ref());
         let call = format_args!("save {}", self.label);
         let slabs = agree(team, call, slabs(self.shape(), team.size()))?;
@@ -87,7 +88,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
         path: impl AsRef<Path>,
         distribution: &Distribution<N>,
     ) -> Result<Self> {
-        let _hold = team.hold()?;
+        let _reserved = team.reserve()?;
         let (path, dtype) = (path.as_ref(), Dtype::of::<T>());
         let opened = open(path, dtype, N).map_err(file_error("load", path));
         let (file, header) = agree(team, format_args!("load an array"), opened)?;

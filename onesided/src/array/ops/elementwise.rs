@@ -33,7 +33,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Sets every element to the value that its index gives. Collective.
     #[track_caller]
     pub fn fill_with(&mut self, mut value: impl FnMut([usize; N]) -> T) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let (team, partition) = (self.team.clone(), self.partition.clone());
         let guard = AbortGuard::after(&team, format_args!("fill {}", self.label), Ok(()))?;
         let mut part = self.local_mut()?;
@@ -74,7 +74,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         &self,
         mut function: impl FnMut(T) -> U,
     ) -> Result<Array<U, N>> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let mut mapped = self.like()?;
         mapped.zip_with(self, |to, from| *to = function(from))?;
         Ok(mapped)
@@ -89,7 +89,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         other: &Array<U, N>,
         mut change: impl FnMut(&mut T, U),
     ) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let aligned = self.align(format_args!("zip, with {},", type_name::<U>()), other)?;
         let team = self.team.clone();
         let guard = AbortGuard::begin(&team);
@@ -103,7 +103,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 
     #[track_caller]
     fn change(&mut self, verb: &str, mut change: impl FnMut(&mut T)) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let team = self.team.clone();
         let guard = AbortGuard::after(&team, format_args!("{verb} {}", self.label), Ok(()))?;
         let mut part = self.local_mut()?;

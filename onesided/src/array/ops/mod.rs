@@ -13,10 +13,11 @@ mod tiles;
 use std::{fmt, ptr};
 
 use bytemuck::Pod;
+use farside_runtime::error::argument;
 
 pub use self::product::Float;
 use super::{Array, call::AbortGuard};
-use crate::{Result, error::argument};
+use crate::Result;
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Checks that an operand is on this array's team, and has the shape that is `needed`.

@@ -20,7 +20,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Copies `source`, which has the same team and shape, and any distribution. Collective.
     #[track_caller]
     pub fn copy_from(&mut self, source: &Self) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let call = format_args!("copy {} to {}", source.label, self.label);
         agree(&self.team, call, self.check_operand(source, self.shape()))?;
         self.receive(source, Order::Same, &mut put)
@@ -41,7 +41,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// ```
     #[track_caller]
     pub fn redistribute(&self, distribution: &Distribution<N>) -> Result<Self> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let geometry = Geometry::new(self.shape(), distribution, self.team.size());
         let call = format_args!("copy {} into {distribution:?}", self.label);
         self.copy_into(agree(&self.team, call, geometry)?)
@@ -65,7 +65,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// ```
     #[track_caller]
     pub fn transpose_from(&mut self, source: &Self) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let call = format_args!("transpose {} into {}", source.label, self.label);
         agree(&self.team, call, self.check_transposed(source))?;
         self.receive(source, Order::Reversed, &mut put)
@@ -130,7 +130,7 @@ impl<T: Scalar + PartialEq, const N: usize> Array<T, N> {
     /// With a `beta` of 0 the old elements are not read. Integer arithmetic wraps.
     #[track_caller]
     pub fn add_transposed(&mut self, alpha: T, source: &Self, beta: T) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         // The choice between puts and accumulates is one for all ranks.
         let words = [alpha, beta].map(|factor| factor.to_word());
         let (ours, theirs) = (self.label, source.label);

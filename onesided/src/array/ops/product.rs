@@ -169,7 +169,7 @@ impl<T: Float> Array<T, 2> {
     /// ```
     #[track_caller]
     pub fn matmul(&mut self, alpha: T, left: &Self, right: &Self, beta: T) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let ([rows, columns], inner) = (self.shape(), left.shape()[1]);
         let checked = self.check_operand(left, [rows, inner]);
         let checked = checked.and_then(|()| self.check_operand(right, [inner, columns]));

@@ -4,6 +4,7 @@ use std::iter;
 
 use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Op, Scalar};
+use farside_runtime::error::argument;
 
 use super::Float;
 use crate::{
@@ -13,7 +14,6 @@ use crate::{
         call::{AbortGuard, agree},
         scratch::buffer,
     },
-    error::argument,
 };
 
 /// Independent sums, which the compiler can keep in vector registers.
@@ -43,7 +43,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         mut fold: impl FnMut(A, T) -> A,
         combine: impl Fn(A, A) -> A,
     ) -> Result<A> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let guard = AbortGuard::after(&self.team, format_args!("fold {}", self.label), Ok(()))?;
         let mut all = [self.local()?.stretches().flatten().copied().fold(identity, &mut fold)];
         guard.end();
@@ -58,7 +58,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         bins: usize,
         mut bin: impl FnMut(T) -> Option<usize>,
     ) -> Result<Vec<u64>> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let call = format_args!("count {} into {bins} bins", self.label);
         let mut counts = agree(&self.team, call, buffer::<u64>(bins))?;
         let (guard, mut stray) = (AbortGuard::begin(&self.team), None);
@@ -92,7 +92,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
     /// ```
     #[track_caller]
     pub fn reduce(&self, op: Op) -> Result<Option<T>> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let checked = match op {
             Op::Replace | Op::Keep => Err(argument(format!("{op:?} is no reduction; use another"))),
             _ => Ok(()),
@@ -133,7 +133,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
     /// [`Array::zip_with`].
     #[track_caller]
     pub fn dot(&self, other: &Self) -> Result<T> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let aligned = self.align(format_args!("take the dot product of"), other)?;
         let guard = AbortGuard::begin(&self.team);
         let (ours, theirs) = (self.local()?, aligned.as_ref().unwrap_or(other).local()?);
@@ -152,7 +152,7 @@ impl<T: Float, const N: usize> Array<T, N> {
     /// Collective.
     #[track_caller]
     pub fn norm(&self) -> Result<T> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let plain = self.sum_of_squares(|element| element)?;
         if plain.is_nan() || (LEAST_SAFE_SUM..f64::INFINITY).contains(&plain) {
             return Ok(T::narrow(plain.sqrt()));

@@ -48,7 +48,7 @@ impl<T: Pod + Send + Sync> Array<T, 1> {
     /// A rank needs room for about three more copies of an even share.
     #[track_caller]
     pub fn sort_by(&mut self, mut compare: impl FnMut(&T, &T) -> Ordering) -> Result<()> {
-        let _hold = self.team.hold()?;
+        let _reserved = self.team.reserve()?;
         let (team, [len]) = (self.team.clone(), self.partition.local_shape(self.team.rank()));
         let label = self.label;
         let call = format_args!("sort {label}");

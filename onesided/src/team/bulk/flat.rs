@@ -1,9 +1,8 @@
 //! Collectives in which every rank's result is its own, so that a host has little to share.
 
 use super::{
-    group::doublings,
-    port::{Arrival, Buffers, Leg, Transfer},
-    zeroed,
+    port::{Arrival, Buffers, Leg, Transfer, zeroed},
+    subgroup::doublings,
 };
 use crate::{
     Result,

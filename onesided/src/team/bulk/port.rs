@@ -1,4 +1,4 @@
-//! Transfers between two ranks, through a few landing buffers at the receiver.
+//! Transfers between two ranks, through a few receive buffers.
 //!
 //! Each rank has a cache line for every other, which only that one writes. It holds two counts,
 //! which only grow: the chunks that the writer has delivered, and those that it has granted. A
@@ -14,26 +14,26 @@ use std::{
 };
 
 use farside_dsm::{Barrier, Op, Remote, Segment};
+use farside_os::cpu::CACHE_LINE;
+use farside_runtime::{Name, deadline::Deadline, error::argument};
 
 use crate::{
     Error, Result,
-    deadline::Deadline,
-    team::{Members, Name, fold::Fold},
+    team::{fold::Fold, members::Members},
 };
 
-/// The bytes of a landing buffer.
+/// The bytes of a receive buffer.
 pub(in crate::team) const CHUNK: usize = 64 << 10;
 const BUFFERS: u64 = 4;
 /// Chunks that a rank sends before it first receives. With more than `BUFFERS`, ranks that send in
 /// a ring would all wait for grants; with none, a chunk could be overwritten before it is sent.
 const HEAD_START: usize = 2;
 
-const LINE: usize = 64;
 const DELIVERED: usize = 0;
 const GRANTED: usize = 8;
 
 /// How often a waiting rank looks for failures other than its partner's loss.
-const PATIENCE: Duration = Duration::from_millis(50);
+const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// What a rank keeps between transfers.
 #[derive(Debug)]
@@ -41,13 +41,13 @@ pub(in crate::team) struct Port {
     lines: usize,
     buffers: usize,
     /// By rank, made on first use.
-    links: HashMap<usize, Link>,
+    partners: HashMap<usize, Partner>,
     /// Where a chunk is copied to be folded.
     operand: Vec<u8>,
 }
 
 #[derive(Debug)]
-struct Link {
+struct Partner {
     remote: Remote,
     sent: u64,
     received: u64,
@@ -55,15 +55,15 @@ struct Link {
 
 impl Port {
     pub(in crate::team) fn footprint(size: usize) -> usize {
-        if size > 1 { size * LINE + BUFFERS as usize * CHUNK } else { 0 }
+        if size > 1 { size * CACHE_LINE + BUFFERS as usize * CHUNK } else { 0 }
     }
 
     /// Every member has the footprint, zeroed, at the same aligned `offset` of its segment.
     pub(in crate::team) fn new(offset: usize, size: usize) -> Self {
         Self {
             lines: offset,
-            buffers: offset + size * LINE,
-            links: HashMap::new(),
+            buffers: offset + size * CACHE_LINE,
+            partners: HashMap::new(),
             operand: Vec::new(),
         }
     }
@@ -122,7 +122,7 @@ pub(super) enum Arrival<'a> {
     Follows(Fold<'a>),
 }
 
-/// A port in the hands of one collective call.
+/// A port while one collective call uses it.
 pub(in crate::team) struct Transfer<'a> {
     pub(super) members: &'a Members,
     port: &'a mut Port,
@@ -182,28 +182,28 @@ impl Transfer<'_> {
     /// Lets `from` send `chunks` beyond those that have been read.
     fn grant(&mut self, from: usize, chunks: u64) -> Result<()> {
         let word = self.word(self.members.rank, GRANTED);
-        let link = self.link(from)?;
-        let granted = link.remote.signal(word, Op::Replace, link.received + chunks);
+        let partner = self.partner(from)?;
+        let granted = partner.remote.signal(word, Op::Replace, partner.received + chunks);
         granted.map_err(|error| self.failure(from, error))
     }
 
     fn deliver(&mut self, to: usize, bytes: &[u8]) -> Result<()> {
-        let link = self.link(to)?;
-        let number = link.sent;
-        link.sent += 1;
+        let partner = self.partner(to)?;
+        let number = partner.sent;
+        partner.sent += 1;
         self.wait_past(to, GRANTED, number)?;
         if let Some(meter) = &self.members.processes.meter {
             meter.count_traffic(self.members.in_job(to), bytes.len(), false);
         }
         let (buffer, word) = (self.port.buffer(number), self.word(self.members.rank, DELIVERED));
-        let delivered = self.port.links[&to].remote.put_signal(buffer, bytes, word, number + 1);
+        let delivered = self.port.partners[&to].remote.put_signal(buffer, bytes, word, number + 1);
         delivered.map_err(|error| self.failure(to, error))
     }
 
     fn collect(&mut self, from: usize, bytes: &mut [u8], arrival: Arrival<'_>) -> Result<()> {
-        let link = self.link(from)?;
-        let number = link.received;
-        link.received += 1;
+        let partner = self.partner(from)?;
+        let number = partner.received;
+        partner.received += 1;
         self.wait_past(from, DELIVERED, number)?;
         let buffer = self.port.buffer(number);
         let (Arrival::Precedes(fold) | Arrival::Follows(fold)) = arrival else {
@@ -225,35 +225,34 @@ impl Transfer<'_> {
 
     /// Waits until one of the counts that `rank` writes here exceeds `number`.
     fn wait_past(&self, rank: usize, count: usize, number: u64) -> Result<()> {
-        let partner = slice::from_ref(self.port.links[&rank].remote.owner());
+        let partner = slice::from_ref(self.port.partners[&rank].remote.owner());
         loop {
-            let until = Deadline::slice(PATIENCE);
+            let until = Deadline::slice(POLL_PERIOD);
             match self.segment.wait(self.word(rank, count), |it| it > number, partner, Some(until))
             {
                 Ok(_) => return Ok(()),
-                Err(farside_dsm::Error::TimedOut) => self.trouble().map_or(Ok(()), Err)?,
+                Err(farside_dsm::Error::TimedOut) => {}
                 Err(error) => return Err(self.failure(rank, error)),
+            }
+            if let Some(broken) = self.barrier.trouble(self.members) {
+                return Err(self.members.failure(broken));
             }
         }
     }
 
-    fn link(&mut self, rank: usize) -> Result<&mut Link> {
+    fn partner(&mut self, rank: usize) -> Result<&mut Partner> {
         let Self { members, barrier, name, .. } = *self;
-        match self.port.links.entry(rank) {
-            Entry::Occupied(link) => Ok(link.into_mut()),
+        match self.port.partners.entry(rank) {
+            Entry::Occupied(partner) => Ok(partner.into_mut()),
             Entry::Vacant(place) => match members.import(rank, name) {
-                Ok(remote) => Ok(place.insert(Link { remote, sent: 0, received: 0 })),
+                Ok(remote) => Ok(place.insert(Partner { remote, sent: 0, received: 0 })),
                 Err(error) => Err(failure(members, barrier, rank, error)),
             },
         }
     }
 
     fn word(&self, writer: usize, count: usize) -> usize {
-        self.port.lines + writer * LINE + count
-    }
-
-    fn trouble(&self) -> Option<Error> {
-        self.barrier.trouble(self.members).map(|broken| self.members.failure(broken))
+        self.port.lines + writer * CACHE_LINE + count
     }
 
     fn failure(&self, rank: usize, error: farside_dsm::Error) -> Error {
@@ -268,4 +267,11 @@ fn failure(members: &Members, barrier: &Barrier, rank: usize, error: farside_dsm
         Some(broken) => members.failure(broken),
         None => members.failure_at(rank, error),
     }
+}
+
+/// Working space.
+pub(super) fn zeroed(len: usize) -> Result<Vec<u8>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        argument(format!("a collective could not allocate {len} bytes; call it on less at a time"))
+    })
 }

@@ -1,8 +1,8 @@
 //! How the members that are left agree on who is lost, although more may die meanwhile.
 //!
 //! Each member follows the lowest one that it does not know to be gone, and takes that one's
-//! verdict. A member that has nobody left to follow leads: it hears every other member out, and
-//! adopts a verdict if one of them has it already. So all that reach each other hold the same
+//! verdict. A member that has nobody left to follow leads: it reads every other member's suspects,
+//! and adopts a verdict if one of them has it already. So all that reach each other hold the same
 //! verdict, as a later leader always asks them.
 //!
 //! Members that are silent to each other may hold different verdicts. But a member decides only
@@ -66,27 +66,27 @@ pub(crate) fn has_quorum(statuses: &[Status]) -> bool {
 /// The verdict, or `None` if the agreement is cancelled. The caller has published its `suspects`,
 /// and publishes the result.
 pub(crate) fn agree<R: Roll>(
-    roll: &mut R,
+    boards: &mut R,
     own: usize,
     suspects: Vec<Status>,
 ) -> Result<Option<Vec<Status>>, R::Error> {
     for leader in 0..own {
-        roll.follow(leader)?;
-        let verdict = match roll.wait_for(leader, Stage::Decided)? {
+        boards.follow(leader)?;
+        let verdict = match boards.wait_for(leader, Stage::Decided)? {
             Some(Stage::Cancelled) => return Ok(None),
-            Some(_) => roll.read(leader, List::Verdict)?,
+            Some(_) => boards.read(leader, List::Verdict)?,
             None => None,
         };
         if verdict.is_some() {
             return Ok(verdict);
         }
     }
-    roll.follow(own)?;
-    lead(roll, own, suspects)
+    boards.follow(own)?;
+    lead(boards, own, suspects)
 }
 
 fn lead<R: Roll>(
-    roll: &mut R,
+    boards: &mut R,
     own: usize,
     mut statuses: Vec<Status>,
 ) -> Result<Option<Vec<Status>>, R::Error> {
@@ -94,13 +94,13 @@ fn lead<R: Roll>(
     statuses[..own].iter_mut().for_each(lose);
     let mut accusations = Vec::new();
     for member in own + 1..statuses.len() {
-        let suspects = match roll.wait_for(member, Stage::Follows(own))? {
+        let suspects = match boards.wait_for(member, Stage::Follows(own))? {
             Some(Stage::Cancelled) => return Ok(None),
-            Some(Stage::Decided) => match roll.read(member, List::Verdict)? {
+            Some(Stage::Decided) => match boards.read(member, List::Verdict)? {
                 Some(verdict) => return Ok(Some(verdict)),
                 None => None,
             },
-            Some(Stage::Follows(leader)) if leader == own => roll.read(member, List::Suspects)?,
+            Some(Stage::Follows(leader)) if leader == own => boards.read(member, List::Suspects)?,
             // It is gone, or takes this member for gone.
             _ => None,
         };
@@ -117,14 +117,14 @@ fn lead<R: Roll>(
             None => lose(&mut statuses[member]),
         }
     }
-    // One that was heard early may have fallen silent since, and its accusers must not pay for that.
+    // One that was heard early may have fallen silent since, which must not count against its accusers.
     for accused in accusations.iter().map(|&[_, accused]| accused).collect::<BTreeSet<_>>() {
-        if statuses[accused] == Status::Present && roll.read(accused, List::Suspects)?.is_none() {
+        if statuses[accused] == Status::Present && boards.read(accused, List::Suspects)?.is_none() {
             lose(&mut statuses[accused]);
         }
     }
     settle(accusations, &mut statuses);
-    roll.resolve(&mut statuses).map(|()| Some(statuses))
+    boards.resolve(&mut statuses).map(|()| Some(statuses))
 }
 
 /// Takes members out until none that is present finds another silent. Each accusation names who
@@ -145,12 +145,12 @@ fn settle(mut accusations: Vec<[usize; 2]>, statuses: &mut [Status]) {
 
 /// Whether `member` has decided on `verdict`. `None` if it is gone.
 pub(crate) fn holds<R: Roll>(
-    roll: &mut R,
+    boards: &mut R,
     member: usize,
     verdict: &[Status],
 ) -> Result<Option<bool>, R::Error> {
-    Ok(match roll.wait_for(member, Stage::Decided)? {
-        Some(Stage::Decided) => roll.read(member, List::Verdict)?.map(|theirs| theirs == verdict),
+    Ok(match boards.wait_for(member, Stage::Decided)? {
+        Some(Stage::Decided) => boards.read(member, List::Verdict)?.map(|theirs| theirs == verdict),
         other => other.map(|_| false),
     })
 }
@@ -158,7 +158,7 @@ pub(crate) fn holds<R: Roll>(
 /// Whether a quorum holds `verdict`. It asks every member, so it is for when the new team's first
 /// collective call, which would show the same, has failed.
 pub(crate) fn is_held_by_quorum<R: Roll>(
-    roll: &mut R,
+    boards: &mut R,
     own: usize,
     verdict: &[Status],
 ) -> Result<bool, R::Error> {
@@ -166,12 +166,12 @@ pub(crate) fn is_held_by_quorum<R: Roll>(
     for (member, status) in statuses.iter_mut().enumerate() {
         if member != own
             && *status == Status::Present
-            && holds(roll, member, verdict)? != Some(true)
+            && holds(boards, member, verdict)? != Some(true)
         {
             *status = Status::Silent;
         }
     }
-    roll.resolve(&mut statuses).map(|()| has_quorum(&statuses))
+    boards.resolve(&mut statuses).map(|()| has_quorum(&statuses))
 }
 
 #[cfg(test)]

@@ -2,18 +2,17 @@
 
 use std::ops::Range;
 
-use super::{
-    LARGE_BLOCK,
-    port::{Arrival, Buffers, Leg, Transfer},
-    zeroed,
-};
+use super::port::{Arrival, Buffers, Leg, Transfer, zeroed};
 use crate::{
     Result,
     team::{blocks::Blocks, fold::Fold},
 };
 
+/// From this many bytes for each rank, moving the data costs more than starting a transfer.
+pub(super) const LARGE_BLOCK: usize = 8 << 10;
+
 /// Some of a team's ranks, this one among them.
-pub(super) struct Group {
+pub(super) struct Subgroup {
     pub(super) ranks: Vec<usize>,
     pub(super) place: usize,
     /// The place that the tree grows from.
@@ -28,7 +27,7 @@ struct Branch {
     subtree: Range<usize>,
 }
 
-impl Group {
+impl Subgroup {
     pub(super) fn broadcast(&self, transfer: &mut Transfer<'_>, data: &mut [u8]) -> Result<()> {
         if self.is_worth_dividing(data) {
             let cuts = self.divide(data, 1);
@@ -132,7 +131,7 @@ impl Group {
         })
     }
 
-    /// A rank hears the places below it in falling order, and then those above it likewise.
+    /// A rank receives from the places below it in falling order, and then those above it likewise.
     fn reduce_scatter_in_order(
         &self,
         transfer: &mut Transfer<'_>,

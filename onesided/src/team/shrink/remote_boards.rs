@@ -8,28 +8,32 @@ use std::{
 };
 
 use farside_dsm::{Barrier, Batch, Broken, Compound, CompoundStatus, Gate, Op, Remote};
-
-use super::{
-    board::{Board, Round},
-    consensus::{List, Roll, Stage, Status, has_quorum},
-    deadlock::{Label, Priority},
+use farside_runtime::{
+    Name,
+    deadline::{Deadline, within},
 };
+
 use crate::{
     Error, Result,
-    deadline::Deadline,
-    team::{Members, Name},
-    within,
+    team::{
+        members::Members,
+        survivors::{
+            board::{Board, Round},
+            consensus::{List, Roll, Stage, Status, has_quorum},
+            deadlock::{Label, Priority},
+        },
+    },
 };
 
-/// How often a wait looks at its deadline, for a reason to summon, and for a deadlock.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How often a wait looks at its deadline, for a reason to revoke, and for a deadlock.
+const POLL_PERIOD: Duration = Duration::from_millis(50);
 
-pub(super) struct RollCall<'a> {
+pub(super) struct RemoteBoards<'a> {
     members: &'a Members,
     team: Name,
     board: &'a Board,
     round: Round,
-    reached: BTreeMap<usize, Reached>,
+    imported: BTreeMap<usize, Imported>,
     is_leader: bool,
 }
 
@@ -41,14 +45,14 @@ struct Search<'a> {
     theirs: Option<(Remote, Label)>,
 }
 
-struct Reached {
+struct Imported {
     segment: Remote,
-    is_summoned: bool,
+    is_revoked: bool,
 }
 
-impl<'a> RollCall<'a> {
+impl<'a> RemoteBoards<'a> {
     pub(super) fn new(members: &'a Members, team: Name, board: &'a Board, round: Round) -> Self {
-        Self { members, team, board, round, reached: BTreeMap::new(), is_leader: false }
+        Self { members, team, board, round, imported: BTreeMap::new(), is_leader: false }
     }
 
     /// Does something to a member's segment, unless the member turns out to be gone. `action` may
@@ -58,12 +62,12 @@ impl<'a> RollCall<'a> {
         member: usize,
         action: impl Fn(&Remote) -> farside_dsm::Result<R>,
     ) -> Result<Option<R>> {
-        let (members, team, reached) = (self.members, self.team, &mut self.reached);
-        let outcome = unless_stopped(members, member, || match reached.get(&member) {
-            Some(reached) => action(&reached.segment),
+        let (members, team, imported) = (self.members, self.team, &mut self.imported);
+        let outcome = unless_stopped(members, member, || match imported.get(&member) {
+            Some(imported) => action(&imported.segment),
             None => members.import(member, team).and_then(|segment| {
-                let new = Reached { segment, is_summoned: false };
-                action(&reached.entry(member).or_insert(new).segment)
+                let new = Imported { segment, is_revoked: false };
+                action(&imported.entry(member).or_insert(new).segment)
             }),
         });
         match outcome {
@@ -78,21 +82,21 @@ impl<'a> RollCall<'a> {
 
     /// The failure that this shrink follows, if one is known.
     pub(super) fn reason(&self) -> Option<Broken> {
-        let mut reached = self.reached.iter();
-        let gone = reached.find(|(_, it)| it.segment.owner().is_gone()).map(|(&member, _)| member);
+        let mut imported = self.imported.iter();
+        let gone = imported.find(|(_, it)| it.segment.owner().is_gone()).map(|(&member, _)| member);
         let lost = self.members.lost().next().or(gone).map(|it| self.members.culprit(it));
-        let reason = lost.map(Broken::Lost).or_else(|| self.board.summons_to(self.round));
+        let reason = lost.map(Broken::Lost).or_else(|| self.board.revocation_in(self.round));
         // One that left cleanly, or that caught its panic and lives, is on no list of losses.
         reason.or_else(|| self.members.processes.failure())
     }
 
     /// Members may be waiting for others that have come here instead. Once a failure is known, that
     /// is a reason to end their waits.
-    fn summon(&mut self) {
+    fn revoke(&mut self) {
         let Some(reason) = self.reason() else { return };
-        for reached in self.reached.values_mut().filter(|reached| !reached.is_summoned) {
-            self.board.summon(&reached.segment, self.round, reason);
-            reached.is_summoned = true;
+        for imported in self.imported.values_mut().filter(|imported| !imported.is_revoked) {
+            self.board.revoke(&imported.segment, self.round, reason);
+            imported.is_revoked = true;
         }
     }
 
@@ -142,7 +146,7 @@ fn unless_stopped<R>(
     let node = &members.processes.node;
     if may_be_stopped(members, member) {
         for _ in 0..STEPS {
-            match within(PATIENCE + node.peer_timeout() / STEPS, &mut request) {
+            match within(POLL_PERIOD + node.peer_timeout() / STEPS, &mut request) {
                 Err(farside_dsm::Error::TimedOut) if Deadline::passed().is_none() => {}
                 answer => return answer,
             }
@@ -154,7 +158,7 @@ fn unless_stopped<R>(
     request()
 }
 
-impl Roll for RollCall<'_> {
+impl Roll for RemoteBoards<'_> {
     type Error = Error;
 
     fn follow(&mut self, leader: usize) -> Result<()> {
@@ -167,7 +171,7 @@ impl Roll for RollCall<'_> {
                 self.members.processes.node.peer(self.members.address(member))?;
             }
             others.into_iter().try_for_each(|member| self.at(member, |_| Ok(())).map(drop))?;
-            self.summon();
+            self.revoke();
         }
         Ok(())
     }
@@ -177,11 +181,11 @@ impl Roll for RollCall<'_> {
         let gate = Some(Gate { offset, at_least: round.encode(least) });
         let compound = Compound { gate, ..Compound::new(&no_puts) };
         let (board, mut search, mut left_at) = (self.board, Search::default(), None);
-        while self.at(member, |it| it.compound(&compound, PATIENCE))?
+        while self.at(member, |it| it.compound(&compound, POLL_PERIOD))?
             == Some(CompoundStatus::Waiting)
         {
             Deadline::passed().map_or(Ok(()), |deadline| Err(deadline.error()))?;
-            self.summon();
+            self.revoke();
             if may_be_stopped(self.members, member) {
                 // Its mapped memory answers even so. An import needs its process.
                 let (members, team) = (self.members, self.team);
@@ -230,7 +234,7 @@ impl Roll for RollCall<'_> {
                 return Ok(());
             }
             Deadline::passed().map_or(Ok(()), |deadline| Err(deadline.error()))?;
-            thread::sleep(PATIENCE);
+            thread::sleep(POLL_PERIOD);
         }
     }
 }

@@ -3,31 +3,29 @@
 use std::ops::Range;
 
 use super::{
-    LARGE_BLOCK,
-    group::Group,
-    port::{Arrival, Transfer},
-    zeroed,
+    port::{Arrival, Transfer, zeroed},
+    subgroup::{LARGE_BLOCK, Subgroup},
 };
 use crate::{
     Result,
-    team::{Members, blocks::Blocks, fold::Fold},
+    team::{blocks::Blocks, fold::Fold, members::Members},
 };
 
-struct Tiers {
+struct Levels {
     /// The ranks of this host. Its root leads it.
-    host: Group,
+    host: Subgroup,
     /// The leader of each host, if this rank is one and there are several.
-    leaders: Option<Group>,
+    leaders: Option<Subgroup>,
     spans_hosts: bool,
 }
 
-impl Tiers {
+impl Levels {
     /// `root` leads its host, and the leaders. Any other host is led by its lowest rank.
     fn new(members: &Members, root: usize) -> Self {
         let group = |ranks: Vec<usize>| {
             let find = |wanted| ranks.iter().position(|&rank| rank == wanted);
             let (place, root) = (find(members.rank)?, find(root).unwrap_or(0));
-            Some(Group { ranks, place, root })
+            Some(Subgroup { ranks, place, root })
         };
         let hosts = || members.topology.hosts();
         let own = hosts().find(|host| host.contains(&members.rank));
@@ -40,22 +38,22 @@ impl Tiers {
         }
     }
 
-    /// One tier of all ranks, if going host by host would fold them in a wrong order.
+    /// One level of all ranks, if going host by host would fold them in a wrong order.
     fn for_fold(members: &Members, root: usize, fold: Fold<'_>) -> Self {
         if fold.commutes || members.topology.is_in_order() {
             return Self::new(members, root);
         }
-        let host = Group { ranks: (0..members.size()).collect(), place: members.rank, root };
+        let host = Subgroup { ranks: (0..members.size()).collect(), place: members.rank, root };
         Self { host, leaders: None, spans_hosts: false }
     }
 
-    fn among_leaders(&self, step: impl FnOnce(&Group) -> Result<()>) -> Result<()> {
+    fn among_leaders(&self, step: impl FnOnce(&Subgroup) -> Result<()>) -> Result<()> {
         self.leaders.as_ref().map_or(Ok(()), step)
     }
 }
 
 /// Where the ranks' blocks lie in a buffer that holds them host by host.
-struct Seating {
+struct HostOrder {
     by_rank: Vec<Range<usize>>,
     /// The cuts between the ranks of this host.
     host: Vec<usize>,
@@ -63,37 +61,36 @@ struct Seating {
     hosts: Vec<usize>,
 }
 
-impl Seating {
+impl HostOrder {
     fn new(members: &Members, blocks: Blocks<'_>) -> Self {
-        let mut seating =
-            Self { by_rank: vec![0..0; members.size()], host: vec![], hosts: vec![0] };
+        let mut order = Self { by_rank: vec![0..0; members.size()], host: vec![], hosts: vec![0] };
         let mut end = 0;
         for host in members.topology.hosts() {
             for &rank in host {
-                seating.by_rank[rank] = end..end + blocks.of(rank).len();
-                end = seating.by_rank[rank].end;
+                order.by_rank[rank] = end..end + blocks.of(rank).len();
+                end = order.by_rank[rank].end;
             }
             if host.contains(&members.rank) {
-                let starts = host.iter().map(|&rank| seating.by_rank[rank].start);
-                seating.host = starts.chain([end]).collect();
+                let starts = host.iter().map(|&rank| order.by_rank[rank].start);
+                order.host = starts.chain([end]).collect();
             }
-            seating.hosts.push(end);
+            order.hosts.push(end);
         }
-        seating
+        order
     }
 
-    fn unseat(&self, seated: &[u8], blocks: Blocks<'_>, all: &mut [u8]) {
-        for (rank, seat) in self.by_rank.iter().enumerate() {
-            all[blocks.of(rank)].copy_from_slice(&seated[seat.clone()]);
+    fn unpack(&self, by_host: &[u8], blocks: Blocks<'_>, all: &mut [u8]) {
+        for (rank, bytes) in self.by_rank.iter().enumerate() {
+            all[blocks.of(rank)].copy_from_slice(&by_host[bytes.clone()]);
         }
     }
 }
 
 impl Transfer<'_> {
     pub(in crate::team) fn broadcast(&mut self, root: usize, data: &mut [u8]) -> Result<()> {
-        let tiers = Tiers::new(self.members, root);
-        tiers.among_leaders(|leaders| leaders.broadcast(self, data))?;
-        tiers.host.broadcast(self, data)
+        let levels = Levels::new(self.members, root);
+        levels.among_leaders(|leaders| leaders.broadcast(self, data))?;
+        levels.host.broadcast(self, data)
     }
 
     pub(in crate::team) fn reduce(
@@ -110,19 +107,19 @@ impl Transfer<'_> {
             copy.copy_from_slice(data);
             &mut copy[..]
         };
-        let tiers = Tiers::for_fold(self.members, root, fold);
-        tiers.host.reduce(self, data, fold)?;
-        tiers.among_leaders(|leaders| leaders.reduce(self, data, fold))
+        let levels = Levels::for_fold(self.members, root, fold);
+        levels.host.reduce(self, data, fold)?;
+        levels.among_leaders(|leaders| leaders.reduce(self, data, fold))
     }
 
     pub(in crate::team) fn allreduce(&mut self, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
-        let tiers = Tiers::for_fold(self.members, 0, fold);
-        if !tiers.spans_hosts {
-            return tiers.host.allreduce(self, data, fold);
+        let levels = Levels::for_fold(self.members, 0, fold);
+        if !levels.spans_hosts {
+            return levels.host.allreduce(self, data, fold);
         }
-        tiers.host.reduce(self, data, fold)?;
-        tiers.among_leaders(|leaders| leaders.allreduce(self, data, fold))?;
-        tiers.host.broadcast(self, data)
+        levels.host.reduce(self, data, fold)?;
+        levels.among_leaders(|leaders| leaders.allreduce(self, data, fold))?;
+        levels.host.broadcast(self, data)
     }
 
     pub(in crate::team) fn gather(
@@ -144,13 +141,14 @@ impl Transfer<'_> {
             return others
                 .try_for_each(|it| self.receive(it, &mut all[blocks.of(it)], Arrival::Replaces));
         }
-        let (tiers, seating) = (Tiers::new(self.members, root), Seating::new(self.members, blocks));
-        let mut seated = zeroed(total)?;
-        seated[seating.by_rank[rank].clone()].copy_from_slice(own);
-        tiers.host.gather(self, Blocks::Cut(&seating.host), &mut seated)?;
-        tiers.among_leaders(|it| it.gather(self, Blocks::Cut(&seating.hosts), &mut seated))?;
+        let (levels, order) =
+            (Levels::new(self.members, root), HostOrder::new(self.members, blocks));
+        let mut by_host = zeroed(total)?;
+        by_host[order.by_rank[rank].clone()].copy_from_slice(own);
+        levels.host.gather(self, Blocks::Cut(&order.host), &mut by_host)?;
+        levels.among_leaders(|it| it.gather(self, Blocks::Cut(&order.hosts), &mut by_host))?;
         if rank == root {
-            seating.unseat(&seated, blocks, all);
+            order.unpack(&by_host, blocks, all);
         }
         Ok(())
     }
@@ -172,16 +170,17 @@ impl Transfer<'_> {
             let mut others = (0..size).filter(|&other| other != root);
             return others.try_for_each(|other| self.send(other, &all[blocks.of(other)]));
         }
-        let (tiers, seating) = (Tiers::new(self.members, root), Seating::new(self.members, blocks));
-        let mut seated = zeroed(total)?;
+        let (levels, order) =
+            (Levels::new(self.members, root), HostOrder::new(self.members, blocks));
+        let mut by_host = zeroed(total)?;
         if rank == root {
-            for (other, seat) in seating.by_rank.iter().enumerate() {
-                seated[seat.clone()].copy_from_slice(&all[blocks.of(other)]);
+            for (other, bytes) in order.by_rank.iter().enumerate() {
+                by_host[bytes.clone()].copy_from_slice(&all[blocks.of(other)]);
             }
         }
-        tiers.among_leaders(|it| it.scatter(self, Blocks::Cut(&seating.hosts), &mut seated))?;
-        tiers.host.scatter(self, Blocks::Cut(&seating.host), &mut seated)?;
-        own.copy_from_slice(&seated[seating.by_rank[rank].clone()]);
+        levels.among_leaders(|it| it.scatter(self, Blocks::Cut(&order.hosts), &mut by_host))?;
+        levels.host.scatter(self, Blocks::Cut(&order.host), &mut by_host)?;
+        own.copy_from_slice(&by_host[order.by_rank[rank].clone()]);
         Ok(())
     }
 
@@ -191,24 +190,29 @@ impl Transfer<'_> {
         own: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let seating = Seating::new(self.members, blocks);
+        let order = HostOrder::new(self.members, blocks);
         if self.members.topology.is_in_order() {
-            return self.allgather_seated(&seating, own, all);
+            return self.allgather_by_host(&order, own, all);
         }
-        let mut seated = zeroed(all.len())?;
-        self.allgather_seated(&seating, own, &mut seated)?;
-        seating.unseat(&seated, blocks, all);
+        let mut by_host = zeroed(all.len())?;
+        self.allgather_by_host(&order, own, &mut by_host)?;
+        order.unpack(&by_host, blocks, all);
         Ok(())
     }
 
-    fn allgather_seated(&mut self, seating: &Seating, own: &[u8], seated: &mut [u8]) -> Result<()> {
-        seated[seating.by_rank[self.members.rank].clone()].copy_from_slice(own);
-        let tiers = Tiers::new(self.members, 0);
-        if !tiers.spans_hosts {
-            return tiers.host.allgather(self, Blocks::Cut(&seating.host), seated);
+    fn allgather_by_host(
+        &mut self,
+        order: &HostOrder,
+        own: &[u8],
+        by_host: &mut [u8],
+    ) -> Result<()> {
+        by_host[order.by_rank[self.members.rank].clone()].copy_from_slice(own);
+        let levels = Levels::new(self.members, 0);
+        if !levels.spans_hosts {
+            return levels.host.allgather(self, Blocks::Cut(&order.host), by_host);
         }
-        tiers.host.gather(self, Blocks::Cut(&seating.host), seated)?;
-        tiers.among_leaders(|it| it.allgather(self, Blocks::Cut(&seating.hosts), seated))?;
-        tiers.host.broadcast(self, seated)
+        levels.host.gather(self, Blocks::Cut(&order.host), by_host)?;
+        levels.among_leaders(|it| it.allgather(self, Blocks::Cut(&order.hosts), by_host))?;
+        levels.host.broadcast(self, by_host)
     }
 }

@@ -1,0 +1,129 @@
+//! What a team's collective calls communicate through, and how the threads of a rank share it.
+//!
+//! The lock covers one call. An operation of several calls *reserves* the channel. Otherwise another
+//! thread's call could come between two of them on some ranks only, and be matched with the wrong one.
+
+use std::{
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread::{self, ThreadId},
+    time::Instant,
+};
+
+use farside_dsm::{Barrier, Segment};
+use farside_runtime::{Name, deadline::Deadline};
+
+use super::{bulk::Port, members::Members};
+use crate::{Result, timed_lock::lock_in_time, unpoisoned};
+
+/// The barrier and the buffers, which one collective call at a time may use.
+#[derive(Debug)]
+pub(super) struct Channel {
+    pub(super) barrier: Barrier,
+    pub(super) port: Port,
+    pub(super) spare: Box<[u8; Barrier::CAPACITY]>,
+    /// Names given to windows and teams so far.
+    pub(super) names_issued: u64,
+    reserved_by: Option<ThreadId>,
+    /// Signalled when a reservation ends. Each waiter has a clone.
+    released: Arc<Condvar>,
+}
+
+impl Channel {
+    /// The bytes that each member of a team of `size` exports.
+    pub(super) fn footprint(size: usize) -> usize {
+        Barrier::footprint(size) + Port::footprint(size)
+    }
+
+    pub(super) fn connect(members: &Members, name: Name, segment: &Segment) -> Result<Self> {
+        let import = |other| members.import(other, name);
+        Ok(Self {
+            barrier: Barrier::on(&members.topology, members.rank, segment, 0, import)?,
+            port: Port::new(Barrier::footprint(members.size()), members.size()),
+            spare: Box::new([0; Barrier::CAPACITY]),
+            names_issued: 0,
+            reserved_by: None,
+            released: Arc::default(),
+        })
+    }
+}
+
+/// A thread that times out here breaks the team. Otherwise the other ranks would match this rank's
+/// next call with the one that it missed.
+#[derive(Debug)]
+pub(super) struct ChannelLock {
+    channel: Mutex<Channel>,
+    /// A thread timed out while another had the lock. It publishes nothing else, and a call that is
+    /// ordered after the time-out sees it.
+    has_timed_out: AtomicBool,
+}
+
+impl ChannelLock {
+    pub(super) fn new(channel: Channel) -> Self {
+        Self { channel: channel.into(), has_timed_out: false.into() }
+    }
+
+    pub(super) fn get_mut(&mut self) -> &mut Channel {
+        unpoisoned(self.channel.get_mut())
+    }
+
+    /// Ignores reservations.
+    #[inline(always)]
+    pub(super) fn lock(&self, members: &Members) -> Result<MutexGuard<'_, Channel>> {
+        let locked = lock_in_time(&self.channel);
+        let mut channel = locked.inspect_err(|_| self.has_timed_out.store(true, Relaxed))?;
+        if self.has_timed_out.load(Relaxed) {
+            channel.barrier.abort(members.reason_to_abort(None));
+        }
+        Ok(channel)
+    }
+
+    /// Also waits until no other thread has reserved the channel.
+    #[inline(always)]
+    pub(super) fn lock_unreserved(&self, members: &Members) -> Result<MutexGuard<'_, Channel>> {
+        let channel = self.lock(members)?;
+        if channel.reserved_by.is_none() { Ok(channel) } else { await_release(channel, members) }
+    }
+}
+
+#[cfg(feature = "arrays")]
+impl ChannelLock {
+    /// Returns false if this thread has reserved it already.
+    pub(super) fn reserve(&self, members: &Members) -> Result<bool> {
+        Ok(self.lock_unreserved(members)?.reserved_by.replace(thread::current().id()).is_none())
+    }
+
+    pub(super) fn is_reserved_by_caller(&self) -> bool {
+        unpoisoned(self.channel.lock()).reserved_by == Some(thread::current().id())
+    }
+
+    pub(super) fn release(&self) {
+        let mut channel = unpoisoned(self.channel.lock());
+        channel.reserved_by = None;
+        // Without a waiter, this saves a system call.
+        if Arc::strong_count(&channel.released) > 1 {
+            channel.released.notify_all();
+        }
+    }
+}
+
+#[inline(never)]
+fn await_release<'a>(
+    mut channel: MutexGuard<'a, Channel>,
+    members: &Members,
+) -> Result<MutexGuard<'a, Channel>> {
+    while channel.reserved_by.is_some_and(|thread| thread != thread::current().id()) {
+        if let Some(deadline) = Deadline::passed() {
+            channel.barrier.abort(members.reason_to_abort(None));
+            return Err(deadline.error());
+        }
+        let released = channel.released.clone();
+        channel = match Deadline::current() {
+            None => unpoisoned(released.wait(channel)),
+            Some(end) => unpoisoned(released.wait_timeout(channel, end.at - Instant::now())).0,
+        };
+    }
+    Ok(channel)
+}
