@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use farside_runtime::deadline::Deadline;
+use farside_runtime::{Result, deadline::Deadline};
 
-use crate::{Result, unpoisoned};
+use crate::unpoisoned;
 
 /// The standard mutex has no timed wait.
 const POLL: Duration = Duration::from_micros(200);

@@ -5,12 +5,10 @@ use std::{
     hash::Hasher,
 };
 
+use farside_runtime::{Error, Result};
 use rustc_hash::FxHasher;
 
-use crate::{
-    Error, Result,
-    team::{Team, Vote},
-};
+use crate::team::{Team, Vote};
 
 /// The most of another rank's words that an error quotes.
 const TEXT_BYTES: usize = 900;

@@ -11,7 +11,7 @@ use std::{
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 
 use super::{
     call::{AbortGuard, agree},
@@ -21,7 +21,7 @@ use super::{
     part::{Frame, Part, PartMut},
     partition::Partition,
 };
-use crate::{Result, team::Team, window::Window};
+use crate::{team::Team, window::Window};
 
 /// An array of `N` axes, from 1 to 16, whose elements are spread over the ranks of a team.
 ///

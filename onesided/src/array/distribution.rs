@@ -3,8 +3,6 @@
 use std::array;
 
 /// How the indices of one axis are dealt to the ranks along that axis of the grid.
-///
-/// [Example](Distribution).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Split {
@@ -85,14 +83,12 @@ impl<const N: usize> Distribution<N> {
 
     /// Gives each part this many ghost cells at both ends of each axis: see
     /// [`Array::update_ghosts`](super::Array::update_ghosts). A cyclic axis can have none.
-    /// [Example](crate::array::Array::update_ghosts).
     #[must_use]
     pub fn ghosts(self, widths: [usize; N]) -> Self {
         Self { ghosts: widths, ..self }
     }
 
     /// Makes the ghost cells beyond an end of these axes mirror the elements at the other end.
-    /// [Example](crate::array::Array::update_ghosts).
     #[must_use]
     pub fn periodic(self, periodic: [bool; N]) -> Self {
         Self { periodic, ..self }

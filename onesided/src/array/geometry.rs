@@ -4,14 +4,13 @@
 
 use std::{iter, ops::Range};
 
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 
 use super::{
     axis::Axis,
     distribution::{Distribution, Split},
     selection::{Run, Selection, for_each_choice},
 };
-use crate::Result;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Geometry {

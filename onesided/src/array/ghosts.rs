@@ -7,6 +7,7 @@
 use std::{collections::BTreeMap, iter};
 
 use bytemuck::Pod;
+use farside_runtime::{Error, Result};
 
 use super::{
     axis::Axis,
@@ -16,7 +17,7 @@ use super::{
     scratch::buffer,
     selection::{Run, Selection, for_each_choice},
 };
-use crate::{Error, Result, team::Team, window::Window};
+use crate::{team::Team, window::Window};
 
 /// What a rank needs to update its ghost cells.
 #[derive(Debug)]

@@ -8,8 +8,6 @@ use super::partition::Partition;
 use crate::window::{Local, LocalMut};
 
 /// The shapes that an [`Array`](super::Array) can have, `[usize; 1]` to `[usize; 16]`.
-///
-/// [Example](crate::array::Access::get_array).
 pub trait Shape: sealed::Sealed {
     /// What `ndarray` calls it: `Ix1` to `Ix6`, and `IxDyn` beyond.
     type Dim: Dimension;
@@ -90,16 +88,12 @@ impl<const N: usize> Frame<N> {
 const FITS: &str = "a part is made with the length of its shape";
 
 /// A rank's own part of an [`Array`](super::Array), locked for reading as a [`Local`] is.
-///
-/// [Example](crate::array::Array::local).
 pub struct Part<'a, T, const N: usize> {
     pub(super) storage: Local<'a, T>,
     pub(super) frame: Frame<N>,
 }
 
 /// A rank's own part of an [`Array`](super::Array), locked for writing as a [`LocalMut`] is.
-///
-/// [Example](crate::array::Array::local).
 pub struct PartMut<'a, T, const N: usize> {
     pub(super) storage: LocalMut<'a, T>,
     pub(super) frame: Frame<N>,
@@ -109,7 +103,6 @@ macro_rules! reading {
     ($($guard:ident),+) => {$(
         impl<T, const N: usize> $guard<'_, T, N> {
             /// The elements that this rank owns, by their local indices.
-            /// [Example](crate::array::Array::local).
             pub fn view(&self) -> ArrayView<'_, T, Dim<N>>
             where
                 [usize; N]: Shape,
@@ -120,7 +113,6 @@ macro_rules! reading {
             }
 
             /// The same, with the ghost cells around them.
-            /// [Example](crate::array::Array::update_ghosts).
             pub fn view_with_ghosts(&self) -> ArrayView<'_, T, Dim<N>>
             where
                 [usize; N]: Shape,
@@ -129,7 +121,6 @@ macro_rules! reading {
             }
 
             /// The elements of [`view_with_ghosts`](Self::view_with_ghosts), in row-major order.
-            /// [Example](crate::array::Array::local).
             pub fn as_slice(&self) -> &[T] {
                 &self.storage
             }
@@ -164,7 +155,7 @@ impl<T, const N: usize> Part<'_, T, N> {
 }
 
 impl<T, const N: usize> PartMut<'_, T, N> {
-    /// [`view`](Self::view), to change. [Example](crate::array::Array::local).
+    /// [`view`](Self::view), to change.
     pub fn view_mut(&mut self) -> ArrayViewMut<'_, T, Dim<N>>
     where
         [usize; N]: Shape,
@@ -175,7 +166,6 @@ impl<T, const N: usize> PartMut<'_, T, N> {
     }
 
     /// [`view_with_ghosts`](Self::view_with_ghosts), to change.
-    /// [Example](crate::array::Array::update_ghosts).
     pub fn view_with_ghosts_mut(&mut self) -> ArrayViewMut<'_, T, Dim<N>>
     where
         [usize; N]: Shape,
@@ -183,7 +173,7 @@ impl<T, const N: usize> PartMut<'_, T, N> {
         ArrayViewMut::from_shape(dim::<Dim<N>>(&self.frame.shape), &mut self.storage).expect(FITS)
     }
 
-    /// [`as_slice`](Self::as_slice), to change. [Example](crate::array::Array::local).
+    /// [`as_slice`](Self::as_slice), to change.
     pub fn as_mut_slice(&mut self) -> &mut [T] {
         &mut self.storage
     }

@@ -2,10 +2,9 @@
 
 use std::{array, iter, ops::Range, sync::Arc};
 
-use farside_runtime::error::argument;
+use farside_runtime::{Error, Result, error::argument};
 
 use super::{axis::Axis, geometry::Geometry, selection};
-use crate::{Error, Result};
 
 /// Which rank owns each element of an [`Array`](super::Array). No call here communicates, and a
 /// clone is cheap.

@@ -6,9 +6,9 @@
 use std::{ptr::NonNull, sync::Mutex};
 
 use bytemuck::Pod;
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 
-use crate::{Result, unpoisoned};
+use crate::unpoisoned;
 
 /// Zeroed room for `len` elements.
 pub(super) fn buffer<T: Pod>(len: usize) -> Result<Vec<T>> {

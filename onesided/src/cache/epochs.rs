@@ -7,10 +7,13 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op};
-use farside_runtime::check::{Caller, Verb};
+use farside_runtime::{
+    Error, Result,
+    check::{Caller, Verb},
+};
 
 use super::protocol::{Change, Memory, Place};
-use crate::{Epoch, Error, Request, Result};
+use crate::{Epoch, Request};
 
 /// [`Epochs`] without their lifetimes, which would otherwise show in [`Cache`](super::Cache).
 pub(super) trait Backing<T>: Memory<T, Error = Error> {

@@ -2,13 +2,12 @@
 
 use bytemuck::Pod;
 use farside_dsm::Broken;
+use farside_runtime::{Error, Result};
 
 use super::Cache;
-use crate::{Error, Result, Team, Window};
+use crate::{Team, Window};
 
 /// A set of locks for [`Cache::lock`], one for each rank of a team.
-///
-/// [Example](crate::cache::Cache::lock).
 #[derive(Debug)]
 pub struct Locks {
     /// Each lock is that of a part. Its elements are 0 until a release fails. One is then the rank
@@ -18,7 +17,7 @@ pub struct Locks {
 }
 
 impl Locks {
-    /// Makes the locks. Collective. [Example](crate::cache::Cache::lock).
+    /// Makes the locks. Collective.
     #[track_caller]
     pub fn new(team: &Team) -> Result<Self> {
         Ok(Self { window: team.window(2)?, count: team.size() })

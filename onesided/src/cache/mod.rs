@@ -28,7 +28,7 @@ mod settings;
 use std::{fmt, panic::Location};
 
 use bytemuck::Pod;
-use farside_runtime::{check::Verb, error::argument};
+use farside_runtime::{Error, Result, check::Verb, error::argument};
 
 use self::{
     epochs::{Backing, Epochs},
@@ -36,7 +36,7 @@ use self::{
 };
 pub use self::{locks::Locks, protocol::Statistics, settings::Settings};
 use crate::{
-    Error, Result, Team, Window,
+    Team, Window,
     array::{Array, Partition, call},
     team::{Call, Tag},
 };
@@ -89,7 +89,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// the array holds all that any rank stored. If one rank's `body` returns `Err`, the others get
     /// [`Error::Refused`] with that reason, from [`Cache::barrier`] or from this call. If it
     /// panics, they get [`Error::Aborted`]. Other threads' collective calls on the team wait until
-    /// this returns. [Example](Cache).
+    /// this returns.
     #[track_caller]
     pub fn cached<R>(
         &mut self,

@@ -1,18 +1,15 @@
 //! The size of a cache and of its blocks.
 
 use bytemuck::Pod;
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 
 use super::protocol::{BlockMap, Lines};
-use crate::Result;
 
 const BLOCK_BYTES: usize = 4 << 10;
 const CACHE_BYTES: usize = 64 << 20;
 const MOST_BLOCK_LEN: usize = 1 << 24;
 
 /// The size of a [`Cache`](super::Cache). The default is 64 MiB, in blocks of up to 4 KiB.
-///
-/// [Example](crate::cache::Cache).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     block_len: Option<usize>,

@@ -1,9 +1,10 @@
 //! Making a step that may fail on one rank fail on all, with that rank's reason.
 
 use bytemuck::{Pod, Zeroable};
+use farside_runtime::{Error, Result};
 
 use super::{call::Tag, collective::Collective, fold};
-use crate::{Error, Result, element::Element};
+use crate::element::Element;
 
 const NOBODY: u64 = u64::MAX;
 const REASON_BYTES: usize = 400;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Error, Result};
+use farside_runtime::{Error, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Blocks<'a> {

@@ -7,63 +7,48 @@ use farside_runtime::Name;
 
 use crate::element::Kind;
 
-/// Which collective a round of a barrier belongs to. There is room for 32.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tag {
-    Barrier,
-    Fence,
-    Window,
-    Agreement,
-    Retirement,
-    Closing,
-    Split,
-    SplitByHost,
-    Subset,
-    Broadcast,
-    Reduce,
-    Allreduce,
-    Scan,
-    ExclusiveScan,
-    Gather,
-    GatherUneven,
-    Scatter,
-    ScatterUneven,
-    Allgather,
-    AllgatherUneven,
-    AllToAll,
-    AllToAllUneven,
+macro_rules! tags {
+    ($($tag:ident $name:literal,)+) => {
+        /// Which collective a round of a barrier belongs to. There is room for 32.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Tag { $($tag),+ }
+
+        impl Tag {
+            /// The name of the method.
+            #[inline]
+            pub(super) fn name(self) -> &'static str {
+                match self { $(Self::$tag => $name),+ }
+            }
+        }
+    };
+}
+
+tags! {
+    Barrier "barrier",
+    Fence "fence",
+    Window "window",
+    Agreement "agreement",
+    Retirement "retirement",
+    Closing "closing",
+    Split "split",
+    SplitByHost "split_by_host",
+    Subset "subset",
+    Broadcast "broadcast",
+    Reduce "reduce",
+    Allreduce "allreduce",
+    Scan "scan",
+    ExclusiveScan "exclusive_scan",
+    Gather "gather",
+    GatherUneven "gather_uneven",
+    Scatter "scatter",
+    ScatterUneven "scatter_uneven",
+    Allgather "allgather",
+    AllgatherUneven "allgather_uneven",
+    AllToAll "all_to_all",
+    AllToAllUneven "all_to_all_uneven",
 }
 
 impl Tag {
-    /// The name of the method.
-    #[inline]
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Barrier => "barrier",
-            Self::Fence => "fence",
-            Self::Window => "window",
-            Self::Agreement => "agreement",
-            Self::Retirement => "retirement",
-            Self::Closing => "closing",
-            Self::Split => "split",
-            Self::SplitByHost => "split_by_host",
-            Self::Subset => "subset",
-            Self::Broadcast => "broadcast",
-            Self::Reduce => "reduce",
-            Self::Allreduce => "allreduce",
-            Self::Scan => "scan",
-            Self::ExclusiveScan => "exclusive_scan",
-            Self::Gather => "gather",
-            Self::GatherUneven => "gather_uneven",
-            Self::Scatter => "scatter",
-            Self::ScatterUneven => "scatter_uneven",
-            Self::Allgather => "allgather",
-            Self::AllgatherUneven => "allgather_uneven",
-            Self::AllToAll => "all_to_all",
-            Self::AllToAllUneven => "all_to_all_uneven",
-        }
-    }
-
     #[inline]
     pub(crate) fn round_header(self) -> RoundHeader {
         RoundHeader { tag: self as u16, flags: [false; 2] }

@@ -13,10 +13,10 @@ use std::{
 };
 
 use farside_dsm::{Barrier, Segment};
-use farside_runtime::{Name, deadline::Deadline};
+use farside_runtime::{Name, Result, deadline::Deadline};
 
 use super::{bulk::Port, members::Members};
-use crate::{Result, timed_lock::lock_in_time, unpoisoned};
+use crate::{timed_lock::lock_in_time, unpoisoned};
 
 /// The barrier and the buffers, which one collective call at a time may use.
 #[derive(Debug)]

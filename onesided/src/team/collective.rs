@@ -4,7 +4,7 @@ use std::sync::MutexGuard;
 
 use farside_dsm::{Barrier, Broken, Payload, RoundHeader};
 use farside_runtime::{
-    Name,
+    Error, Name, Result,
     check::{Caller, Probe, Waiting},
     meter::{Activity, Span},
 };
@@ -17,7 +17,6 @@ use super::{
     reduction::Reduction,
     shared::Shared,
 };
-use crate::{Error, Result};
 
 /// One collective call in progress.
 pub(crate) struct Collective<'a> {

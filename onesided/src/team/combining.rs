@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, bytes_of, cast_slice_mut};
 use farside_dsm::{Barrier, Op, Scalar};
+use farside_runtime::Result;
 
 use super::{
     blocks::Blocks,
@@ -11,7 +12,6 @@ use super::{
     handle::Team,
     opening::SMALL,
 };
-use crate::Result;
 
 impl Team {
     /// Combines all ranks' `values` element by element, and gives every rank the result.
@@ -22,8 +22,7 @@ impl Team {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut highest = [job.rank()];
     /// job.allreduce(&mut highest, Op::Max)?;
     /// assert_eq!(highest, [job.size() - 1]);
@@ -65,8 +64,7 @@ impl Team {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let (mut count, mut bits) = ([1], [1_u64 << (job.rank() % 64)]);
     /// job.reduce(0, &mut count, Op::Sum)?;
     /// job.reduce_with(0, &mut bits, |low, high| low | high)?;
@@ -100,8 +98,7 @@ impl Team {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let (mut end, mut power) = ([10], [2.0]);
     /// job.scan(&mut end, Op::Sum)?;
     /// job.scan_with(&mut power, |low, high| low * high)?;
@@ -128,8 +125,7 @@ impl Team {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// // Where this rank's 10 bytes go in a file, after a header of 64.
     /// let (mut offset, mut same) = ([10], [10]);
     /// job.exclusive_scan(&mut offset, 64, Op::Sum)?;

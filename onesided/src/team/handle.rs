@@ -3,7 +3,7 @@
 use std::{panic::Location, sync::Arc};
 
 use farside_dsm::{Node, Segment, Statistics, Transport};
-use farside_runtime::{Communicator, Group, Name, process_table::ProcessTable};
+use farside_runtime::{Communicator, Error, Group, Name, Result, process_table::ProcessTable};
 
 use super::{
     call::{Call, Tag},
@@ -13,7 +13,6 @@ use super::{
     shared::Shared,
     survivors::board::Board,
 };
-use crate::{Error, Result};
 
 /// A fixed group of ranks, numbered from 0.
 ///
@@ -32,8 +31,7 @@ use crate::{Error, Result};
 /// and all that they made from it.
 ///
 /// ```
-/// # use farside_onesided::Job;
-/// # let job = Job::join()?;
+/// # let job = farside_onesided::Job::join()?;
 /// let mut window = job.window::<usize>(job.size())?;
 /// window.lock(0, |epoch| epoch.put(0, job.rank(), &[7]))?;
 /// job.barrier()?;
@@ -81,8 +79,7 @@ impl Team {
     ///
     /// ```
     /// # use farside_dsm::Transport;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// assert_ne!(job.transport_to(0)?, Transport::Auto);
     /// assert_eq!(job.statistics().wrong_key, 0);
     /// # Ok::<(), farside_onesided::Error>(())

@@ -11,13 +11,12 @@ use std::{
 
 use farside_dsm::{Barrier, Broken, Failures, Topology};
 use farside_runtime::{
-    Group, Name,
+    Error, Group, Name,
     check::{self, Caller, Step},
     deadline::Deadline,
 };
 
 use super::survivors::{board::Board, consensus::Status};
-use crate::Error;
 
 /// A member may die just after it completed a collective that others are still finishing. They get
 /// this long to do so before its loss counts against them.

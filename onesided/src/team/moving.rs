@@ -1,6 +1,7 @@
 //! The collectives that move the ranks' elements without looking at them.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use farside_runtime::{Error, Result};
 
 use super::{
     blocks::{Blocks, check_even, check_own, check_uneven, cuts},
@@ -9,14 +10,12 @@ use super::{
     handle::Team,
     opening::SMALL,
 };
-use crate::{Error, Result};
 
 impl Team {
     /// Copies the `values` of `root` into those of every other rank. Collective.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut seed = [if job.rank() == 0 { 42 } else { 0 }];
     /// job.broadcast(0, &mut seed)?;
     /// assert_eq!(seed, [42]);
@@ -33,8 +32,7 @@ impl Team {
     /// used, and may be empty. Collective.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let (mut all, mut own) = (vec![0; job.size()], [0]);
     /// job.gather(0, &[job.rank() + 1], &mut all)?;
     /// job.scatter(0, &all, &mut own)?;
@@ -50,20 +48,15 @@ impl Team {
         collective.check(
             self.check_root(root, || check_even("all", all.len(), own.len(), self.size())),
         )?;
-        collective.gather(
-            root,
-            Blocks::Even(size_of_val(own)),
-            cast_slice(own),
-            cast_slice_mut(all),
-        )
+        let blocks = Blocks::Even(size_of_val(own));
+        collective.gather(root, blocks, cast_slice(own), cast_slice_mut(all))
     }
 
     /// Like [`Team::gather`], where each rank's `own` has as many elements as the root's `counts`
     /// say. Other ranks' `counts` are not used. Collective.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let counts = Vec::from_iter(1..=job.size());
     /// let (mut all, mut own) = (vec![0; counts.iter().sum()], vec![7; counts[job.rank()]]);
     /// job.gather_uneven(0, &own, &mut all, &counts)?;
@@ -96,12 +89,8 @@ impl Team {
         collective.check(
             self.check_root(root, || check_even("all", all.len(), own.len(), self.size())),
         )?;
-        collective.scatter(
-            root,
-            Blocks::Even(size_of_val(own)),
-            cast_slice(all),
-            cast_slice_mut(own),
-        )
+        let blocks = Blocks::Even(size_of_val(own));
+        collective.scatter(root, blocks, cast_slice(all), cast_slice_mut(own))
     }
 
     /// Like [`Team::scatter`], where each rank's `own` has as many elements as the root's `counts`
@@ -149,8 +138,7 @@ impl Team {
     /// `outgoing` into block `i` of rank `j`'s `incoming`. Collective.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// // Rank `j` gets `j + 1` elements from each.
     /// let outgoing_counts = Vec::from_iter(1..=job.size());
     /// let mut incoming_counts = vec![0; job.size()];

@@ -6,9 +6,9 @@
 
 use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Barrier, Hop, Payload};
+use farside_runtime::{Error, Result};
 
 use super::{call::Extent, collective::Collective, fold, reduction::Reduction};
-use crate::{Error, Result};
 
 const NOBODY: u32 = u32::MAX;
 

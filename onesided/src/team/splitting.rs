@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use farside_runtime::{Error, Result};
+
 use super::{
     blocks::Blocks,
     call::{Call, Tag},
@@ -10,7 +12,6 @@ use super::{
     handle::Team,
     shared::Shared,
 };
-use crate::{Error, Result};
 
 impl Team {
     /// Makes a team of the ranks that give the same `colour`. Collective.
@@ -19,8 +20,7 @@ impl Team {
     /// here. A rank without a colour joins no team.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let half = job.split(Some(job.rank() % 2), 0)?.unwrap();
     /// assert_eq!(half.rank(), job.rank() / 2);
     /// assert_eq!(half.rank_from_job(job.rank()), Some(half.rank()));

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use farside_dsm::{Layout, LockMode};
-
-use crate::{Error, Result};
+use farside_runtime::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum EpochKind {
@@ -61,7 +60,8 @@ pub(super) fn check_word_outside(
     index: usize,
     element_size: usize,
 ) -> Result<()> {
-    let (first, last) = (index & !(8 / element_size - 1), index | (8 / element_size - 1));
-    let enters = !private.is_empty() && first < private.end && private.start <= last;
+    let others = || 8 / element_size - 1;
+    let enters =
+        !private.is_empty() && index & !others() < private.end && private.start <= index | others();
     if enters { Err(Error::Private { rank, range: private }) } else { Ok(()) }
 }

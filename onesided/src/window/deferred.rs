@@ -10,13 +10,13 @@ use std::{
 };
 
 use farside_dsm::{Pending, Remote};
-use farside_runtime::deadline::Deadline;
+use farside_runtime::{Error, Result, deadline::Deadline};
 
 use super::{
     failure::worse, own_part::OwnPart, packing::Unpacking, regions::MAX_IMPORTS,
     unflushed::Unflushed,
 };
-use crate::{Error, Result, unpoisoned};
+use crate::unpoisoned;
 
 /// In its methods, a `rank` of `None` stands for all ranks.
 #[derive(Default)]
@@ -169,7 +169,7 @@ impl Deferred {
 
 /// Drives the network until `ready` answers.
 pub(super) fn progress_until<R>(own: &OwnPart, ready: impl FnMut() -> Option<R>) -> Result<R> {
-    let _span = own.observer.time_wait_at("request", None);
+    let _span = own.observer.time_wait("request", None);
     let deadline = Deadline::current();
     let answer = own.team.processes().node.drive(deadline.map(|it| it.at), ready);
     answer.ok_or_else(|| deadline.map_or(Error::Dsm(farside_dsm::Error::TimedOut), Deadline::error))

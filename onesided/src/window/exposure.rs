@@ -3,15 +3,19 @@
 use std::{marker::PhantomData, mem};
 
 use bytemuck::Pod;
+use farside_runtime::Result;
 
-use super::{access::EpochKind, epoch::Epoch, post::Nesting, raw::RawWindow};
-use crate::Result;
+use super::{
+    access::EpochKind,
+    epoch::Epoch,
+    post::Nesting,
+    raw::{OnPanic, RawWindow},
+};
 
 /// A rank's part while it is open to some origins: see [`Window::post`](crate::Window::post).
 ///
 /// ```
-/// # use farside_onesided::Job;
-/// # let job = Job::join()?;
+/// # let job = farside_onesided::Job::join()?;
 /// let mut window = job.window::<u8>(2)?;
 /// window.post(&[0], |exposed| {
 ///     exposed.write_local(0, &[1])?;
@@ -47,7 +51,7 @@ impl<T: Pod + Send + Sync> Exposure<'_, T> {
     /// Whether every origin has completed its epoch, so that leaving the closure will not wait. It
     /// gives the error that the post will give, if one of them has failed.
     pub fn test(&self) -> Result<bool> {
-        self.raw.test_post()
+        self.raw.post.test(&self.raw.origin)
     }
 
     /// As [`Window::read_local`](crate::Window::read_local).
@@ -63,16 +67,6 @@ impl<T: Pod + Send + Sync> Exposure<'_, T> {
     }
 }
 
-/// An open post. Only a panic drops it.
-struct Posted<'a>(&'a mut RawWindow);
-
-impl Drop for Posted<'_> {
-    #[cold]
-    fn drop(&mut self) {
-        self.0.origin.own.break_window(None);
-    }
-}
-
 /// Runs `body` in the post that is open, and closes that.
 #[inline]
 #[track_caller]
@@ -80,9 +74,9 @@ pub(super) fn run<T, R>(
     raw: &mut RawWindow,
     body: impl FnOnce(&mut Exposure<'_, T>) -> Result<R>,
 ) -> Result<R> {
-    let posted = Posted(raw);
+    let posted = OnPanic(raw, |origin| origin.own.break_window(None));
     let result = body(&mut Exposure { raw: posted.0, element: PhantomData });
     mem::forget(posted);
-    let closed = raw.close_post(result.as_ref().err());
+    let closed = raw.post.close(&mut raw.origin, result.as_ref().err());
     result.and_then(|value| closed.map(|()| value))
 }

@@ -1,8 +1,9 @@
 //! How a rank tells the others that it failed them, and the errors that they get.
 
 use farside_dsm::Broken;
+use farside_runtime::{Error, Result};
 
-use crate::{Error, Result, team::Members};
+use crate::team::Members;
 
 /// Why a rank did not do its share. Ranks are the job's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

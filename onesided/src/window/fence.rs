@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use farside_dsm::{Barrier, Batch, Hop, Payload, RoundHeader};
+use farside_runtime::{Error, Result};
 
 use super::{
     failure::{Failure, is_refusal, worse},
@@ -15,10 +16,7 @@ use super::{
     own_part::OwnPart,
     piggyback::{Outgoing, Piggyback, Violation},
 };
-use crate::{
-    Error, Result,
-    team::{Members, Tag},
-};
+use crate::team::{Members, Tag};
 
 #[derive(Default)]
 pub(super) struct Fence {

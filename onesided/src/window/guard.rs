@@ -14,12 +14,12 @@ use std::{
 };
 
 use bytemuck::Pod;
+use farside_runtime::Result;
 
 use super::{
     observer::{Step, Verb},
     raw::RawWindow,
 };
-use crate::Result;
 
 /// A rank's own part of a window, locked for reading. It dereferences to `[T]`.
 ///

@@ -48,6 +48,7 @@ use std::{
 
 use bytemuck::Pod;
 use farside_dsm::{LockMode, Scalar, Segment};
+use farside_runtime::Result;
 
 use self::{access::EpochKind, observer::Verb, post::Nesting, raw::RawWindow};
 pub use self::{
@@ -55,7 +56,7 @@ pub use self::{
     exposure::Exposure,
     guard::{Local, LocalMut},
 };
-use crate::{Result, element::Element, team::Team};
+use crate::{element::Element, team::Team};
 
 /// An array of which each rank of a team holds a part. Make one with [`Team::window`].
 ///
@@ -72,8 +73,7 @@ use crate::{Result, element::Element, team::Team};
 /// fails. The memory is freed in the team's first collective call after all have dropped it.
 ///
 /// ```
-/// # use farside_onesided::Job;
-/// # let job = Job::join()?;
+/// # let job = farside_onesided::Job::join()?;
 /// let mut window = job.window::<usize>(1)?;
 /// let right = (job.rank() + 1) % job.size();
 /// assert_eq!(window.len_of(right)?, 1);
@@ -157,8 +157,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// instance, that rank must not still need a lock on this part: put a barrier after such locks.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<f64>(4)?;
     /// let right = (job.rank() + 1) % job.size();
     /// window.fence_with(1.., |epoch, interior| {
@@ -178,7 +177,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         let private = self.raw.own().bounds(private);
         let private = self.raw.open_private_fence(private)?;
         Epoch::run(&mut self.raw, EpochKind::Fence, |epoch| {
-            let (raw, private) = (epoch.raw(), private?);
+            let (raw, private) = (epoch.raw, private?);
             let mut elements = raw.own().elements(private.clone())?;
             raw.own_lock.invalidate(raw.own(), private.clone());
             raw.own_lock.mark_dirty(raw.own(), private);
@@ -234,8 +233,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// buffered, or else when the epoch closes.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u32>(1)?;
     /// let mut count = [0];
     /// window.lock(0, |epoch| {
@@ -270,7 +268,6 @@ impl<T: Pod + Send + Sync> Window<T> {
 
     /// A shared epoch that covers all ranks. It is not collective, locks only the ranks that it
     /// uses, and queues only for a while behind a rank that waits for an exclusive lock.
-    /// [Example](crate::Epoch).
     #[inline]
     #[track_caller]
     pub fn lock_all<'env, R>(
@@ -297,8 +294,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// until it is dropped. So do not hold one while waiting for a rank that needs the part.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u8>(4)?;
     /// window.local_mut()?.fill(1);
     /// window.local_range_mut(2..)?.copy_from_slice(&[2, 3]);
@@ -334,8 +330,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// element of 1, 2, 4 or 8 bytes is read atomically.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u8>(4)?;
     /// window.write_local(1, &[5, 6])?;
     /// let mut out = [9; 3];
@@ -361,8 +356,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     /// guard. One access stays within one region. Regions last as long as the part does.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u8>(0)?;
     /// let region = window.attach(2)?;
     /// let another = window.lock_all(|epoch| {
@@ -384,7 +378,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         self.raw.detach(index)
     }
 
-    /// [`Epoch::wait_signal`], outside an epoch. [Example](crate::Epoch::signal).
+    /// [`Epoch::wait_signal`], outside an epoch.
     #[track_caller]
     pub fn wait_signal(
         &self,
@@ -406,7 +400,7 @@ impl<T: Pod + Send + Sync> Window<T> {
 }
 
 impl<T: Scalar> Window<T> {
-    /// [`Epoch::wait_until`], outside an epoch. [Example](crate::Epoch::wait_until).
+    /// [`Epoch::wait_until`], outside an epoch.
     #[track_caller]
     pub fn wait_until(
         &self,

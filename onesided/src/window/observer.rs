@@ -6,15 +6,15 @@
 use std::{ops::Range, panic::Location, sync::Arc};
 
 use farside_dsm::{LockMode, Op};
-pub(super) use farside_runtime::check::{Caller, Step, Verb};
+pub(super) use farside_runtime::check::{Awaited, Caller, Step, Verb};
 use farside_runtime::{
-    Name,
-    check::{self, Awaited, Probe, Right, Waiting},
+    Name, Result,
+    check::{self, Probe, Right, Waiting},
     meter::{Activity, Span},
 };
 
 use super::access::{Access, EpochKind};
-use crate::{Result, team::Team};
+use crate::team::Team;
 
 #[derive(Clone)]
 pub(super) struct Observer {
@@ -26,18 +26,6 @@ pub(super) struct Observer {
     element_size: usize,
     /// The call that opened the latest epoch.
     opened_at: Caller,
-}
-
-/// A word of this rank's part that a thread waits on.
-#[derive(Clone, Copy)]
-pub(super) enum Word {
-    Signal(usize),
-    Element(usize),
-}
-
-#[inline(always)]
-pub(super) fn atomic_verb(op: Op) -> Verb {
-    if op == Op::Keep { Verb::AtomicRead } else { Verb::Atomic }
 }
 
 #[inline(always)]
@@ -86,7 +74,7 @@ impl Observer {
         caller: Caller,
         wait: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        let _span = self.time_wait_at(kind.map_or("guard", |_| "admission"), Some(caller));
+        let _span = self.time_wait(kind.map_or("guard", |_| "admission"), Some(caller));
         let Some(probe) = &self.probe else { return wait() };
         let right = match kind {
             Some(EpochKind::Fence) => Right::Fence,
@@ -128,31 +116,29 @@ impl Observer {
     #[inline(always)]
     pub(super) fn access(&self, access: Access<'_>, verb: Verb, request: Option<u64>, at: Caller) {
         if let Some(probe) = &self.probe {
-            self.note_access(probe, access, verb, request, at);
+            let (target, site) = (access.rank, probe.site(at));
+            self.note_runs(probe, access, &|runs| Step::Access {
+                target,
+                verb,
+                site,
+                request,
+                runs,
+            });
         }
     }
 
     #[cold]
-    fn note_access(
-        &self,
-        probe: &Probe,
-        Access { rank: target, index, layout }: Access<'_>,
-        verb: Verb,
-        request: Option<u64>,
-        caller: Caller,
-    ) {
-        let site = probe.site(caller);
-        let step = |runs| Step::Access { target, verb, site, request, runs };
-        probe.note_runs(self.window, (index, layout), step);
+    fn note_runs(&self, probe: &Probe, at: Access<'_>, step: &dyn Fn(Vec<Range<usize>>) -> Step) {
+        probe.note_runs(self.window, (at.index, at.layout), step);
     }
 
     /// An access to this rank's own elements, outside any epoch.
     #[inline(always)]
     #[track_caller]
     pub(super) fn local_access(&self, range: Range<usize>, verb: Verb) {
-        if let Some(probe) = &self.probe {
+        if self.probe.is_some() {
             let access = Access { rank: self.team.rank(), index: 0, layout: &range.into() };
-            self.note_access(probe, access, verb, None, Location::caller());
+            self.access(access, verb, None, Location::caller());
         }
     }
 
@@ -180,11 +166,13 @@ impl Observer {
     }
 
     /// After an atomic fetch, which orders this rank behind those that wrote what it read.
-    #[cold]
-    pub(super) fn fetched(&self, Access { rank: target, index, layout }: Access<'_>, verb: Verb) {
+    pub(super) fn fetched(&self, access: Access<'_>, verb: Verb) {
         if let Some(probe) = &self.probe {
-            let step = |runs| Step::Observe { target, verb, runs };
-            probe.note_runs(self.window, (index, layout), step);
+            self.note_runs(probe, access, &|runs| Step::Observe {
+                target: access.rank,
+                verb,
+                runs,
+            });
             probe.send();
         }
     }
@@ -193,22 +181,12 @@ impl Observer {
 /// Waits, for the search for deadlocks. A thread counts as waiting until it drops its [`Waiting`].
 impl Observer {
     #[inline(always)]
-    pub(super) fn awaiting_origin(&self, origin: usize, caller: Caller) -> Option<Waiting<'_>> {
-        self.probe.as_ref()?.waiting(self.window, Awaited::Completion { origin }, caller)
-    }
-
-    #[inline(always)]
     #[track_caller]
-    pub(super) fn awaiting(&self, word: Word, sender: Option<usize>) -> Option<Waiting<'_>> {
-        let probe = self.probe.as_ref()?;
-        let awaited = match word {
-            Word::Signal(signal) => Awaited::Signal { signal, sender },
-            Word::Element(index) => {
-                self.local_access(index..index + 1, Verb::WaitUntil);
-                Awaited::Element { index, sender }
-            }
-        };
-        probe.waiting(self.window, awaited, Location::caller())
+    pub(super) fn awaiting(&self, awaited: Awaited) -> Option<Waiting<'_>> {
+        if let Awaited::Element { index, .. } = awaited {
+            self.local_access(index..index + 1, Verb::WaitUntil);
+        }
+        self.probe.as_ref()?.waiting(self.window, awaited, Location::caller())
     }
 
     /// The waiting thread has once more found its condition unmet, or is about to look.
@@ -219,39 +197,34 @@ impl Observer {
 
     #[inline(always)]
     #[track_caller]
-    pub(super) fn awaited(&self, word: Word) {
-        match (&self.probe, word) {
-            (None, _) => {}
-            (Some(_), Word::Element(index)) => self.local_load(index, Verb::WaitUntil),
-            (Some(probe), Word::Signal(signal)) => {
+    pub(super) fn awaited(&self, awaited: Awaited) {
+        match (&self.probe, awaited) {
+            (_, Awaited::Element { index, .. }) => self.local_load(index, Verb::WaitUntil),
+            (Some(probe), Awaited::Signal { signal, .. }) => {
                 probe.note(self.window, Step::Notice { signal });
                 probe.send();
             }
+            _ => {}
         }
     }
 }
 
 /// Counts and times. A call lasts until its [`Span`] is dropped.
 impl Observer {
-    /// An access to `count` elements of `rank`.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn time(&self, verb: Verb, rank: usize, count: usize) -> Option<Span> {
+    pub(super) fn time(&self, access: Access<'_>, verb: Verb, is_request: bool) -> Option<Span> {
         let activity = match verb {
             Verb::Put => Activity::Put,
+            Verb::Get if is_request => Activity::StartGet,
             Verb::Get => Activity::Get,
             Verb::Accumulate => Activity::Accumulate,
             Verb::GetAccumulate | Verb::AccumulateRead => Activity::GetAccumulate,
             Verb::Update => Activity::Update,
             _ => Activity::Atomic,
         };
-        self.span(activity, Some((rank, count)), Some(Location::caller()))
-    }
-
-    #[inline(always)]
-    #[track_caller]
-    pub(super) fn time_start_get(&self, rank: usize, count: usize) -> Option<Span> {
-        self.span(Activity::StartGet, Some((rank, count)), Some(Location::caller()))
+        let bytes = self.is_on.then(|| access.layout.len().saturating_mul(self.element_size))?;
+        self.span(activity, Some((access.rank, bytes)), Some(Location::caller()))
     }
 
     #[track_caller]
@@ -269,27 +242,17 @@ impl Observer {
     }
 
     #[inline(always)]
-    #[track_caller]
-    pub(super) fn time_wait(&self, name: &'static str) -> Option<Span> {
-        self.time_wait_at(name, Some(Location::caller()))
-    }
-
-    #[inline(always)]
-    pub(super) fn time_wait_at(&self, name: &'static str, caller: Option<Caller>) -> Option<Span> {
+    pub(super) fn time_wait(&self, name: &'static str, caller: Option<Caller>) -> Option<Span> {
         self.span(Activity::Wait(name), None, caller)
     }
 
     #[inline(always)]
     fn span(
         &self,
-        activity: Activity,
-        elements: Option<(usize, usize)>,
-        caller: Option<Caller>,
+        it: Activity,
+        bytes: Option<(usize, usize)>,
+        at: Option<Caller>,
     ) -> Option<Span> {
-        if !self.is_on {
-            return None;
-        }
-        let bytes = elements.map(|(rank, count)| (rank, count.saturating_mul(self.element_size)));
-        self.team.members().meter_at(activity, bytes, caller)
+        if self.is_on { self.team.members().meter_at(it, bytes, at) } else { None }
     }
 }

@@ -1,13 +1,13 @@
 //! This rank as the origin of accesses: their general path, on bytes, from arguments to a [`Remote`].
 
 use std::{
-    ops::Deref,
     panic::Location,
     sync::{Arc, Mutex},
 };
 
 use bytemuck::Pod;
-use farside_dsm::{Layout, Op, Placement, Remote, Scalar};
+use farside_dsm::{Batch, Layout, Op, Placement, Remote};
+use farside_runtime::{Error, Result};
 
 use super::{
     access::{Access, check_word_outside},
@@ -20,13 +20,13 @@ use super::{
     targets::Targets,
     update_queue::UpdateQueue,
 };
-use crate::{Error, Result, unpoisoned};
+use crate::unpoisoned;
 
 pub(super) struct Origin {
     pub(super) own: OwnPart,
     pub(super) targets: Targets,
     pub(super) deferred: Deferred,
-    updates: UpdateQueue,
+    pub(super) updates: UpdateQueue,
     /// Present if the observer asks for it. It stays locked while the writes are made, so that no
     /// thread's flush overtakes them.
     delayed: Option<Box<Mutex<DelayedWrites>>>,
@@ -34,25 +34,15 @@ pub(super) struct Origin {
 
 /// An access that is within bounds, and that its target has granted.
 pub(super) struct Resolved<'a> {
-    pub(super) remote: Import<'a>,
+    part: &'a Remote,
+    region: Option<Arc<Remote>>,
     pub(super) place: Placement<'a>,
 }
 
-/// The segment that an access goes to.
-pub(super) enum Import<'a> {
-    Part(&'a Remote),
-    Region(Arc<Remote>),
-}
-
-impl Deref for Import<'_> {
-    type Target = Remote;
-
+impl Resolved<'_> {
     #[inline]
-    fn deref(&self) -> &Remote {
-        match self {
-            Self::Part(remote) => remote,
-            Self::Region(remote) => remote,
-        }
+    pub(super) fn remote(&self) -> &Remote {
+        self.region.as_deref().unwrap_or(self.part)
     }
 }
 
@@ -98,6 +88,7 @@ impl Origin {
     #[track_caller]
     pub(super) fn resolve<'a>(&'a self, access: Access<'a>) -> Result<Resolved<'a>> {
         let (own, rank, target) = (&self.own, access.rank, self.covered(access.rank)?);
+        let part = &target.remote;
         let place = |base| Placement { layout: access.layout, base, unit: own.element_size };
         if let Some(RegionIndex { serial, index }) = RegionIndex::of(access.index) {
             let remote = own.regions.import(own.members(), rank, serial);
@@ -107,26 +98,28 @@ impl Origin {
             if remote.is_withdrawn() {
                 return Err(Error::NoSuchRegion { rank });
             }
-            let remote = Import::Region(self.deferred.add_region(own, rank, serial, remote)?);
-            return Ok(Resolved { remote, place: place(index * own.element_size) });
+            let region = Some(self.deferred.add_region(own, rank, serial, remote)?);
+            return Ok(Resolved { part, region, place: place(index * own.element_size) });
         }
         access.check_bounds(access.index, target.len)?;
         self.acquire(target)?;
         access.check_outside(target.private())?;
-        Ok(Resolved {
-            remote: Import::Part(&target.remote),
-            place: place(own.offset(access.index)),
-        })
+        Ok(Resolved { part, region: None, place: place(own.offset(access.index)) })
     }
 
-    /// The same for an atomic, which must follow the updates before it.
-    #[inline]
+    /// The same, behind the queued updates that `verb` must follow.
+    #[inline(always)]
     #[track_caller]
-    pub(super) fn resolve_word<'a, T>(&'a self, access: Access<'a>) -> Result<Resolved<'a>> {
+    fn resolve_in_order<'a>(&'a self, access: Access<'a>, verb: Verb) -> Result<Resolved<'a>> {
         let (resolved, Access { rank, index, .. }) = (self.resolve(access)?, access);
-        check_word_outside(self.target(rank)?.private(), rank, index, size_of::<T>())?;
-        // Only mapped parts have a queue, and traffic to others should not empty it.
-        if resolved.remote.mapping().is_some() {
+        let is_atomic = matches!(verb, Verb::Atomic | Verb::AtomicRead | Verb::Update);
+        if is_atomic {
+            check_word_outside(self.target(rank)?.private(), rank, index, self.own.element_size)?;
+        }
+        // Only mapped parts have a queue, and atomics on others should not empty it.
+        if !matches!(verb, Verb::Put | Verb::Get)
+            && (!is_atomic || resolved.remote().mapping().is_some())
+        {
             self.apply_updates();
         }
         Ok(resolved)
@@ -140,27 +133,19 @@ impl Origin {
         if let Some((remote, offset)) = self.resolve_open(rank, index, count, own.element_size) {
             return remote.put(offset, data).map_err(own.failed_at(rank));
         }
-        let _span = own.observer.time(Verb::Put, rank, count);
-        let (target, offset) = (self.covered(rank)?, own.offset(index));
-        let is_staged = target.holds(index, count)
-            && self.targets.stage(own, target, |staged| match &self.delayed {
-                None => staged.put(offset, data),
-                Some(delayed) => unpoisoned(delayed.lock())
-                    .stage(rank, offset, data)
-                    .then(|| {
-                        own.observer.staged(rank, index..index + count, self.targets.kind(), caller)
-                    })
-                    .is_some(),
-            })?;
-        if is_staged && !self.delays_writes() {
-            return Ok(());
-        }
+        let (target, offset, kind) = (self.covered(rank)?, own.offset(index), self.targets.kind());
+        let stage = |staged: &mut Batch| {
+            let Some(delayed) = &self.delayed else { return staged.put(offset, data) };
+            let fits = unpoisoned(delayed.lock()).stage(rank, offset, data);
+            fits.then(|| own.observer.staged(rank, index..index + count, kind, caller)).is_some()
+        };
         let access = Access { rank, index, layout: &Layout::contiguous(0, count) };
         let put = |remote: &Remote, place: Placement<'_>, data: &[u8]| remote.put(place.base, data);
-        match is_staged {
-            true => self.delay(access, Verb::Put, data, put),
-            false => self.write(access, self.resolve(access)?, Verb::Put, data, put),
+        if !(target.holds(index, count) && self.targets.stage(own, target, stage)?) {
+            return self.write(access, Verb::Put, data, put);
         }
+        let _span = own.observer.time(access, Verb::Put, false);
+        if self.delays_writes() { self.delay(access, Verb::Put, data, put) } else { Ok(()) }
     }
 
     #[inline(never)]
@@ -172,23 +157,23 @@ impl Origin {
         count: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let _span = self.own.observer.time(Verb::Get, rank, count);
         let access = Access { rank, index, layout: &Layout::contiguous(0, count) };
-        let Resolved { remote, place } = self.resolve(access)?;
-        self.fetch(access, Verb::Get, || {
-            remote.get(place.base, out).map_err(self.own.failed_at(rank))
+        self.fetch(access, Verb::Get, |from, place| {
+            from.get(place.base, out).map_err(self.own.failed_at(rank))
         })
     }
 
-    /// Makes a resolved access that is complete when `operation` returns.
+    /// Makes an access that is complete when `operation` returns.
     #[inline(always)]
     #[track_caller]
     pub(super) fn fetch<R>(
         &self,
         access: Access<'_>,
         verb: Verb,
-        operation: impl FnOnce() -> Result<R>,
+        operation: impl FnOnce(&Remote, Placement<'_>) -> Result<R>,
     ) -> Result<R> {
+        let _span = self.own.observer.time(access, verb, false);
+        let resolved = self.resolve_in_order(access, verb)?;
         self.own.observer.access(access, verb, None, Location::caller());
         let is_ordered = self.delays_writes() && verb != Verb::Get;
         if is_ordered {
@@ -197,24 +182,25 @@ impl Origin {
                 self.own.observer.writing();
             }
         }
-        let fetched = operation();
+        let fetched = operation(resolved.remote(), resolved.place);
         if is_ordered {
             self.own.observer.fetched(access, verb);
         }
         fetched
     }
 
-    /// Makes a resolved access that needs a flush.
+    /// Makes an access that needs a flush.
     #[inline(always)]
     #[track_caller]
     pub(super) fn write<E: Pod + Send>(
         &self,
         access: Access<'_>,
-        Resolved { remote, place }: Resolved<'_>,
         verb: Verb,
         data: &[E],
         operation: impl FnOnce(&Remote, Placement<'_>, &[E]) -> farside_dsm::Result<()> + Send + 'static,
     ) -> Result<()> {
+        let _span = self.own.observer.time(access, verb, false);
+        let resolved = self.resolve_in_order(access, verb)?;
         self.own.observer.access(access, verb, None, Location::caller());
         if self.delays_writes() {
             if size_of_val(data) <= delayed::LIMIT {
@@ -223,23 +209,11 @@ impl Origin {
             self.apply_delayed(Some(access.rank), Which::Ordered)?;
             self.own.observer.writing();
         }
-        operation(&remote, place, data).map_err(self.own.failed_at(access.rank))
-    }
-
-    /// Queues an update that the target's shortcut lets through, if this thread may.
-    #[inline(always)]
-    pub(super) fn queue_update<T: Scalar>(
-        &self,
-        rank: usize,
-        index: usize,
-        op: Op,
-        value: T,
-    ) -> bool {
-        self.updates.push(self.targets.shortcuts(), rank, index, op, value)
+        operation(resolved.remote(), resolved.place, data).map_err(self.own.failed_at(access.rank))
     }
 
     #[inline]
-    pub(super) fn apply_updates(&self) {
+    fn apply_updates(&self) {
         self.updates.apply(self.targets.shortcuts());
     }
 
@@ -271,7 +245,7 @@ impl Origin {
     /// Whether any request, update or put to a region is incomplete.
     #[inline(always)]
     pub(super) fn has_deferred(&self) -> bool {
-        !self.deferred.is_empty() || !self.updates.is_empty()
+        !self.deferred.is_empty() || !self.updates.ring.is_empty()
     }
 
     /// Sends every earlier write to `target` on its way, ahead of what this thread sends next.
@@ -302,7 +276,7 @@ impl Origin {
     #[track_caller]
     pub(super) fn flush(&self, rank: usize) -> Result<()> {
         let (own, target) = (&self.own, self.covered(rank)?);
-        let _span = own.observer.time_wait("flush");
+        let _span = own.observer.time_wait("flush", Some(Location::caller()));
         self.acquire(target)?;
         self.flush_deferred(Some(rank))?;
         target.remote.flush().map_err(own.failed_at(rank))?;
@@ -312,7 +286,7 @@ impl Origin {
 
     #[track_caller]
     pub(super) fn flush_all(&self) -> Result<()> {
-        let _span = self.own.observer.time_wait("flush_all");
+        let _span = self.own.observer.time_wait("flush_all", Some(Location::caller()));
         self.targets.stage_first_put(&self.own);
         let targets = self.targets.used();
         for target in &targets {
@@ -346,7 +320,7 @@ impl Origin {
             self.targets.stage_first_put(&self.own);
         }
         self.apply_updates();
-        self.updates.reset();
+        self.updates.ring.reset();
         if self.deferred.is_empty() {
             return Ok(());
         }
@@ -359,7 +333,7 @@ impl Origin {
     /// otherwise poisons the locks that it holds.
     #[cold]
     pub(super) fn abort(&mut self, error: Option<&Error>) {
-        self.updates.reset();
+        self.updates.ring.reset();
         self.deferred.cancel();
         if self.targets.kind().is_active() {
             self.own.break_window(error);
@@ -427,9 +401,8 @@ impl Origin {
         }
         // A write that fails does not keep the others from being made.
         let applied = writes.into_iter().map(|Write { index, layout, apply, .. }| {
-            let Resolved { remote, place } =
-                self.resolve(Access { rank, index, layout: &layout })?;
-            apply(&remote, place).map_err(self.own.failed_at(rank))
+            let resolved = self.resolve(Access { rank, index, layout: &layout })?;
+            apply(resolved.remote(), resolved.place).map_err(self.own.failed_at(rank))
         });
         (applied.fold(Ok(()), Result::and))
             .and(self.deferred.flush_regions(&self.own, Some(rank)))

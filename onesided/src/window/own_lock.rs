@@ -3,9 +3,10 @@
 use std::{mem, ops::Range, panic::Location, sync::Mutex};
 
 use farside_dsm::{Batch, Compound, LockMode, Segment};
+use farside_runtime::Result;
 
 use super::{observer::Step, offsets::lock_of, origin::Origin, own_part::OwnPart};
-use crate::{Result, timed_lock::lock_in_time, unpoisoned};
+use crate::{timed_lock::lock_in_time, unpoisoned};
 
 #[derive(Default)]
 pub(super) struct OwnLock {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use farside_dsm::{Barrier, Op, Remote, Scalar, Segment};
-use farside_runtime::Name;
+use farside_runtime::{Error, Name, Result};
 
 use super::{
     failure::Failure,
@@ -19,7 +19,6 @@ use super::{
     regions::{RegionIndex, Regions},
 };
 use crate::{
-    Error, Result,
     element::Element,
     team::{Call, Members, Tag, Team},
 };

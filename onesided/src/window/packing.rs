@@ -4,23 +4,20 @@ use std::{borrow::Cow, ptr::NonNull};
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
-
-use crate::{Error, Result};
+use farside_runtime::{Error, Result, error::argument};
 
 /// Checks that `own` fits an array of `len` elements and is as long as the target's layout.
 pub(super) fn check(own: &Layout, len: usize, at: &Layout) -> Result<()> {
-    let problem = if own.span().end > len {
-        format!("a layout spans {:?} of a slice of {len} elements; make it fit", own.span())
-    } else if own.len() != at.len() {
-        format!(
-            "{} elements here do not match {} at the target; make them equal",
-            own.len(),
-            at.len()
-        )
+    let (span, ours, theirs) = (own.span(), own.len(), at.len());
+    if span.end > len {
+        Err(argument(format!("a layout spans {span:?} of a slice of {len} elements; make it fit")))
+    } else if ours != theirs {
+        Err(argument(format!(
+            "{ours} elements here do not match {theirs} at the target; make them equal"
+        )))
     } else {
-        return Ok(());
-    };
-    Err(Error::Argument { problem })
+        Ok(())
+    }
 }
 
 /// The same for an array that is to be filled. This bounds the work by the array's length.
@@ -62,13 +59,9 @@ pub(super) fn fill<T: Pod>(
     }
     let mut packed = buffer(own)?;
     fill(&mut packed)?;
-    unpack(&packed, own, out);
-    Ok(())
-}
-
-fn unpack<T: Pod>(packed: &[T], own: &Layout, out: &mut [T]) {
     let mut at = 0;
     own.for_each_run(|run| at += copy(&mut out[run.clone()], &packed[at..][..run.len()]));
+    Ok(())
 }
 
 /// Copies `from` to the start of `to`, and returns its length.

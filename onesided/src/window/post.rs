@@ -18,17 +18,17 @@ use std::{
 };
 
 use farside_dsm::Op;
+use farside_runtime::{Error, Result};
 
 use super::{
     failure::{Completion, Failure},
-    observer::{Caller, Step},
+    observer::{Awaited, Step},
     offsets::NESTING,
     origin::Origin,
     own_part::OwnPart,
     target::Target,
     waiting::{self, Stop},
 };
-use crate::{Error, Result};
 
 /// After this, an origin whose own post has failed is taken to wait for a skipped start too.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
@@ -107,8 +107,8 @@ impl Post {
                 return Ok(());
             }
         }
-        let _span = origin.own.observer.time_wait("post");
-        let mut waited = self.wait(origin, Location::caller());
+        let _span = origin.own.observer.time_wait("post", Some(Location::caller()));
+        let mut waited = self.wait(origin);
         if !self.has_started {
             waited = self.skipped_start(origin).map_or(waited, Err);
             self.set_nesting(&origin.own, Nesting::Apart);
@@ -132,11 +132,12 @@ impl Post {
 
     /// Waits until all origins have completed, and returns the worst of their failures.
     #[inline]
-    fn wait(&self, origin: &Origin, caller: Caller) -> Result<Option<Failure>> {
+    #[track_caller]
+    fn wait(&self, origin: &Origin) -> Result<Option<Failure>> {
         let (own, mut worst) = (&origin.own, 0);
         own.check_usable()?;
         for peer in self.peers(origin) {
-            let _waiting = own.observer.awaiting_origin(peer.rank, caller);
+            let _waiting = own.observer.awaiting(Awaited::Completion { origin: peer.rank });
             let word = own.offsets.counters(peer.rank).completed;
             let until = |completion| {
                 let is_complete = Completion(completion).answers(peer.posts);

@@ -3,12 +3,13 @@
 use std::{fmt, ops::Range, panic::Location};
 
 use farside_dsm::Scalar;
+use farside_runtime::{Error, Result};
 
 use super::{
     access::{EpochKind, check_word_outside},
     failure::is_refusal,
     fence::Fence,
-    observer::{Caller, Step, Verb, Word},
+    observer::{Awaited, Caller, Step, Verb},
     origin::Origin,
     own_lock::OwnLock,
     own_part::OwnPart,
@@ -16,14 +17,24 @@ use super::{
     regions::RegionIndex,
     start, waiting,
 };
-use crate::{Error, Result, element::Element, team::Team};
+use crate::{element::Element, team::Team};
 
 /// Every `open` that succeeds must be followed by its `close`, or by [`Origin::abort`].
 pub(super) struct RawWindow {
     pub(super) origin: Origin,
     pub(super) own_lock: OwnLock,
     fence: Fence,
-    post: Post,
+    pub(super) post: Post,
+}
+
+/// Runs its function on the window if a panic drops it. Otherwise it is forgotten.
+pub(super) struct OnPanic<'a, F: Fn(&mut Origin)>(pub(super) &'a mut RawWindow, pub(super) F);
+
+impl<F: Fn(&mut Origin)> Drop for OnPanic<'_, F> {
+    #[cold]
+    fn drop(&mut self) {
+        self.1(&mut self.0.origin);
+    }
 }
 
 /// Access epochs. Where these are inlined, `kind` and `element_size` are constants.
@@ -196,16 +207,6 @@ impl RawWindow {
         self.post.open(&mut self.origin, origins)
     }
 
-    pub(super) fn test_post(&self) -> Result<bool> {
-        self.post.test(&self.origin)
-    }
-
-    #[inline]
-    #[track_caller]
-    pub(super) fn close_post(&mut self, error: Option<&Error>) -> Result<()> {
-        self.post.close(&mut self.origin, error)
-    }
-
     #[track_caller]
     pub(super) fn write_local(&mut self, index: usize, data: &[u8]) -> Result<()> {
         self.remove_guards();
@@ -237,7 +238,7 @@ impl RawWindow {
         until: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
         let place = (&*self.own().segment, self.own().signal_offset(signal)?);
-        waiting::wait(&self.origin, Word::Signal(signal), place, from, until)
+        waiting::wait(&self.origin, Awaited::Signal { signal, sender: from }, place, from, until)
     }
 
     #[track_caller]
@@ -253,7 +254,8 @@ impl RawWindow {
             bytemuck::pod_read_unaligned(&word.to_le_bytes()[offset % 8..][..size_of::<T>()])
         };
         let (place, until) = ((&**segment, offset / 8 * 8), |word| until(element(word)));
-        waiting::wait(&self.origin, Word::Element(index), place, from, until).map(element)
+        waiting::wait(&self.origin, Awaited::Element { index, sender: from }, place, from, until)
+            .map(element)
     }
 }
 

@@ -12,9 +12,9 @@ use std::{
 };
 
 use farside_dsm::{Remote, Segment};
-use farside_runtime::Name;
+use farside_runtime::{Error, Name, Result};
 
-use crate::{Error, Result, team::Members, unpoisoned};
+use crate::{team::Members, unpoisoned};
 
 const MARK: usize = 1 << 63;
 const INDEX_BITS: u32 = 36;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use farside_dsm::{Barrier, Compound, CompoundStatus, LockMode, Op, Pending, Remote};
-use farside_runtime::deadline::Deadline;
+use farside_runtime::{Error, Result, deadline::Deadline};
 
 use super::{
     backoff::ReaderBackoff,
@@ -15,7 +15,6 @@ use super::{
     offsets::{BROKEN, lock_of},
     own_part::OwnPart,
 };
-use crate::{Error, Result};
 
 /// How long a blocked compound waits before it first looks for a dead holder. It then grows, as
 /// each look costs round trips.

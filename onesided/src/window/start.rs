@@ -1,12 +1,12 @@
 //! Completing a start epoch: the origin's side of [post and start](super::post).
 
 use farside_dsm::Op;
+use farside_runtime::{Error, Result};
 
 use super::{
     failure::{Completion, Failure, is_refusal},
     origin::Origin,
 };
-use crate::{Error, Result};
 
 /// `error` is that of this rank's closure.
 #[inline]

@@ -13,9 +13,10 @@ use std::{
 };
 
 use farside_dsm::{Batch, Compound, CompoundStatus, Gate, LockMode, LockSite, Pending, Remote};
+use farside_runtime::{Error, Result};
 
 use super::{own_part::OwnPart, remote_part::RemotePart};
-use crate::{Error, Result, timed_lock::lock_in_time, unpoisoned};
+use crate::{timed_lock::lock_in_time, unpoisoned};
 
 pub(super) struct Target {
     part: RemotePart,

@@ -4,6 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use bytemuck::Pod;
 use farside_dsm::{Batch, Gate, LockMode, Remote, Shortcut};
+use farside_runtime::{Error, Result};
 
 use super::{
     access::EpochKind,
@@ -14,7 +15,7 @@ use super::{
     queued::first_put::{FirstPut, SmallPut},
     target::{Conditions, Target},
 };
-use crate::{Error, Result, unpoisoned};
+use crate::unpoisoned;
 
 pub(super) struct Targets {
     by_rank: Box<[OnceLock<Box<Target>>]>,

@@ -1,9 +1,6 @@
 //! The regions that the open epoch has accessed since it last flushed them.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use farside_dsm::Remote;
 
@@ -25,23 +22,20 @@ pub(super) struct Due {
 
 #[derive(Debug, Default)]
 pub(super) struct Unflushed {
-    /// By rank, and then by serial number.
-    ranks: BTreeMap<usize, HashMap<usize, Entry>>,
-    len: usize,
+    /// By rank and serial number.
+    regions: BTreeMap<(usize, usize), Entry>,
     accesses: u64,
 }
 
 impl Unflushed {
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.regions.len()
     }
 
     /// Returns the import to access. It is `remote`, unless puts are under way through another.
     pub(super) fn access(&mut self, rank: usize, serial: usize, remote: Remote) -> Arc<Remote> {
-        let entry = self.ranks.entry(rank).or_default().entry(serial).or_insert_with(|| {
-            self.len += 1;
-            Entry { remote: Arc::new(remote), last_access: 0 }
-        });
+        let new = || Entry { remote: Arc::new(remote), last_access: 0 };
+        let entry = self.regions.entry((rank, serial)).or_insert_with(new);
         self.accesses += 1;
         entry.last_access = self.accesses;
         entry.remote.clone()
@@ -49,30 +43,20 @@ impl Unflushed {
 
     /// The regions of one rank, or of all.
     pub(super) fn due(&mut self, of: Option<usize>) -> Vec<Due> {
-        let mut due = Vec::new();
-        for (&rank, regions) in
-            self.ranks.iter_mut().filter(|(rank, _)| of.is_none_or(|of| of == **rank))
-        {
-            due.extend(regions.iter_mut().map(|(&serial, entry)| Due {
-                rank,
-                serial,
-                // `get_mut` also orders the flush after the accesses that have ended.
-                covers: Arc::get_mut(&mut entry.remote).map(|_| entry.last_access),
-                remote: Remote::clone(&entry.remote),
-            }));
-        }
-        due
+        let keys = (of.unwrap_or(0), 0)..=(of.unwrap_or(usize::MAX), usize::MAX);
+        let due = self.regions.range_mut(keys).map(|(&(rank, serial), entry)| {
+            // `get_mut` also orders the flush after the accesses that have ended.
+            let covers = Arc::get_mut(&mut entry.remote).map(|_| entry.last_access);
+            Due { rank, serial, remote: Remote::clone(&entry.remote), covers }
+        });
+        due.collect()
     }
 
     /// Forgets a region whose flush has succeeded, unless another thread has used it meanwhile.
     pub(super) fn flushed(&mut self, due: &Due) {
-        let Some(regions) = self.ranks.get_mut(&due.rank) else { return };
-        if regions.get(&due.serial).is_some_and(|entry| Some(entry.last_access) == due.covers) {
-            regions.remove(&due.serial);
-            self.len -= 1;
-        }
-        if regions.is_empty() {
-            self.ranks.remove(&due.rank);
+        let key = (due.rank, due.serial);
+        if self.regions.get(&key).is_some_and(|entry| Some(entry.last_access) == due.covers) {
+            self.regions.remove(&key);
         }
     }
 }

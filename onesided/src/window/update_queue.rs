@@ -10,7 +10,7 @@ use super::queued::updates::{Update, Updates};
 const CAPACITY: usize = 64;
 
 pub(super) struct UpdateQueue {
-    ring: Updates<CAPACITY>,
+    pub(super) ring: Updates<CAPACITY>,
     /// Knows the type of an element. It is set before the first update is queued.
     apply_one: OnceLock<fn(&[Shortcut], Update)>,
 }
@@ -40,21 +40,10 @@ impl UpdateQueue {
         true
     }
 
-    #[inline(always)]
-    pub(super) fn is_empty(&self) -> bool {
-        self.ring.is_empty()
-    }
-
     /// Applies the queued updates, so that what follows comes after them.
     #[inline]
     pub(super) fn apply(&self, shortcuts: &[Shortcut]) {
         self.ring.drain(|update| _ = self.apply_one.get().map(|apply| apply(shortcuts, update)));
-    }
-
-    /// Forgets the updates and their thread.
-    #[inline]
-    pub(super) fn reset(&mut self) {
-        self.ring.reset();
     }
 }
 

@@ -1,15 +1,18 @@
 //! Waiting for a word of this rank's own part.
 
 use std::{
+    panic::Location,
     slice,
     time::{Duration, Instant},
 };
 
 use farside_dsm::{Peer, Segment};
-use farside_runtime::deadline::{Deadline, within};
+use farside_runtime::{
+    Error, Result,
+    deadline::{Deadline, within},
+};
 
-use super::{failure::Failure, observer::Word, origin::Origin, own_part::OwnPart};
-use crate::{Error, Result};
+use super::{failure::Failure, observer::Awaited, origin::Origin, own_part::OwnPart};
 
 /// How often a long wait asks whether anyone is left to end it.
 const POLL_PERIOD: Duration = Duration::from_millis(200);
@@ -26,15 +29,15 @@ pub(super) enum Stop {
 #[track_caller]
 pub(super) fn wait(
     origin: &Origin,
-    word: Word,
+    word: Awaited,
     place: (&Segment, usize),
     from: Option<usize>,
     mut until: impl FnMut(u64) -> bool,
 ) -> Result<u64> {
     let observer = &origin.own.observer;
-    let _span = observer.time_wait("wait");
+    let _span = observer.time_wait("wait", Some(Location::caller()));
     origin.apply_ordered()?;
-    let waiting = observer.awaiting(word, from);
+    let waiting = observer.awaiting(word);
     let value = wait_for_sender(origin, place, from, |value| {
         observer.polled();
         until(value)

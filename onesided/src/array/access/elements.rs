@@ -4,9 +4,9 @@ use std::slice;
 
 use bytemuck::Pod;
 use farside_dsm::{Op, Scalar};
+use farside_runtime::Result;
 
 use super::Access;
-use crate::Result;
 
 impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     /// Reads an element. Over a network each call is a round trip, which [`gather`](Access::gather)

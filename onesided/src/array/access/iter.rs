@@ -3,16 +3,14 @@
 use std::{iter::FusedIterator, ops::Range};
 
 use bytemuck::Pod;
+use farside_runtime::Result;
 
 use super::Access;
-use crate::Result;
 
 /// The most that one fetch brings.
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// The elements of a patch, in row-major order: see [`Access::iter`].
-///
-/// [Example](crate::array::Access::get).
 #[derive(Debug)]
 pub struct Iter<'a, 'scope, 'env, T, const N: usize> {
     access: &'a Access<'scope, 'env, T, N>,

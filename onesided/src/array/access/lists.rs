@@ -4,18 +4,13 @@ use std::{iter, sync::Arc};
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 
 use super::Access;
-use crate::{
-    Result,
-    array::{Array, Partition, geometry::Geometry, scratch::buffer},
-};
+use crate::array::{Array, Partition, geometry::Geometry, scratch::buffer};
 
 /// A list of indices, sorted by owner once so that it can be gathered many times. Make one with
 /// [`Array::plan`].
-///
-/// [Example](crate::array::Access::gather).
 #[derive(Clone, Debug)]
 pub struct Plan {
     geometry: Arc<Geometry>,
@@ -78,7 +73,6 @@ fn check_lengths(indices: usize, values: usize) -> Result<()> {
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Prepares [`Access::gather_planned`] on this array, or on any with an equal [`Partition`].
-    /// [Example](crate::array::Access::gather).
     pub fn plan(&self, indices: impl IntoIterator<Item = [usize; N]>) -> Result<Plan> {
         Plan::new(&self.partition, indices)
     }

@@ -6,13 +6,14 @@ mod lists;
 mod patches;
 
 use bytemuck::Pod;
+use farside_runtime::Result;
 
 pub use self::{iter::Iter, lists::Plan};
 use super::{
     Array, Partition,
     scratch::{Pool, Scratch},
 };
-use crate::{Epoch, Result};
+use crate::Epoch;
 
 /// Access to all of an [`Array`] by global indices, for the length of a closure.
 ///
@@ -45,7 +46,6 @@ pub struct Access<'scope, 'env, T, const N: usize> {
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// An epoch that all ranks open and close together, as [`Window::fence`](crate::Window::fence)
     /// is. It first waits for all ranks, and so sees what their earlier epochs wrote. Collective.
-    /// [Example](Access).
     #[track_caller]
     pub fn fence<R>(&mut self, body: impl FnOnce(&Access<'_, '_, T, N>) -> Result<R>) -> Result<R> {
         // A window's fence opens without waiting. The team's barrier would tie this call to the
@@ -67,7 +67,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 
     /// An epoch of this rank alone, as [`Window::lock_all`](crate::Window::lock_all) is.
     /// Other ranks see its writes after a barrier, or in a collective call on
-    /// arrays. [Example](Access).
+    /// arrays.
     #[track_caller]
     pub fn lock_all<R>(
         &mut self,

@@ -4,14 +4,11 @@ use std::{array, ops::Range};
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 use ndarray::ArrayView;
 
 use super::Access;
-use crate::{
-    Result,
-    array::{Dim, Shape, geometry::Piece, part::dim, scratch::buffer},
-};
+use crate::array::{Dim, Shape, geometry::Piece, part::dim, scratch::buffer};
 
 /// From this many bytes, saving a copy is worth more than overlapping a round trip.
 const DIRECT_BYTES: usize = 256 << 10;
@@ -138,15 +135,8 @@ impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
         let mut spare = Vec::new();
         for piece in self.pieces(&patch, data.len())? {
             let packed = piece.here.packed(data, &mut spare)?;
-            let whole = Layout::from(0..packed.len());
-            self.epoch.accumulate_layout(
-                piece.rank,
-                0,
-                &piece.there.layout(),
-                op,
-                packed,
-                &whole,
-            )?;
+            let (at, whole) = (piece.there.layout(), Layout::from(0..packed.len()));
+            self.epoch.accumulate_layout(piece.rank, 0, &at, op, packed, &whole)?;
         }
         Ok(())
     }

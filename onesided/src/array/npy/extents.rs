@@ -2,10 +2,9 @@
 
 use std::{array, io, ops::Range};
 
-use crate::{
-    Result,
-    array::{Distribution, Split, geometry::Geometry, selection::Selection},
-};
+use farside_runtime::Result;
+
+use crate::array::{Distribution, Split, geometry::Geometry, selection::Selection};
 
 /// Shorter reads and writes cost more than copying the array into [`slabs`] does.
 pub(super) const LEAST_BYTES: usize = 4096;

@@ -16,7 +16,7 @@ use std::{
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use farside_dsm::{Op, Scalar};
-use farside_runtime::error::argument;
+use farside_runtime::{Error, Result, error::argument};
 
 pub use self::header::{NpyHeader, decode};
 use self::{
@@ -29,7 +29,7 @@ use super::{
     call::{AbortGuard, agree},
     geometry::Geometry,
 };
-use crate::{Error, Result, Team};
+use crate::Team;
 
 /// All ranks must reach the file, though their paths to it may differ. A rank that cannot use
 /// it gets [`Error::Argument`], which names the path and the cause.

@@ -4,11 +4,9 @@ use std::{any::type_name, iter};
 
 use bytemuck::Pod;
 use farside_dsm::{Op, Scalar};
+use farside_runtime::Result;
 
-use crate::{
-    Result,
-    array::{Array, call::AbortGuard, selection},
-};
+use crate::array::{Array, call::AbortGuard, selection};
 
 /// Closures run on each element's owner, in the row-major order of its part.
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {

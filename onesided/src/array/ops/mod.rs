@@ -13,11 +13,10 @@ mod tiles;
 use std::{fmt, ptr};
 
 use bytemuck::Pod;
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 
 pub use self::product::Float;
 use super::{Array, call::AbortGuard};
-use crate::Result;
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Checks that an operand is on this array's team, and has the shape that is `needed`.

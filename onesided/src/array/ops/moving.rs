@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
+use farside_runtime::Result;
 
 use super::tiles::{Order, for_each_tile, reverse_axes};
 use crate::{
-    Epoch, Result,
+    Epoch,
     array::{
         Array, Distribution,
         call::{AbortGuard, agree},
@@ -144,17 +145,12 @@ impl<T: Scalar + PartialEq, const N: usize> Array<T, N> {
             if !is_one(alpha) {
                 elements.iter_mut().for_each(|it| *it = it.combine(Op::Product, alpha));
             }
-            if replaces {
-                return put(epoch, rank, at, elements);
+            match replaces {
+                true => put(epoch, rank, at, elements),
+                false => {
+                    epoch.accumulate_layout(rank, 0, at, Op::Sum, elements, &(0..at.len()).into())
+                }
             }
-            epoch.accumulate_layout(
-                rank,
-                0,
-                at,
-                Op::Sum,
-                elements,
-                &Layout::from(0..elements.len()),
-            )
         })
     }
 }

@@ -7,11 +7,12 @@
 use std::ops::Range;
 
 use farside_dsm::{Layout, Scalar};
+use farside_runtime::Result;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
 use super::tiles::{Strip, strips};
 use crate::{
-    Epoch, Result, Window,
+    Epoch, Window,
     array::{
         Array,
         call::{AbortGuard, agree},
@@ -24,8 +25,6 @@ use crate::{
 const PANEL: usize = 256;
 
 /// `f32` or `f64`.
-///
-/// [Example](crate::array::Array::matmul).
 pub trait Float: Scalar + PartialEq + sealed::Sealed {}
 
 pub(super) mod sealed {

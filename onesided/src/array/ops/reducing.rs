@@ -4,16 +4,13 @@ use std::iter;
 
 use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Op, Scalar};
-use farside_runtime::error::argument;
+use farside_runtime::{Result, error::argument};
 
 use super::Float;
-use crate::{
-    Result,
-    array::{
-        Array,
-        call::{AbortGuard, agree},
-        scratch::buffer,
-    },
+use crate::array::{
+    Array,
+    call::{AbortGuard, agree},
+    scratch::buffer,
 };
 
 /// Independent sums, which the compiler can keep in vector registers.

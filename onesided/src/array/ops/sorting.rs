@@ -7,14 +7,12 @@ use std::{cmp::Ordering, iter};
 
 use bytemuck::Pod;
 use farside_dsm::Op;
+use farside_runtime::Result;
 
-use crate::{
-    Result,
-    array::{
-        Array,
-        call::{AbortGuard, agree},
-        scratch::buffer,
-    },
+use crate::array::{
+    Array,
+    call::{AbortGuard, agree},
+    scratch::buffer,
 };
 
 /// An element, its rank, and its place in that rank's sorted part.

@@ -2,13 +2,12 @@
 
 use std::{iter, ops::Range};
 
-use crate::{
-    Result,
-    array::{
-        axis::Axis,
-        geometry::{Geometry, Piece},
-        selection::{Run, Selection, for_each_choice},
-    },
+use farside_runtime::Result;
+
+use crate::array::{
+    axis::Axis,
+    geometry::{Geometry, Piece},
+    selection::{Run, Selection, for_each_choice},
 };
 
 /// A tile and its transposed copy stay in the second-level cache.

@@ -59,8 +59,6 @@ pub(crate) enum Change {
 }
 
 /// What one rank's cache has done so far.
-///
-/// [Example](crate::cache::Cache).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Statistics {

@@ -1,26 +1,25 @@
 //! Collectives in which every rank's result is its own, so that a host has little to share.
 
+use farside_runtime::Result;
+
 use super::{
     port::{Arrival, Buffers, Leg, Transfer, zeroed},
     subgroup::doublings,
 };
-use crate::{
-    Result,
-    team::{blocks::Blocks, fold::Fold},
-};
+use crate::team::{blocks::Blocks, fold::Fold};
 
 /// Up to this many bytes a block, an all-to-all saves more by fewer steps than it loses by relaying.
 const RELAYED_BLOCK: usize = 512;
 
 impl Transfer<'_> {
     /// Each step doubles the run of ranks that a value covers.
-    pub(in crate::team) fn scan(&mut self, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
+    pub(crate) fn scan(&mut self, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
         doublings(self.members.size())
             .try_for_each(|distance| self.pass_up(data, distance, Arrival::Precedes(fold)))
     }
 
     /// Gives each rank but the first the data of the one below.
-    pub(in crate::team) fn shift(&mut self, data: &mut [u8]) -> Result<()> {
+    pub(crate) fn shift(&mut self, data: &mut [u8]) -> Result<()> {
         self.pass_up(data, 1, Arrival::Replaces)
     }
 
@@ -32,11 +31,7 @@ impl Transfer<'_> {
         self.exchange(Buffers::Same(data), leg(above), leg(rank.checked_sub(distance)), arrival)
     }
 
-    pub(in crate::team) fn all_to_all(
-        &mut self,
-        outgoing: &[u8],
-        incoming: &mut [u8],
-    ) -> Result<()> {
+    pub(crate) fn all_to_all(&mut self, outgoing: &[u8], incoming: &mut [u8]) -> Result<()> {
         let size = self.members.size();
         let block = outgoing.len() / size;
         if block <= RELAYED_BLOCK && size > 3 {
@@ -45,7 +40,7 @@ impl Transfer<'_> {
         self.swap_in_pairs(Blocks::Even(block), outgoing, Blocks::Even(block), incoming)
     }
 
-    pub(in crate::team) fn swap_in_pairs(
+    pub(crate) fn swap_in_pairs(
         &mut self,
         to: Blocks<'_>,
         outgoing: &[u8],

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
+use farside_runtime::Result;
+
 use super::{
     port::{Arrival, Transfer, zeroed},
     subgroup::{LARGE_BLOCK, Subgroup},
 };
-use crate::{
-    Result,
-    team::{blocks::Blocks, fold::Fold, members::Members},
-};
+use crate::team::{blocks::Blocks, fold::Fold, members::Members};
 
 struct Levels {
     /// The ranks of this host. Its root leads it.
@@ -87,18 +86,13 @@ impl HostOrder {
 }
 
 impl Transfer<'_> {
-    pub(in crate::team) fn broadcast(&mut self, root: usize, data: &mut [u8]) -> Result<()> {
+    pub(crate) fn broadcast(&mut self, root: usize, data: &mut [u8]) -> Result<()> {
         let levels = Levels::new(self.members, root);
         levels.among_leaders(|leaders| leaders.broadcast(self, data))?;
         levels.host.broadcast(self, data)
     }
 
-    pub(in crate::team) fn reduce(
-        &mut self,
-        root: usize,
-        data: &mut [u8],
-        fold: Fold<'_>,
-    ) -> Result<()> {
+    pub(crate) fn reduce(&mut self, root: usize, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
         let mut copy;
         let data = if self.members.rank == root {
             data
@@ -112,7 +106,7 @@ impl Transfer<'_> {
         levels.among_leaders(|leaders| leaders.reduce(self, data, fold))
     }
 
-    pub(in crate::team) fn allreduce(&mut self, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
+    pub(crate) fn allreduce(&mut self, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
         let levels = Levels::for_fold(self.members, 0, fold);
         if !levels.spans_hosts {
             return levels.host.allreduce(self, data, fold);
@@ -122,7 +116,7 @@ impl Transfer<'_> {
         levels.host.broadcast(self, data)
     }
 
-    pub(in crate::team) fn gather(
+    pub(crate) fn gather(
         &mut self,
         root: usize,
         blocks: Blocks<'_>,
@@ -153,7 +147,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    pub(in crate::team) fn scatter(
+    pub(crate) fn scatter(
         &mut self,
         root: usize,
         blocks: Blocks<'_>,
@@ -184,7 +178,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    pub(in crate::team) fn allgather(
+    pub(crate) fn allgather(
         &mut self,
         blocks: Blocks<'_>,
         own: &[u8],

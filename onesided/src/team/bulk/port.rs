@@ -15,15 +15,12 @@ use std::{
 
 use farside_dsm::{Barrier, Op, Remote, Segment};
 use farside_os::cpu::CACHE_LINE;
-use farside_runtime::{Name, deadline::Deadline, error::argument};
+use farside_runtime::{Error, Name, Result, deadline::Deadline, error::argument};
 
-use crate::{
-    Error, Result,
-    team::{fold::Fold, members::Members},
-};
+use crate::team::{fold::Fold, members::Members};
 
 /// The bytes of a receive buffer.
-pub(in crate::team) const CHUNK: usize = 64 << 10;
+pub(crate) const CHUNK: usize = 64 << 10;
 const BUFFERS: u64 = 4;
 /// Chunks that a rank sends before it first receives. With more than `BUFFERS`, ranks that send in
 /// a ring would all wait for grants; with none, a chunk could be overwritten before it is sent.
@@ -37,7 +34,7 @@ const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// What a rank keeps between transfers.
 #[derive(Debug)]
-pub(in crate::team) struct Port {
+pub(crate) struct Port {
     lines: usize,
     buffers: usize,
     /// By rank, made on first use.
@@ -54,12 +51,12 @@ struct Partner {
 }
 
 impl Port {
-    pub(in crate::team) fn footprint(size: usize) -> usize {
+    pub(crate) fn footprint(size: usize) -> usize {
         if size > 1 { size * CACHE_LINE + BUFFERS as usize * CHUNK } else { 0 }
     }
 
     /// Every member has the footprint, zeroed, at the same aligned `offset` of its segment.
-    pub(in crate::team) fn new(offset: usize, size: usize) -> Self {
+    pub(crate) fn new(offset: usize, size: usize) -> Self {
         Self {
             lines: offset,
             buffers: offset + size * CACHE_LINE,
@@ -68,7 +65,7 @@ impl Port {
         }
     }
 
-    pub(in crate::team) fn open<'a>(
+    pub(crate) fn open<'a>(
         &'a mut self,
         members: &'a Members,
         name: Name,
@@ -123,7 +120,7 @@ pub(super) enum Arrival<'a> {
 }
 
 /// A port while one collective call uses it.
-pub(in crate::team) struct Transfer<'a> {
+pub(crate) struct Transfer<'a> {
     pub(super) members: &'a Members,
     port: &'a mut Port,
     name: Name,

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use farside_runtime::Result;
+
 use super::port::{Arrival, Buffers, Leg, Transfer, zeroed};
-use crate::{
-    Result,
-    team::{blocks::Blocks, fold::Fold},
-};
+use crate::team::{blocks::Blocks, fold::Fold};
 
 /// From this many bytes for each rank, moving the data costs more than starting a transfer.
 pub(super) const LARGE_BLOCK: usize = 8 << 10;

@@ -4,9 +4,9 @@
 //! that as it does its own.
 
 use farside_dsm::Op;
-use farside_runtime::Name;
+use farside_runtime::{Name, Result};
 
-use crate::{Result, team::Team};
+use crate::team::Team;
 
 /// How many windows and teams the survivors compare at a time.
 const NAMES_A_ROUND: usize = 16;

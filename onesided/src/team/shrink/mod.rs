@@ -5,7 +5,7 @@ mod remote_boards;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use farside_runtime::deadline::Deadline;
+use farside_runtime::{Error, Result, deadline::Deadline};
 
 use self::remote_boards::RemoteBoards;
 use super::{
@@ -18,7 +18,6 @@ use super::{
         consensus::{self, List, Stage, Status},
     },
 };
-use crate::{Error, Result};
 
 impl Team {
     /// Makes a team of the members that are still there, in their present order. Collective over

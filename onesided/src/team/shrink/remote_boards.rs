@@ -9,19 +9,16 @@ use std::{
 
 use farside_dsm::{Barrier, Batch, Broken, Compound, CompoundStatus, Gate, Op, Remote};
 use farside_runtime::{
-    Name,
+    Error, Name, Result,
     deadline::{Deadline, within},
 };
 
-use crate::{
-    Error, Result,
-    team::{
-        members::Members,
-        survivors::{
-            board::{Board, Round},
-            consensus::{List, Roll, Stage, Status, has_quorum},
-            deadlock::{Label, Priority},
-        },
+use crate::team::{
+    members::Members,
+    survivors::{
+        board::{Board, Round},
+        consensus::{List, Roll, Stage, Status, has_quorum},
+        deadlock::{Label, Priority},
     },
 };
 

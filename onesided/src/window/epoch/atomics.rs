@@ -1,16 +1,10 @@
 //! Atomics on one element.
 
 use farside_dsm::{Layout, Op, Remote, Scalar};
+use farside_runtime::Result;
 
 use super::Epoch;
-use crate::{
-    Result,
-    window::{
-        access::Access,
-        observer::{Verb, atomic_verb},
-        origin::Resolved,
-    },
-};
+use crate::window::{access::Access, observer::Verb};
 
 /// Atomics and [accumulates](Epoch::accumulate) on one element are linearisable among all ranks.
 /// One thread's to a rank keep their order.
@@ -19,8 +13,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u64>(1)?;
     /// window.lock_all(|epoch| {
     ///     assert_eq!(epoch.fetch_add(0, 0, 5)?, 0);
@@ -51,7 +44,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         self.atomically(
             rank,
             index,
-            atomic_verb(op),
+            if op == Op::Keep { Verb::AtomicRead } else { Verb::Atomic },
             #[inline(always)]
             move |remote, offset| remote.fetch_op(offset, op, value),
         )
@@ -85,8 +78,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u64>(2)?;
     /// window.lock_all(|epoch| {
     ///     (1..=4).try_for_each(|n| epoch.add(0, 0, n))?;
@@ -104,7 +96,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
                 if shortcut.reread_prefix() {
                     return self.update_slowly(rank, index, op, value);
                 }
-            } else if self.origin().queue_update(rank, index, op, value) {
+            } else if self.origin().updates.push(self.shortcuts, rank, index, op, value) {
                 return Ok(());
             }
         }
@@ -119,10 +111,8 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     #[inline(never)]
     #[track_caller]
     fn update_slowly(&self, rank: usize, index: usize, op: Op, value: T) -> Result<()> {
-        let _span = self.origin().own.observer.time(Verb::Update, rank, 1);
         let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
-        let resolved = self.origin().resolve_word::<T>(access)?;
-        self.origin().write(access, resolved, Verb::Update, &[value], move |to, place, value| {
+        self.origin().write(access, Verb::Update, &[value], move |to, place, value| {
             to.update(place.base, op, value[0])
         })
     }
@@ -154,11 +144,9 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         operation: impl FnOnce(&Remote, usize) -> farside_dsm::Result<R>,
     ) -> Result<R> {
         let origin = self.origin();
-        let _span = origin.own.observer.time(verb, rank, 1);
         let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
-        let Resolved { remote, place } = origin.resolve_word::<T>(access)?;
-        origin.fetch(access, verb, || {
-            operation(&remote, place.base).map_err(origin.own.failed_at(rank))
+        origin.fetch(access, verb, |remote, place| {
+            operation(remote, place.base).map_err(origin.own.failed_at(rank))
         })
     }
 }

@@ -2,16 +2,13 @@
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
+use farside_runtime::Result;
 
 use super::Epoch;
-use crate::{
-    Result,
-    window::{
-        access::Access,
-        observer::{Verb, get_accumulate_verb},
-        origin::Resolved,
-        packing,
-    },
+use crate::window::{
+    access::Access,
+    observer::{Verb, get_accumulate_verb},
+    packing,
 };
 
 /// In these, `at` names elements of the target's part, counted from `index`, and `own` names as
@@ -40,8 +37,7 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
         packing::check(own, data.len(), at)?;
         let packed = packing::pack(data, own)?;
         let (origin, access) = (self.origin(), Access { rank, index, layout: at });
-        let _span = origin.own.observer.time(Verb::Put, rank, packed.len());
-        origin.write(access, origin.resolve(access)?, Verb::Put, &packed, |to, place, data| {
+        origin.write(access, Verb::Put, &packed, |to, place, data| {
             to.scatter(place, bytemuck::cast_slice(data))
         })
     }
@@ -50,8 +46,7 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
     ///
     /// ```
     /// # use farside_dsm::Layout;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut matrix = job.window::<u8>(4)?;
     /// matrix.write_local(0, &[1, 2, 3, 4])?;
     /// let (column, whole) = (Layout::strided(0, 2, 1, 2), Layout::from(0..2));
@@ -74,9 +69,7 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
     ) -> Result<()> {
         packing::check_to_fill(own, out.len(), at)?;
         let (origin, access) = (self.origin(), Access { rank, index, layout: at });
-        let _span = origin.own.observer.time(Verb::Get, rank, at.len());
-        let Resolved { remote, place } = origin.resolve(access)?;
-        origin.fetch(access, Verb::Get, || {
+        origin.fetch(access, Verb::Get, |remote, place| {
             packing::fill(out, own, |packed| {
                 remote
                     .gather(place, bytemuck::cast_slice_mut(packed))
@@ -94,8 +87,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<f64>(2)?;
     /// let (mut old, mut new) = ([0.0; 2], [0.0; 2]);
     /// window.lock_all(|epoch| {
@@ -134,8 +126,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     ///
     /// ```
     /// # use farside_dsm::{Layout, Op};
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut bins = job.window::<u32>(3)?;
     /// let mut old = [0; 2];
     /// bins.lock_all(|epoch| {
@@ -159,10 +150,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         packing::check(own, data.len(), at)?;
         let packed = packing::pack(data, own)?;
         let (origin, access) = (self.origin(), Access { rank, index, layout: at });
-        let _span = origin.own.observer.time(Verb::Accumulate, rank, packed.len());
-        let resolved = origin.resolve(access)?;
-        origin.apply_updates();
-        origin.write(access, resolved, Verb::Accumulate, &packed, move |to, place, data| {
+        origin.write(access, Verb::Accumulate, &packed, move |to, place, data| {
             to.accumulate(place, op, data)
         })
     }
@@ -183,10 +171,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         packing::check_to_fill(own, data.len().min(old.len()), at)?;
         let packed = packing::pack(data, own)?;
         let (origin, access) = (self.origin(), Access { rank, index, layout: at });
-        let _span = origin.own.observer.time(Verb::GetAccumulate, rank, packed.len());
-        origin.apply_updates();
-        let Resolved { remote, place } = origin.resolve(access)?;
-        origin.fetch(access, get_accumulate_verb(op), || {
+        origin.fetch(access, get_accumulate_verb(op), |remote, place| {
             packing::fill(old, own, |old| {
                 remote.get_accumulate(place, op, &packed, old).map_err(origin.own.failed_at(rank))
             })

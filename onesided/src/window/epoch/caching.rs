@@ -4,15 +4,12 @@
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
+use farside_runtime::Result;
 
 use super::Epoch;
-use crate::{
-    Result,
-    window::{
-        access::Access,
-        observer::{Caller, Verb},
-        origin::Resolved,
-    },
+use crate::window::{
+    access::Access,
+    observer::{Caller, Verb},
 };
 
 impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
@@ -32,8 +29,9 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
 
     pub(crate) fn get_unrecorded(&self, rank: usize, index: usize, out: &mut [T]) -> Result<()> {
         let (origin, layout) = (self.origin(), &Layout::contiguous(0, out.len()));
-        let Resolved { remote, place } = origin.resolve(Access { rank, index, layout })?;
-        remote.get(place.base, bytemuck::cast_slice_mut(out)).map_err(origin.own.failed_at(rank))
+        let resolved = origin.resolve(Access { rank, index, layout })?;
+        let out = bytemuck::cast_slice_mut(out);
+        resolved.remote().get(resolved.place.base, out).map_err(origin.own.failed_at(rank))
     }
 
     /// It is still delayed until a flush.

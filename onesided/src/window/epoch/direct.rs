@@ -4,9 +4,9 @@ use std::{ptr::NonNull, slice};
 
 use bytemuck::Pod;
 use farside_dsm::Shortcut;
+use farside_runtime::Result;
 
 use super::Epoch;
-use crate::Result;
 
 /// A part that is mapped into this process: see [`Epoch::direct`].
 ///
@@ -14,8 +14,7 @@ use crate::Result;
 /// and a bounds check. It is no slice, because other ranks may be writing.
 ///
 /// ```
-/// # use farside_onesided::Job;
-/// # let job = Job::join()?;
+/// # let job = farside_onesided::Job::join()?;
 /// let mut window = job.window::<u32>(4)?;
 /// window.lock(0, |epoch| match epoch.direct(0)? {
 ///     Some(part) => part.store(3, part.load(0)? + 1),
@@ -39,7 +38,7 @@ unsafe impl<T: Sync> Sync for Direct<'_, '_, T> {}
 
 impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     /// The part of `rank`, if this process shares memory with it. It takes the lock, or waits for
-    /// the rank to enter, as a get does. [Example](Direct).
+    /// the rank to enter, as a get does.
     #[track_caller]
     pub fn direct(&'scope self, rank: usize) -> Result<Option<Direct<'scope, 'env, T>>> {
         let target = self.origin().covered(rank)?;

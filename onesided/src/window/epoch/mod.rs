@@ -12,10 +12,14 @@ use std::{fmt, marker::PhantomData, mem, ops::Range};
 
 use bytemuck::Pod;
 use farside_dsm::{Remote, Shortcut};
+use farside_runtime::Result;
 
 pub use self::{direct::Direct, request::Request};
-use super::{access::EpochKind, origin::Origin, raw::RawWindow};
-use crate::Result;
+use super::{
+    access::EpochKind,
+    origin::Origin,
+    raw::{OnPanic, RawWindow},
+};
 
 /// Access to the parts of a [`Window`](crate::Window), for the length of a closure.
 ///
@@ -25,8 +29,7 @@ use crate::Result;
 /// them.
 ///
 /// ```
-/// # use farside_onesided::Job;
-/// # let job = Job::join()?;
+/// # let job = farside_onesided::Job::join()?;
 /// let mut window = job.window::<u8>(4)?;
 /// let mut out = [0; 3];
 /// window.lock_all(|epoch| {
@@ -40,7 +43,7 @@ use crate::Result;
 /// # Ok::<(), farside_onesided::Error>(())
 /// ```
 pub struct Epoch<'scope, 'env: 'scope, T> {
-    raw: &'scope RawWindow,
+    pub(super) raw: &'scope RawWindow,
     /// A copy of the window's, which saves a put one load.
     shortcuts: &'scope [Shortcut],
     /// A copy of the window's, which the compiler can see to be a constant.
@@ -56,16 +59,6 @@ impl<T> fmt::Debug for Epoch<'_, '_, T> {
     }
 }
 
-/// An open epoch. Only a panic drops it.
-struct Open<'a>(&'a mut RawWindow);
-
-impl Drop for Open<'_> {
-    #[cold]
-    fn drop(&mut self) {
-        self.0.origin.abort(None);
-    }
-}
-
 impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     /// Runs `body` in the epoch that is open, which is of `kind`, and closes that.
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -75,7 +68,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         kind: EpochKind,
         body: impl for<'a> FnOnce(&'a Epoch<'a, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let open = Open(raw);
+        let open = OnPanic(raw, |origin| origin.abort(None));
         let (raw, shortcuts) = (&*open.0, open.0.origin.targets.shortcuts());
         let result = body(&Epoch { raw, shortcuts, kind, scope: PhantomData, env: PhantomData });
         let closed = open.0.close(kind, size_of::<T>(), result.as_ref().err());
@@ -83,11 +76,6 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         let value = result?;
         closed?;
         Ok(value)
-    }
-
-    #[inline(always)]
-    pub(super) fn raw(&self) -> &'scope RawWindow {
-        self.raw
     }
 
     #[inline(always)]
@@ -147,8 +135,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     /// buffers.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u8>(2)?;
     /// let (mut first, mut second) = ([9], [9]);
     /// window.lock_all(|epoch| {
@@ -174,7 +161,6 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     }
 
     /// [`Window::attach`](crate::Window::attach), inside an epoch.
-    /// [Example](crate::Window::attach).
     pub fn attach(&self, len: usize) -> Result<Range<usize>> {
         self.raw.attach(len)
     }

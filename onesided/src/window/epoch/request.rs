@@ -8,18 +8,15 @@ use std::{marker::PhantomData, panic::Location, ptr::NonNull, time::Instant};
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
+use farside_runtime::Result;
 
 use super::Epoch;
-use crate::{
-    Result,
-    window::{
-        access::Access,
-        deferred::progress_until,
-        observer::{Step, Verb, get_accumulate_verb},
-        origin::Resolved,
-        packing::{self, Unpacking},
-        raw::RawWindow,
-    },
+use crate::window::{
+    access::Access,
+    deferred::progress_until,
+    observer::{Step, Verb, get_accumulate_verb},
+    packing::{self, Unpacking},
+    raw::RawWindow,
 };
 
 /// An operation under way, which has the buffer that it fills.
@@ -28,8 +25,7 @@ use crate::{
 /// every request when it closes, and reports the failure of any that was not waited for.
 ///
 /// ```
-/// # use farside_onesided::Job;
-/// # let job = Job::join()?;
+/// # let job = farside_onesided::Job::join()?;
 /// let mut window = job.window::<u8>(2)?;
 /// let mut out = [9];
 /// window.lock_all(|epoch| {
@@ -121,9 +117,9 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     ) -> Result<Request<'scope, 'env, T>> {
         packing::check_to_fill(own, out.len(), at)?;
         let (origin, access) = (self.origin(), Access { rank, index, layout: at });
-        let _span = origin.own.observer.time_start_get(rank, at.len());
-        let Resolved { remote, place } = origin.resolve(access)?;
-        let mut buffer = NonNull::from(out);
+        let _span = origin.own.observer.time(access, Verb::Get, true);
+        let resolved = origin.resolve(access)?;
+        let (remote, place, mut buffer) = (resolved.remote(), resolved.place, NonNull::from(out));
         // SAFETY: `out` is borrowed for `'env`, and is next used through `buffer` once the epoch
         // has let go of the operation, as the top of this file says. The packed copy is dropped
         // after the operation that fills it.
@@ -142,7 +138,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     }
 
     /// Starts an [`Epoch::flush`] of the puts, accumulates and updates so far. After one of those
-    /// it makes MPI's request forms of them. Its buffer is empty. [Example](Request).
+    /// it makes MPI's request forms of them. Its buffer is empty.
     #[track_caller]
     pub fn start_flush(&self, rank: usize) -> Result<Request<'scope, 'env, T>> {
         let nothing = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
@@ -150,7 +146,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     }
 
     /// Waits until one of `requests` is complete, and returns its position: `None` if there are
-    /// none. [Example](Request).
+    /// none.
     pub fn wait_any(&self, requests: &[Request<'scope, 'env, T>]) -> Result<Option<usize>> {
         if requests.is_empty() {
             return Ok(None);
@@ -181,11 +177,8 @@ impl<'scope, 'env, T: Scalar> Epoch<'scope, 'env, T> {
         packing::check(&Layout::contiguous(0, old.len()), old.len(), layout)?;
         let (access, verb) = (Access { rank, index, layout }, get_accumulate_verb(op));
         let origin = self.origin();
-        let _span = origin.own.observer.time(verb, rank, data.len());
-        let Resolved { remote, place } = origin.resolve(access)?;
-        origin.apply_updates();
         let mut buffer = NonNull::from(old);
-        let pending = origin.fetch(access, verb, || {
+        let pending = origin.fetch(access, verb, |remote, place| {
             // SAFETY: as in `start_get_layout`.
             let pending = unsafe { remote.start_get_accumulate(place, op, data, buffer.as_mut()) };
             if origin.delays_writes() {

@@ -2,9 +2,9 @@
 
 use bytemuck::Pod;
 use farside_dsm::{Op, Scalar};
+use farside_runtime::Result;
 
 use super::Epoch;
-use crate::Result;
 
 /// Besides its elements, each part has *signals*: 64-bit words that start at 0. There are 256 and
 /// one more for each rank, so a rank's number can serve as a signal's.
@@ -15,8 +15,7 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
     ///
     /// ```
     /// # use farside_dsm::Op;
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u8>(0)?;
     /// window.lock_all(|epoch| epoch.signal(0, 3, Op::Sum, 1))?;
     /// if job.rank() == 0 {
@@ -79,8 +78,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     /// atomics or accumulates. A put to it is a race, and wakes nobody: it is noticed within 50 ms.
     ///
     /// ```
-    /// # use farside_onesided::Job;
-    /// # let job = Job::join()?;
+    /// # let job = farside_onesided::Job::join()?;
     /// let mut window = job.window::<u32>(1)?;
     /// window.lock_all(|epoch| {
     ///     epoch.fetch_add(0, 0, 2)?;
