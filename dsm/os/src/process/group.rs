@@ -15,7 +15,7 @@ use std::{
 use rustix::{
     fs::{Mode, OFlags},
     io::{Errno, FdFlags, fcntl_setfd},
-    process::{Pid, getpgid, getpid, getppid},
+    process::{getpid, getppid},
     thread::sched_setaffinity,
 };
 
@@ -102,13 +102,15 @@ impl ProcessGroup {
 
     /// Signals the group, unless the leader has been reaped.
     pub fn signal(&self, signal: Signal) {
-        let leader = Pid::from_child(&self.leader);
+        let leader = self.leader.id() as libc::pid_t;
         // SAFETY: it touches no memory.
         let kill = |target| _ = unsafe { libc::kill(target, signal.0) };
         if !self.is_reaped {
-            kill(-leader.as_raw_pid());
-            if getpgid(Some(leader)).is_ok_and(|group| group != leader) {
-                kill(leader.as_raw_pid());
+            kill(-leader);
+            // SAFETY: it touches no memory. `rustix` cannot return 0, which is the id of a group
+            // that is led from outside this process's namespace.
+            if unsafe { libc::getpgid(leader) } != leader {
+                kill(leader);
             }
         }
     }
