@@ -6,14 +6,14 @@ pub mod messages;
 pub use bytemuck::{self, Pod, Zeroable};
 pub use farside_dsm as dsm;
 pub use farside_dsm::{Layout, Op, Scalar, Statistics, Transport};
-#[cfg(feature = "pvm")]
-#[doc(inline)]
-pub use farside_pvm as pvm;
 pub use farside_onesided::{
     Direct, Epoch, Error, Exposure, Job, Local, LocalMut, Request, Result, Team, Window, within,
 };
 #[cfg(feature = "arrays")]
 pub use farside_onesided::{array, cache};
+#[cfg(feature = "pvm")]
+#[doc(inline)]
+pub use farside_pvm as pvm;
 pub use launch::{Launch, cluster, launch};
 pub use messages::Messages;
 

@@ -7,9 +7,40 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::record::{Event, time_of_day};
+
+/// One object of the array, with the format's own names.
+#[derive(Serialize)]
+struct Entry<'a, A> {
+    ph: &'a str,
+    pid: usize,
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ts: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dur: Option<f64>,
+    args: A,
+}
+
+#[derive(Serialize)]
+struct Process {
+    name: String,
+    sort_index: usize,
+}
+
+#[derive(Serialize)]
+struct Call<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rank: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<usize>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    at: &'a str,
+}
 
 #[derive(Debug)]
 pub(super) struct Timeline {
@@ -30,23 +61,19 @@ impl Timeline {
 
     pub(super) fn add(&mut self, rank: usize, event: &Event<'_>) -> io::Result<()> {
         // Perfetto keeps process 0 for the kernel.
-        let process = rank + 1;
+        let pid = rank + 1;
         if !std::mem::replace(&mut self.is_named[rank], true) {
-            let name = json!({"name": format!("rank {rank}")});
-            for (kind, args) in [("name", name), ("sort_index", json!({"sort_index": rank}))] {
-                let name = format!("process_{kind}");
-                self.entry(&json!({"ph": "M", "pid": process, "name": name, "args": args}))?;
+            let args = &Process { name: format!("rank {rank}"), sort_index: rank };
+            for name in ["process_name", "process_sort_index"] {
+                self.entry(&Entry { ph: "M", pid, name, tid: None, ts: None, dur: None, args }, 0)?;
             }
         }
-        let micros = |duration: Duration| duration.as_nanos() as f64 / 1e3;
-        let mut args = event.transfer.map_or(json!({}), |it| json!({"rank": it.0, "bytes": it.1}));
-        if !event.site.is_empty() {
-            args["at"] = event.site.into();
-        }
-        self.entry(&json!({
-            "ph": "X", "pid": process, "tid": event.thread, "name": event.name, "args": args,
-            "ts": micros(event.start.saturating_sub(self.origin)), "dur": micros(event.duration),
-        }))
+        let Event { name, thread, start, duration, transfer, site } = *event;
+        let [ts, dur] = [start.saturating_sub(self.origin), duration]
+            .map(|it| Some(it.as_nanos() as f64 / 1e3));
+        let args = Call { rank: transfer.map(|it| it.0), bytes: transfer.map(|it| it.1), at: site };
+        let entry = Entry { ph: "X", pid, name, tid: Some(thread), ts, dur, args };
+        self.entry(&entry, name.len() + site.len())
     }
 
     pub(super) fn finish(mut self) -> io::Result<()> {
@@ -54,8 +81,11 @@ impl Timeline {
         self.file.flush()
     }
 
-    fn entry(&mut self, entry: &Value) -> io::Result<()> {
+    /// `text` counts the bytes of its strings, each of which may take six.
+    fn entry(&mut self, entry: &impl Serialize, text: usize) -> io::Result<()> {
+        let mut json = vec![0; 256 + 6 * text];
+        let len = serde_json_core::to_slice(entry, &mut json).map_err(io::Error::other)?;
         self.file.write_all(std::mem::replace(&mut self.separator, ",\n").as_bytes())?;
-        Ok(serde_json::to_writer(&mut self.file, entry)?)
+        self.file.write_all(&json[..len])
     }
 }

@@ -1,11 +1,14 @@
-//! Why a file is refused. Rows, columns and lines count from 1 here, as in the file.
+//! The limits on a file, and why one is refused.
+//!
+//! Rows, columns and lines count from 1 here, as in the file.
 
 use std::{collections::TryReserveError, io};
 
-use super::{
-    header::{MAX_ENTRIES, MAX_ORDER},
-    lines::{MAX_EXPANSION, MAX_LINE},
-};
+pub const MAX_ORDER: u64 = i32::MAX as u64;
+pub const MAX_ENTRIES: u64 = u32::MAX as u64;
+pub const MAX_LINE: usize = 1 << 16;
+/// Lists of entries expand 3 to 10 times, and gzip allows a thousand.
+pub const MAX_EXPANSION: u64 = 100;
 
 /// A problem, and the line that shows it if there is one.
 #[derive(Debug, thiserror::Error)]

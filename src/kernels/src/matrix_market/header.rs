@@ -3,13 +3,10 @@
 use std::io::Read;
 
 use super::{
-    error::{Error, Problem, quote},
+    error::{Error, MAX_ENTRIES, MAX_ORDER, Problem, quote},
     fields,
     lines::Lines,
 };
-
-pub const MAX_ORDER: u64 = i32::MAX as u64;
-pub const MAX_ENTRIES: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {

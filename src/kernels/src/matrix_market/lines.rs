@@ -4,11 +4,8 @@ use std::io::{self, BufRead, BufReader, Chain, Cursor, ErrorKind, Read, Take};
 
 use flate2::read::MultiGzDecoder;
 
-use super::error::{Error, Problem};
+use super::error::{Error, MAX_EXPANSION, MAX_LINE, Problem};
 
-pub const MAX_LINE: usize = 1 << 16;
-/// Lists of entries expand 3 to 10 times, and gzip allows a thousand.
-pub const MAX_EXPANSION: u64 = 100;
 /// Gzip data of any size may expand to this much.
 const FREE_EXPANSION: u64 = 16 << 20;
 
