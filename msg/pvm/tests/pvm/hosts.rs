@@ -6,12 +6,16 @@ use farside_pvm::{Error, Filter, Hosts, Result, Spawn, Task, Tid};
 use rustix::process::Signal;
 
 use crate::{
-    support::{await_end, eventually, number, number_from, role, scripted_role, signal, state_of},
+    support::{
+        await_end, configure, eventually, number, number_from, role, scripted_role, signal,
+        state_of,
+    },
     worker::BURST,
 };
 
 scenarios!(
     a_host_comes_works_and_goes,
+    a_remote_shell_that_hangs_is_ended_with_its_host,
     what_a_script_starts_dies_with_a_killed_daemon,
     an_exit_waits_for_a_paused_receiver,
     an_exit_does_not_wait_for_a_paused_task_that_has_all_its_messages,
@@ -43,6 +47,16 @@ fn a_host_comes_works_and_goes() -> Result<()> {
     assert!(matches!(task.group("g").barrier(Some(2)), Err(Error::NoTask)));
     assert!(matches!(task.receive(member.into()), Err(Error::NoTask)));
     await_end(&mut task, *host)
+}
+
+fn a_remote_shell_that_hangs_is_ended_with_its_host() -> Result<()> {
+    configure("PVM_RSH", r#"/bin/sh -c 'echo $$ >"$PVM_WD/shell"; exec sleep 150 >&-'"#);
+    let mut task = Task::enrol()?;
+    assert!(matches!(task.add_host("two ip=::1 id=2"), Err(Error::CantStart { .. })));
+    let shell = fs::read_to_string(Path::new(&env::var_os("PVM_WD").unwrap()).join("shell"));
+    let shell = shell.unwrap().trim().parse().unwrap();
+    eventually(|| state_of(shell).is_none());
+    Ok(())
 }
 
 fn spawn_on_second_host(task: &mut Task, spawn: Spawn) -> Result<(Tid, i32)> {
