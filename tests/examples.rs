@@ -10,7 +10,7 @@ use std::{
 fn build(name: &str) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--offline", "--message-format=json", "--example", name]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+    cargo.arg(if cfg!(debug_assertions) { "--profile=test" } else { "--release" });
     // Build scripts watch the variables that cargo sets for a test, and would run again.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))

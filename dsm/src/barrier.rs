@@ -134,9 +134,9 @@ impl Barrier {
     }
 
     /// Why the next round cannot complete, if that is known already.
-    pub fn trouble(&self, failures: &impl Failures) -> Option<Broken> {
+    pub fn interruption(&self, failures: &impl Failures) -> Option<Broken> {
         let missing = || self.missing.map(|missing| Broken::Lost(failures.culprit(missing)));
-        self.tree.trouble(failures).or_else(missing)
+        self.tree.interruption(failures).or_else(missing)
     }
 
     /// Whether this member has broken it, or found it broken.

@@ -58,7 +58,7 @@ pub struct Compound<'a> {
     pub gate: Option<Gate>,
     /// Do nothing if a put overlaps the range of bytes whose start and end are the two words at this
     /// offset. They are read once the gate is open.
-    pub private: Option<usize>,
+    pub exclude: Option<usize>,
     /// Take this lock.
     pub lock: Option<(LockSite, LockMode)>,
     /// Make these puts. One that is out of bounds ends the compound with an error, after those
@@ -76,15 +76,15 @@ pub struct Compound<'a> {
 pub enum CompoundStatus {
     /// Every step was taken.
     Done,
-    /// Every step was taken, and the range of [`Compound::private`] is not empty.
+    /// Every step was taken, and the range of [`Compound::exclude`] is not empty.
     DoneAround {
         /// Its first byte.
         start: usize,
         /// The byte after its last.
         end: usize,
     },
-    /// A put overlaps the range of [`Compound::private`], and nothing was done.
-    InPrivateRange {
+    /// A put overlaps the range of [`Compound::exclude`], and nothing was done.
+    Overlaps {
         /// The range's first byte.
         start: usize,
         /// The byte after its last.
@@ -120,7 +120,7 @@ pub(crate) struct Steps {
     pub(crate) gate: Option<Gate>,
     pub(crate) lock: Option<(LockSite, LockMode)>,
     pub(crate) unlock: bool,
-    pub(crate) private: Option<usize>,
+    pub(crate) exclude: Option<usize>,
     pub(crate) signal: Option<Gate>,
 }
 
@@ -131,13 +131,13 @@ impl<'a> Compound<'a> {
     /// A compound that only makes `puts`. Set the other steps with `..Compound::new(puts)`.
     #[inline(always)]
     pub const fn new(puts: &'a Batch) -> Self {
-        Self { gate: None, private: None, lock: None, puts, unlock: false, signal: None }
+        Self { gate: None, exclude: None, lock: None, puts, unlock: false, signal: None }
     }
 
     #[inline(always)]
     pub(crate) fn steps(&self) -> Steps {
-        let Self { gate, private, lock, unlock, signal, .. } = *self;
-        Steps { gate, private, lock, unlock, signal }
+        let Self { gate, exclude, lock, unlock, signal, .. } = *self;
+        Steps { gate, exclude, lock, unlock, signal }
     }
 }
 
@@ -145,7 +145,7 @@ impl<'a> Compound<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum TryStatus {
     Done(WakeResult, Excluded),
-    InPrivateRange(Excluded),
+    Overlaps(Excluded),
     /// Worth trying again when the word at this offset changes.
     Blocked(usize),
     Poisoned(usize),
@@ -175,7 +175,7 @@ impl Memory {
     #[inline(never)]
     fn try_compound_cached(&self, steps: Steps, puts: &[u8]) -> TryStatus {
         steps.gate.inspect(|gate| self.refresh(gate.offset, 8));
-        steps.private.inspect(|&offset| self.refresh(offset, 16));
+        steps.exclude.inspect(|&offset| self.refresh(offset, 16));
         let try_compound = || self.run_compound::<false>(steps, puts).unwrap_or(TryStatus::Invalid);
         match steps.lock {
             Some((site, _)) => self.around_lock(site, try_compound),
@@ -205,12 +205,12 @@ impl Memory {
             let culprit = lock.and_then(|(lock, ..)| lock.culprit());
             return Some(culprit.map_or(TryStatus::Blocked(gate.offset), TryStatus::Poisoned));
         }
-        let mut private = Excluded::default();
-        if let Some(offset) = steps.private {
+        let mut exclude = Excluded::default();
+        if let Some(offset) = steps.exclude {
             let [start, end] = [self.word(offset)?, self.word(offset + 8)?].map(observe);
-            private = Excluded { start: start as usize, end: end as usize };
-            if start < end && touches(puts, private.start..private.end) {
-                return Some(TryStatus::InPrivateRange(private));
+            exclude = Excluded { start: start as usize, end: end as usize };
+            if start < end && touches(puts, exclude.start..exclude.end) {
+                return Some(TryStatus::Overlaps(exclude));
             }
         }
         if let Some(signal) = steps.signal {
@@ -244,7 +244,7 @@ impl Memory {
                 wake = WakeResult::OwnerMustRetry;
             }
         }
-        Some(TryStatus::Done(wake, private))
+        Some(TryStatus::Done(wake, exclude))
     }
 
     #[inline(always)]

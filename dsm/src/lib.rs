@@ -40,7 +40,6 @@ pub use engine::Statistics;
 #[cfg(feature = "fuzzing")]
 pub use engine::fuzz_datagrams;
 pub use error::{Error, Result};
-pub use farside_os::cpu::prefetch_to_write;
 use farside_os::sync as shim;
 pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};

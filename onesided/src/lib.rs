@@ -12,7 +12,6 @@ mod window;
 
 use farside_os::sync as shim;
 pub use farside_runtime::{Error, Result, deadline::within};
-use farside_runtime::{check, control, deadline, error, meter, process_table};
 pub use job::Job;
 pub use team::Team;
 pub use window::{Direct, Epoch, Exposure, Local, LocalMut, Request, Window};

@@ -12,7 +12,7 @@ pub(super) const ARRIVED: &[u8] = b"\0farside: arrived\0";
 const HIDDEN_TAIL: usize = 2048;
 
 pub(super) struct Lines {
-    streams: Vec<Stream>,
+    streams: Vec<RankOutput>,
     /// An unfinished line of this length is passed on anyway.
     limit: usize,
     /// The rank whose line the output has stopped in the middle of.
@@ -20,7 +20,7 @@ pub(super) struct Lines {
     ready: Vec<u8>,
 }
 
-struct Stream {
+struct RankOutput {
     held: Vec<u8>,
     hidden: bool,
 }
@@ -28,7 +28,7 @@ struct Stream {
 impl Lines {
     pub fn new(ranks: usize, hidden: bool) -> Self {
         Self {
-            streams: (0..ranks).map(|_| Stream { held: Vec::new(), hidden }).collect(),
+            streams: (0..ranks).map(|_| RankOutput { held: Vec::new(), hidden }).collect(),
             limit: ((64 << 20) / ranks.max(1)).clamp(64 << 10, 1 << 20),
             unfinished: None,
             ready: Vec::new(),

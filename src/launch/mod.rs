@@ -37,8 +37,7 @@ use self::program::Program;
 use self::replay::Step;
 use self::spec::{ENDING, Spec};
 
-/// Runs `rank` on `size` new processes, which form one job, and waits for them. Not collective,
-/// unless this process is already a rank.
+/// Runs `rank` on `size` new processes, which form one job, and waits for them.
 ///
 /// This is [`Launch::new(size).run(rank)`](Launch::run), which explains how the processes reach
 /// the closure.
@@ -67,8 +66,7 @@ pub fn launch(size: usize, rank: impl Fn(&Job) -> Result<()>) -> Result<()> {
 }
 
 impl Launch {
-    /// Runs `rank` in each process of a new job, and waits for them all. Not collective, unless
-    /// this process is already a rank.
+    /// Runs `rank` in each process of a new job, and waits for them all.
     ///
     /// Each process is this executable, started again. It runs `main`, or the calling `#[test]`,
     /// from the top, with no input and its output hidden, until it reaches this call. There it

@@ -15,23 +15,23 @@ pub(super) type Outcome = Result<Ended, LaunchError>;
 /// Every rank ran and ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ended {
-    pub statuses: Vec<Status>,
+    pub statuses: Vec<RawStatus>,
     /// The rank whose failure came first.
     pub cause: Option<usize>,
 }
 
 /// An [`ExitStatus`] that can be sent.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Status(i32);
+pub(super) struct RawStatus(i32);
 
-impl From<ExitStatus> for Status {
+impl From<ExitStatus> for RawStatus {
     fn from(status: ExitStatus) -> Self {
         Self(status.into_raw())
     }
 }
 
-impl From<Status> for ExitStatus {
-    fn from(status: Status) -> Self {
+impl From<RawStatus> for ExitStatus {
+    fn from(status: RawStatus) -> Self {
         Self::from_raw(status.0)
     }
 }

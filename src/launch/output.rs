@@ -67,7 +67,7 @@ pub(super) struct Forwarder {
     poller: Poller<usize>,
     /// It closes when the thread has finished, and is then dropped.
     pub running: Option<Watched<PipeReader>>,
-    thread: thread::JoinHandle<Report>,
+    thread: thread::JoinHandle<Forwarded>,
 }
 
 enum Order {
@@ -76,7 +76,7 @@ enum Order {
 }
 
 #[derive(Default)]
-pub(super) struct Report {
+pub(super) struct Forwarded {
     /// For each rank that never arrived, the last that it wrote.
     pub hidden: Vec<Option<Vec<u8>>>,
     pub error: Option<io::Error>,
@@ -123,7 +123,7 @@ impl Forwarder {
         self.order(Order::Finish { by, last_words });
     }
 
-    pub fn join(self) -> Report {
+    pub fn join(self) -> Forwarded {
         self.thread.join().unwrap_or_default()
     }
 
@@ -146,7 +146,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn run(mut self, inbox: &mpsc::Receiver<Order>) -> Report {
+    fn run(mut self, inbox: &mpsc::Receiver<Order>) -> Forwarded {
         let prompts = self.stream.fd().is_terminal() && io::stdin().is_terminal();
         let (mut prompt_at, mut finish_by, mut farewell) = (None, None, None);
         while finish_by.is_none_or(|by| self.open > 0 && Instant::now() < by) {
@@ -176,7 +176,7 @@ impl Worker {
             self.lines.say(&line);
         }
         self.write();
-        Report { hidden: self.lines.into_hidden(), error: self.error }
+        Forwarded { hidden: self.lines.into_hidden(), error: self.error }
     }
 
     /// Reads once from a pipe that is ready, and returns the length.

@@ -21,7 +21,7 @@ use super::descriptors;
 use super::hub::Hub;
 use super::local_ranks::{LocalRanks, RankSetup};
 use super::outcome::{Ended, LaunchError, Outcome};
-use super::output::{Forwarder, Report, Stream, signed};
+use super::output::{Forwarded, Forwarder, Stream, signed};
 use super::program::{Program, Script};
 use super::source::{Poller, Source};
 use super::spec::{ENDING, Spec};
@@ -339,7 +339,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// One report for each forwarder, or none if a reader was not waited for.
-    fn finish_output(&mut self) -> io::Result<Option<Vec<Report>>> {
+    fn finish_output(&mut self) -> io::Result<Option<Vec<Forwarded>>> {
         let now = Instant::now();
         let asked = self.forwarded.iter().any(|(signal, _)| ENDING.contains(signal));
         let signalled = !self.failures.is_empty() && (asked || self.forced);
@@ -397,7 +397,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Fails if a re-executed rank ended by itself before it reached the call.
-    fn check_arrival(&self, script: &Script, reports: &[Report]) -> Result<(), LaunchError> {
+    fn check_arrival(&self, script: &Script, reports: &[Forwarded]) -> Result<(), LaunchError> {
         // A stream that closed early shows nothing either way.
         if reports.iter().any(|report| report.error.is_some()) {
             return Ok(());
@@ -414,7 +414,7 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn outcome(&self, reports: Option<Vec<Report>>) -> Outcome {
+    fn outcome(&self, reports: Option<Vec<Forwarded>>) -> Outcome {
         if self.faults > 0 {
             return Err(LaunchError::Check(self.hub.reports().to_vec()));
         }

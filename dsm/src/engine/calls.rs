@@ -16,15 +16,13 @@ pub(crate) enum Status {
     Poisoned,
     Withdrawn,
     Invalid,
-    InPrivateRange,
+    Overlaps,
 }
 
 impl Status {
     pub(super) fn from_code(code: u8) -> Option<Self> {
         use Status::*;
-        [Done, Waiting, Poisoned, Withdrawn, Invalid, InPrivateRange]
-            .get(usize::from(code))
-            .copied()
+        [Done, Waiting, Poisoned, Withdrawn, Invalid, Overlaps].get(usize::from(code)).copied()
     }
 }
 
@@ -50,7 +48,7 @@ impl Outcome {
         let (start, end) = (self.value as usize, self.len);
         match self.status {
             Status::Done => CompoundStatus::around(Excluded { start, end }),
-            Status::InPrivateRange => CompoundStatus::InPrivateRange { start, end },
+            Status::Overlaps => CompoundStatus::Overlaps { start, end },
             Status::Poisoned => CompoundStatus::Poisoned { culprit: self.value as usize },
             _ => CompoundStatus::Waiting,
         }

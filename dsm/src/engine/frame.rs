@@ -193,13 +193,13 @@ impl Writer<'_> {
         self.size(site.offset).size(site.party)
     }
 
-    fn steps(&mut self, Steps { gate, lock, unlock, private, signal }: Steps) -> &mut Self {
-        let flags = [gate.is_some(), lock.is_some(), unlock, private.is_some(), signal.is_some()];
+    fn steps(&mut self, Steps { gate, lock, unlock, exclude, signal }: Steps) -> &mut Self {
+        let flags = [gate.is_some(), lock.is_some(), unlock, exclude.is_some(), signal.is_some()];
         self.byte(flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u8::from(flag)));
         for gate in [gate, signal].into_iter().flatten() {
             self.size(gate.offset).word(gate.at_least);
         }
-        if let Some(offset) = private {
+        if let Some(offset) = exclude {
             self.size(offset);
         }
         if let Some((site, mode)) = lock {
@@ -295,7 +295,7 @@ impl<'a> Frame<'a> {
                 out.byte(code::DONE).size(call).byte(status as u8).word(value).size(len)
             }
             Self::Cancel(CallId(call), Serial(serial), lock) => {
-                let steps = Steps { gate: None, lock, unlock: false, private: None, signal: None };
+                let steps = Steps { gate: None, lock, unlock: false, exclude: None, signal: None };
                 out.byte(code::CANCEL).size(call).word(serial).steps(steps)
             }
             Self::Revoke(Serial(serial)) => out.byte(code::REVOKE).word(serial),
@@ -422,14 +422,14 @@ fn read_site(reader: &mut Reader<'_>) -> Option<LockSite> {
 fn read_steps(reader: &mut Reader<'_>) -> Option<Steps> {
     let flags = reader.byte()?;
     let unlock = flags & 4 != 0;
-    let mut steps = Steps { gate: None, lock: None, unlock, private: None, signal: None };
+    let mut steps = Steps { gate: None, lock: None, unlock, exclude: None, signal: None };
     for (flag, gate) in [(1, &mut steps.gate), (16, &mut steps.signal)] {
         if flags & flag != 0 {
             *gate = Some(Gate { offset: reader.size()?, at_least: reader.varint()? });
         }
     }
     if flags & 8 != 0 {
-        steps.private = Some(reader.size()?);
+        steps.exclude = Some(reader.size()?);
     }
     if flags & 2 != 0 {
         steps.lock = Some((read_site(reader)?, *MODES.get(usize::from(reader.byte()?))?));
@@ -448,7 +448,7 @@ mod tests {
         let update = Update::new(Op::Keep, -1.5_f64);
         let gate = Some(Gate { offset: most, at_least: u64::MAX });
         let lock = Some((site, LockMode::SharedFirst));
-        let steps = Steps { gate, lock, unlock: true, private: Some(most), signal: gate };
+        let steps = Steps { gate, lock, unlock: true, exclude: Some(most), signal: gate };
         let (description, how) = (&[3; 200][..], Accumulation { kind: Kind::F32, op: Op::Max });
         let (data, timeout) = (&[7; 1024][..], crate::Compound::MAX_TIMEOUT);
         for frame in [

@@ -56,8 +56,8 @@ fn try_or_park(memory: &Memory, steps: Steps, puts: &[u8]) -> Option<Outcome> {
         // What a compound wakes needs no action here: the worker retries all parked compounds
         // anyway.
         return Some(match memory.try_compound(steps, puts) {
-            TryStatus::Done(_, private) => Outcome::around(Status::Done, private),
-            TryStatus::InPrivateRange(private) => Outcome::around(Status::InPrivateRange, private),
+            TryStatus::Done(_, exclude) => Outcome::around(Status::Done, exclude),
+            TryStatus::Overlaps(exclude) => Outcome::around(Status::Overlaps, exclude),
             TryStatus::Poisoned(culprit) => {
                 Outcome { value: culprit as u64, ..Outcome::of(Status::Poisoned) }
             }

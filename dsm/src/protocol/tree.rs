@@ -276,7 +276,7 @@ impl<E: Edge> Tree<E> {
         let head = edge.wait(slot * SLOT_BYTES, |look| match self.arrived(edge) {
             Some(head) => Some(Ok(head)),
             None if look == Look::Glance => None,
-            None => self.trouble(failures).map(Err),
+            None => self.interruption(failures).map(Err),
         })?;
         if head.len() > INLINE {
             edge.read(SPILLS + slot * CAPACITY, &mut self.inbox[..head.len()]);
@@ -303,7 +303,7 @@ impl<E: Edge> Tree<E> {
 
     /// Why the round in progress, or the next one, cannot complete.
     #[inline(never)]
-    pub(crate) fn trouble(&self, failures: &impl Failures) -> Option<Broken> {
+    pub(crate) fn interruption(&self, failures: &impl Failures) -> Option<Broken> {
         // A neighbour raises its alarm, and sends its message, before it goes: so look for the
         // loss first and for those afterwards.
         let lost = self.edges.iter().find(|edge| edge.is_gone() && self.arrived(edge).is_none());

@@ -73,13 +73,13 @@ impl Remote {
 
     /// Like [`Segment::wait`](crate::Segment::wait), for a word that is in this host's
     /// [coherent memory](Remote::mapping), next to one that the caller is about to write. Once
-    /// `trouble` gives an answer the word gets a last look, and that answer is the error.
+    /// `interruption` gives an answer the word gets a last look, and that answer is the error.
     #[inline]
     pub fn watch<E: From<Error>>(
         &self,
         offset: usize,
         mut until: impl FnMut(u64) -> bool,
-        mut trouble: impl FnMut() -> Option<E>,
+        mut interruption: impl FnMut() -> Option<E>,
     ) -> Result<(), E> {
         let found = self.memory().and_then(|memory| Some((memory, memory.word(offset)?)));
         let (memory, word) = found.ok_or_else(|| self.invalid_request())?;
@@ -90,7 +90,7 @@ impl Remote {
             if until(observe(word)) {
                 return Some(());
             } else if look == Look::Thorough {
-                failure = trouble();
+                failure = interruption();
                 return failure.is_some().then_some(());
             }
             None

@@ -109,12 +109,12 @@ impl Remote {
             return Ok(Err(error));
         }
         Ok(match memory.try_compound(compound.steps(), compound.puts.as_bytes()) {
-            TryStatus::Done(wake, private) => {
+            TryStatus::Done(wake, exclude) => {
                 self.settle(wake);
-                Ok(CompoundStatus::around(private))
+                Ok(CompoundStatus::around(exclude))
             }
-            TryStatus::InPrivateRange(Excluded { start, end }) => {
-                Ok(CompoundStatus::InPrivateRange { start, end })
+            TryStatus::Overlaps(Excluded { start, end }) => {
+                Ok(CompoundStatus::Overlaps { start, end })
             }
             TryStatus::Blocked(offset) => return Err(offset),
             TryStatus::Poisoned(culprit) => Ok(CompoundStatus::Poisoned { culprit }),

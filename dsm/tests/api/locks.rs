@@ -24,7 +24,7 @@ on_every_fabric!(
     readers_share_and_queue_behind_a_waiting_writer,
     a_compound_does_nothing_until_its_gate_and_lock_are_open,
     a_compound_signals_after_its_puts,
-    a_compound_keeps_out_of_a_private_range,
+    a_compound_keeps_out_of_an_excluded_range,
     evicting_a_waiter_frees_its_turn,
     evicting_a_holder_poisons_the_lock,
     poison_ends_a_wait_at_the_gate,
@@ -134,16 +134,16 @@ fn a_compound_signals_after_its_puts(fabric: Fabric) {
     });
 }
 
-fn a_compound_keeps_out_of_a_private_range(fabric: Fabric) {
+fn a_compound_keeps_out_of_an_excluded_range(fabric: Fabric) {
     let (pair, start, end) = (fabric.pair(64), 32, 48);
     let put_at = |offset| {
-        once(&pair.remote, Compound { private: Some(0), ..Compound::new(&batch(offset, u64::MAX)) })
+        once(&pair.remote, Compound { exclude: Some(0), ..Compound::new(&batch(offset, u64::MAX)) })
     };
     assert_eq!(put_at(56), CompoundStatus::Done);
     pair.segment.signal(0, Op::Replace, start as u64).unwrap();
     pair.segment.signal(8, Op::Replace, end as u64).unwrap();
     for offset in [start - 7, start, end - 1] {
-        assert_eq!(put_at(offset), CompoundStatus::InPrivateRange { start, end });
+        assert_eq!(put_at(offset), CompoundStatus::Overlaps { start, end });
     }
     for offset in [start - 8, end] {
         assert_eq!(put_at(offset), CompoundStatus::DoneAround { start, end });
@@ -200,7 +200,7 @@ fn a_compound_outside_the_segment_is_refused_and_holds_nothing(fabric: Fabric) {
     for offset in offsets {
         refuses(Compound { gate: Some(Gate { offset, at_least: 0 }), ..good });
         refuses(Compound { signal: Some(Gate { offset, at_least: 1 }), ..good });
-        refuses(Compound { private: Some(offset), ..good });
+        refuses(Compound { exclude: Some(offset), ..good });
     }
     refuses(Compound { puts: &outside, ..good });
     assert_eq!(users(&pair.remote), []);

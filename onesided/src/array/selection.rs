@@ -3,7 +3,8 @@
 use std::{iter, ops::Range};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use farside_dsm::{Layout, prefetch_to_write};
+use farside_dsm::Layout;
+use farside_os::cpu::{CACHE_LINE, prefetch_to_write};
 
 /// `count` ranges of `len` indices, each `stride` after the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,7 +203,10 @@ fn copy(to: (&mut [u8], usize), from: (&[u8], usize), count: usize, block: usize
         // The processor's own prefetching does not jump from one row to the next.
         _ => (0..count).for_each(|nth| {
             let next = from.0.get((nth + 1) * from.1..).unwrap_or_default();
-            next.iter().take(block.min(1024)).step_by(64).for_each(|it| prefetch_to_write(it));
+            next.iter()
+                .take(block.min(1024))
+                .step_by(CACHE_LINE)
+                .for_each(|it| prefetch_to_write(it));
             to.0[nth * to.1..][..block].copy_from_slice(&from.0[nth * from.1..][..block]);
         }),
     }

@@ -95,7 +95,7 @@ impl RemotePart {
                     return Ok(0..0);
                 }
                 CompoundStatus::DoneAround { start, end } => return Ok(own.elements_in(start..end)),
-                CompoundStatus::InPrivateRange { start, end } => {
+                CompoundStatus::Overlaps { start, end } => {
                     let range = own.elements_in(start..end);
                     return Err(Error::Private { rank: self.rank, range });
                 }
@@ -126,8 +126,8 @@ impl RemotePart {
             return Err(error);
         }
         let Some((site, _)) = compound.lock else {
-            let is_in_fence = compound.private.is_some();
-            let broken = own.barrier.trouble(members).filter(|_| is_in_fence);
+            let is_in_fence = compound.exclude.is_some();
+            let broken = own.barrier.interruption(members).filter(|_| is_in_fence);
             return broken.map_or_else(|| self.check_unbroken(own), |it| Err(members.failure(it)));
         };
         let evict_lost_users = || {

@@ -64,7 +64,7 @@ impl Conditions {
     /// A compound that leaves the lock held.
     #[inline(always)]
     fn opening(self, puts: &Batch) -> Compound<'_> {
-        Compound { gate: self.gate, private: self.private, lock: self.lock, ..Compound::new(puts) }
+        Compound { gate: self.gate, exclude: self.private, lock: self.lock, ..Compound::new(puts) }
     }
 
     /// A compound that also ends the epoch there.

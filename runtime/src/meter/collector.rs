@@ -76,7 +76,7 @@ impl Collector {
         while let Some(record) = codec::split_off(&mut batch) {
             let own = self.ranks.entry(rank).or_default();
             match record {
-                Record::Event(event) => {
+                Record::TimedCall(event) => {
                     if let Some(Ok(timeline)) = &mut self.timeline
                         && let Err(error) = timeline.add(rank, &event)
                     {

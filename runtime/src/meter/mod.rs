@@ -21,7 +21,7 @@ use std::{
 
 use farside_dsm::Statistics;
 
-use self::record::{Event, Record, Totals, time_of_day};
+use self::record::{Record, TimedCall, Totals, time_of_day};
 pub use self::{
     activity::Activity,
     collector::{Collector, Wishes},
@@ -191,7 +191,7 @@ impl Drop for Timing {
         let mut log = unpoisoned(meter.log.lock());
         log.events += 1;
         if log.events <= meter.most_events() {
-            let event = Event {
+            let event = TimedCall {
                 name: &self.activity.to_string(),
                 thread: farside_os::process::ThreadId::current().0,
                 start: meter.start.1 + (self.start - meter.start.0),
@@ -199,7 +199,7 @@ impl Drop for Timing {
                 transfer: self.transfer,
                 site: &self.caller.map_or_else(String::new, |caller| caller.to_string()),
             };
-            log.add(meter.rank, &Record::Event(event));
+            log.add(meter.rank, &Record::TimedCall(event));
         }
     }
 }

@@ -8,7 +8,7 @@ use super::Activity;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Record<'a> {
-    Event(#[serde(borrow)] Event<'a>),
+    TimedCall(#[serde(borrow)] TimedCall<'a>),
     /// All the bytes that this rank wrote to another, and fetched from it.
     Traffic {
         other: usize,
@@ -20,7 +20,7 @@ pub(super) enum Record<'a> {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Event<'a> {
+pub(super) struct TimedCall<'a> {
     pub(super) name: &'a str,
     pub(super) thread: u32,
     /// The time of day.

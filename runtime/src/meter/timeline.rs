@@ -9,7 +9,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::record::{Event, time_of_day};
+use super::record::{TimedCall, time_of_day};
 
 /// One object of the array, with the format's own names.
 #[derive(Serialize)]
@@ -27,13 +27,13 @@ struct Entry<'a, A> {
 }
 
 #[derive(Serialize)]
-struct Process {
+struct ProcessArgs {
     name: String,
     sort_index: usize,
 }
 
 #[derive(Serialize)]
-struct Call<'a> {
+struct CallArgs<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     rank: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,19 +59,20 @@ impl Timeline {
         Ok(Self { file, origin: time_of_day(), is_named: vec![false; ranks], separator: "\n" })
     }
 
-    pub(super) fn add(&mut self, rank: usize, event: &Event<'_>) -> io::Result<()> {
+    pub(super) fn add(&mut self, rank: usize, event: &TimedCall<'_>) -> io::Result<()> {
         // Perfetto keeps process 0 for the kernel.
         let pid = rank + 1;
         if !std::mem::replace(&mut self.is_named[rank], true) {
-            let args = &Process { name: format!("rank {rank}"), sort_index: rank };
+            let args = &ProcessArgs { name: format!("rank {rank}"), sort_index: rank };
             for name in ["process_name", "process_sort_index"] {
                 self.entry(&Entry { ph: "M", pid, name, tid: None, ts: None, dur: None, args }, 0)?;
             }
         }
-        let Event { name, thread, start, duration, transfer, site } = *event;
+        let TimedCall { name, thread, start, duration, transfer, site } = *event;
         let [ts, dur] = [start.saturating_sub(self.origin), duration]
             .map(|it| Some(it.as_nanos() as f64 / 1e3));
-        let args = Call { rank: transfer.map(|it| it.0), bytes: transfer.map(|it| it.1), at: site };
+        let args =
+            CallArgs { rank: transfer.map(|it| it.0), bytes: transfer.map(|it| it.1), at: site };
         let entry = Entry { ph: "X", pid, name, tid: Some(thread), ts, dur, args };
         self.entry(&entry, name.len() + site.len())
     }

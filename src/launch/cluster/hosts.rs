@@ -40,7 +40,7 @@ pub(super) struct RemoteHost {
 }
 
 /// What a link brought.
-pub(super) enum Event {
+pub(super) enum HostEvent {
     Connected,
     Message(FromAgent),
     /// The link is closed, for this reason.
@@ -109,20 +109,20 @@ impl Hosts {
         for (nth, event) in self.events(ready) {
             let is_own = |rank: usize| self.running.get(rank) == Some(&Some(nth));
             let reason = match event {
-                Event::Message(FromAgent::Said { rank, bytes }) if is_own(rank) => {
+                HostEvent::Message(FromAgent::Said { rank, bytes }) if is_own(rank) => {
                     news.push(News::Said { rank, bytes });
                     continue;
                 }
-                Event::Message(FromAgent::Ended { rank, status }) if is_own(rank) => {
+                HostEvent::Message(FromAgent::Ended { rank, status }) if is_own(rank) => {
                     self.running[rank] = None;
                     news.push(News::Ended { rank, status: status.into() });
                     continue;
                 }
-                Event::Message(FromAgent::Refused(error)) => {
+                HostEvent::Message(FromAgent::Refused(error)) => {
                     news.push(News::Refused(error.on(&self.all[nth].name)));
                     "it could not be started".to_owned()
                 }
-                Event::Broken(reason) => {
+                HostEvent::Broken(reason) => {
                     let RemoteHost { name, link, .. } = &self.all[nth];
                     if link.as_ref().is_some_and(|link| link.pipes.was_cut) {
                         news.push(News::Cut(format!(
@@ -132,7 +132,7 @@ impl Hosts {
                     reason
                 }
                 // Any but `Finished` is out of turn, and so is that while a rank still runs.
-                Event::Message(_) | Event::Connected => codec::malformed().to_string(),
+                HostEvent::Message(_) | HostEvent::Connected => codec::malformed().to_string(),
             };
             let host = &mut self.all[nth];
             host.link.iter_mut().for_each(AgentLink::hang_up);
@@ -195,7 +195,7 @@ impl Hosts {
         Ok(())
     }
 
-    pub(super) fn events(&mut self, ready: &[Source]) -> Vec<(usize, Event)> {
+    pub(super) fn events(&mut self, ready: &[Source]) -> Vec<(usize, HostEvent)> {
         let mut due = BTreeSet::new();
         for &source in ready {
             let (Source::Host(nth) | Source::Pipe(nth, _)) = source else { continue };
@@ -213,7 +213,7 @@ impl Hosts {
             let served = self.attend(nth, &mut events);
             let host = &mut self.all[nth];
             if let Err(cause) = served {
-                events.push((nth, Event::Broken(host.give_up(&cause, self.timeout))));
+                events.push((nth, HostEvent::Broken(host.give_up(&cause, self.timeout))));
             }
             let deadline = host.link.as_ref().and_then(AgentLink::deadline);
             self.deadline = self.deadline.min(deadline.unwrap_or(self.deadline));
@@ -221,7 +221,7 @@ impl Hosts {
         events
     }
 
-    fn attend(&mut self, nth: usize, events: &mut Vec<(usize, Event)>) -> io::Result<()> {
+    fn attend(&mut self, nth: usize, events: &mut Vec<(usize, HostEvent)>) -> io::Result<()> {
         let host = &mut self.all[nth];
         host.shell.iter_mut().for_each(RemoteShell::listen);
         host.calling.iter_mut().for_each(|connection| _ = connection.serve());
@@ -231,10 +231,11 @@ impl Hosts {
         {
             host.link =
                 Some(AgentLink::new(connection, Pipes::new(&self.poller, nth), self.timeout));
-            events.push((nth, Event::Connected));
+            events.push((nth, HostEvent::Connected));
         } else if let Some(link) = &mut host.link {
             let served = link.serve();
-            events.extend(std::iter::from_fn(|| link.next()).map(|it| (nth, Event::Message(it))));
+            events
+                .extend(std::iter::from_fn(|| link.next()).map(|it| (nth, HostEvent::Message(it))));
             served?;
         }
         Ok(())

@@ -13,7 +13,7 @@ use farside_runtime::hosts::remote_shell::Greeting;
 use serde::{Deserialize, Serialize};
 
 use crate::launch::hub::Parcel;
-use crate::launch::outcome::{LaunchError, Status};
+use crate::launch::outcome::{LaunchError, RawStatus};
 use crate::launch::program::Program;
 use crate::launch::spec::Spec;
 
@@ -97,7 +97,7 @@ pub(super) enum FromAgent {
     },
     Ended {
         rank: usize,
-        status: Status,
+        status: RawStatus,
     },
     /// All output has been sent, and all processes killed.
     Finished,

@@ -14,7 +14,7 @@ use farside_os::signal::Signals;
 use farside_runtime::control::codec;
 
 use super::config::{Cluster, host_variable};
-use super::hosts::{Event, Hosts};
+use super::hosts::{HostEvent, Hosts};
 use super::input;
 use super::message::{FromAgent, Plan, Start, Survey, ToAgent};
 use crate::launch::descriptors;
@@ -122,11 +122,11 @@ impl Startup<'_> {
             }
             for (nth, event) in self.wait(hosts, deadline)? {
                 match event {
-                    Event::Connected => {
+                    HostEvent::Connected => {
                         calling.retain(|&(other, _)| other != nth);
                         send_plan(hosts, nth, plan.clone());
                     }
-                    Event::Message(FromAgent::Ready { processors, card }) => {
+                    HostEvent::Message(FromAgent::Ready { processors, card }) => {
                         let card = card
                             .map(|it| self.decode(hosts, nth, Card::from_bytes(&it)))
                             .transpose()?;
@@ -151,7 +151,7 @@ impl Startup<'_> {
             let mut answered = 1;
             while answered < cards.len() {
                 for (nth, event) in self.wait(hosts, None)? {
-                    let Event::Message(FromAgent::Found(found)) = event else {
+                    let HostEvent::Message(FromAgent::Found(found)) = event else {
                         return Err(self.failure(hosts, nth, event));
                     };
                     (findings[nth], answered) =
@@ -174,7 +174,7 @@ impl Startup<'_> {
         &self,
         hosts: &mut Hosts,
         deadline: Option<Instant>,
-    ) -> Result<Vec<(usize, Event)>, LaunchError> {
+    ) -> Result<Vec<(usize, HostEvent)>, LaunchError> {
         let deadline =
             [deadline, self.deadline, Some(hosts.deadline())].into_iter().flatten().min();
         let ready = self.poller.wait(deadline).map_err(LaunchError::set_up)?;
@@ -191,15 +191,17 @@ impl Startup<'_> {
     }
 
     fn decode<T>(&self, hosts: &Hosts, nth: usize, value: Option<T>) -> Result<T, LaunchError> {
-        value.ok_or_else(|| self.failure(hosts, nth, Event::Broken(codec::malformed().to_string())))
+        value.ok_or_else(|| {
+            self.failure(hosts, nth, HostEvent::Broken(codec::malformed().to_string()))
+        })
     }
 
-    fn failure(&self, hosts: &Hosts, nth: usize, event: Event) -> LaunchError {
+    fn failure(&self, hosts: &Hosts, nth: usize, event: HostEvent) -> LaunchError {
         let host = hosts.all[nth].name();
         let reason = match event {
-            Event::Message(FromAgent::Refused(error)) => return error.on(host),
-            Event::Broken(reason) => reason,
-            Event::Connected | Event::Message(_) => codec::malformed().to_string(),
+            HostEvent::Message(FromAgent::Refused(error)) => return error.on(host),
+            HostEvent::Broken(reason) => reason,
+            HostEvent::Connected | HostEvent::Message(_) => codec::malformed().to_string(),
         };
         let agent = self.cluster.agent.display();
         LaunchError::refused(format!("could not start `{agent}` on {host}: {reason}"))

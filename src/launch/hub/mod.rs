@@ -23,7 +23,7 @@ pub(super) struct Hub {
     post: Vec<Parcel>,
     key: Key,
     crowded: bool,
-    members: Vec<Member>,
+    members: Vec<RankState>,
     /// How many have come for the exchange that is under way.
     cards: usize,
     /// The first rank that can no longer send its card.
@@ -46,7 +46,7 @@ pub(super) struct Parcel {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Channel {
+enum Location {
     #[default]
     Closed,
     Here,
@@ -54,8 +54,8 @@ enum Channel {
 }
 
 #[derive(Default)]
-struct Member {
-    channel: Channel,
+struct RankState {
+    channel: Location,
     received: Vec<u8>,
     joined: bool,
     has_left: bool,
@@ -69,7 +69,7 @@ struct Member {
 impl Hub {
     /// A hub for `size` ranks that share `key`.
     pub fn new(size: usize, key: Key, crowded: bool, poller: &Poller) -> Self {
-        let members = (0..size).map(|_| Member::default()).collect();
+        let members = (0..size).map(|_| RankState::default()).collect();
         Self {
             channels: Channels::new(size, poller),
             post: Vec::new(),
@@ -86,7 +86,7 @@ impl Hub {
 
     /// Opens `rank`'s channel and returns the end for it to inherit.
     pub fn open(&mut self, rank: usize) -> io::Result<OwnedFd> {
-        self.members[rank].channel = Channel::Here;
+        self.members[rank].channel = Location::Here;
         let (size, key, crowded) = (self.members.len(), self.key.clone(), self.crowded);
         let collects = self.collector.is_some();
         self.channels.open(Welcome { rank, size, key, crowded, interface: None, collects })
@@ -94,7 +94,7 @@ impl Hub {
 
     /// Serves a rank whose channel is on another host, by [`Hub::hear`] and [`Hub::take_post`].
     pub fn open_elsewhere(&mut self, rank: usize) {
-        self.members[rank].channel = Channel::Elsewhere;
+        self.members[rank].channel = Location::Elsewhere;
     }
 
     /// Serves the channel of a rank on this host.
@@ -104,7 +104,7 @@ impl Hub {
 
     /// Takes what a rank has said. No bytes mean that it has closed its channel.
     pub fn hear(&mut self, rank: usize, bytes: &[u8]) {
-        if self.members[rank].channel == Channel::Closed {
+        if self.members[rank].channel == Location::Closed {
             return;
         }
         self.members[rank].received.extend_from_slice(bytes);
@@ -215,7 +215,7 @@ impl Hub {
         let start = || {
             let mut analyser = Analyser::new(self.members.len());
             let gone =
-                self.members.iter().enumerate().filter(|(_, it)| it.channel == Channel::Closed);
+                self.members.iter().enumerate().filter(|(_, it)| it.channel == Location::Closed);
             gone.for_each(|(rank, _)| analyser.end(rank));
             self.failed.iter().for_each(|_| analyser.fail());
             analyser
@@ -231,13 +231,13 @@ impl Hub {
             let cards = self.members.iter_mut().filter_map(|member| member.card.take()).collect();
             self.broadcast(&ToRank::Cards(cards), |_| true);
             self.cards = 0;
-            self.absent = self.members.iter().position(|member| member.channel == Channel::Closed);
+            self.absent = self.members.iter().position(|member| member.channel == Location::Closed);
         }
     }
 
     fn close(&mut self, rank: usize) {
         let member = &mut self.members[rank];
-        if mem::take(&mut member.channel) == Channel::Closed {
+        if mem::take(&mut member.channel) == Location::Closed {
             return;
         }
         self.channels.close(rank);
@@ -247,7 +247,7 @@ impl Hub {
         }
     }
 
-    fn broadcast(&mut self, message: &ToRank, wanted: impl Fn(&Member) -> bool) {
+    fn broadcast(&mut self, message: &ToRank, wanted: impl Fn(&RankState) -> bool) {
         let ranks = (0..self.members.len()).filter(|&rank| wanted(&self.members[rank]));
         self.deliver(ranks.collect(), codec::frame(message).into());
     }
@@ -267,7 +267,7 @@ impl Hub {
 
     fn deliver(&mut self, mut ranks: Vec<usize>, bytes: Arc<[u8]>) {
         ranks.iter().for_each(|&rank| self.channels.send(rank, Arc::clone(&bytes)));
-        ranks.retain(|&rank| self.members[rank].channel == Channel::Elsewhere);
+        ranks.retain(|&rank| self.members[rank].channel == Location::Elsewhere);
         if !ranks.is_empty() {
             self.post.push(Parcel { ranks, bytes: bytes.to_vec() });
         }

@@ -4,6 +4,7 @@
 //! result. Operands are only read by their owners, who push what others need, so they can be shared.
 
 mod elementwise;
+mod float;
 mod moving;
 mod product;
 mod reducing;
@@ -15,7 +16,7 @@ use std::{fmt, ptr};
 use bytemuck::Pod;
 use farside_runtime::{Result, error::argument};
 
-pub use self::product::Float;
+pub use self::float::Float;
 use super::{Array, call::AbortGuard};
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {

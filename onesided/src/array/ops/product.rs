@@ -6,11 +6,14 @@
 
 use std::ops::Range;
 
-use farside_dsm::{Layout, Scalar};
+use farside_dsm::Layout;
 use farside_runtime::Result;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use super::tiles::{Strip, strips};
+use super::{
+    float::Float,
+    tiles::{Strip, strips},
+};
 use crate::{
     Epoch, Window,
     array::{
@@ -23,68 +26,6 @@ use crate::{
 
 /// Wide enough for `gemm` to run at full speed.
 const PANEL: usize = 256;
-
-/// `f32` or `f64`.
-pub trait Float: Scalar + PartialEq + sealed::Sealed {}
-
-pub(super) mod sealed {
-    use ndarray::{ArrayView2, ArrayViewMut2};
-
-    pub trait Sealed: Sized {
-        fn widen(self) -> f64;
-        fn narrow(wide: f64) -> Self;
-        /// `c = alpha a b + beta c`. It is not generic, so that `gemm` is compiled only once.
-        fn multiply(
-            alpha: Self,
-            operands: [ArrayView2<'_, Self>; 2],
-            beta: Self,
-            c: ArrayViewMut2<'_, Self>,
-        );
-    }
-}
-
-macro_rules! floats {
-    ($($float:ident),+) => {$(
-        impl Float for $float {}
-
-        impl sealed::Sealed for $float {
-            #[inline(always)]
-            fn widen(self) -> f64 {
-                self.into()
-            }
-
-            #[inline(always)]
-            fn narrow(wide: f64) -> Self {
-                wide as Self
-            }
-
-            fn multiply(
-                alpha: Self,
-                [a, b]: [ArrayView2<'_, Self>; 2],
-                beta: Self,
-                mut c: ArrayViewMut2<'_, Self>,
-            ) {
-                let ((rows, inner), columns) = (a.dim(), b.ncols());
-                assert_eq!((inner, c.dim()), (b.nrows(), (rows, columns)));
-                let [at_a, at_b, at_c] =
-                    [a.strides(), b.strides(), c.strides()].map(|it| [it[0], it[1]]);
-                // SAFETY: each pointer comes with its view's strides, the shapes agree, and `c` is
-                // borrowed exclusively. `gemm` takes the stride between columns first.
-                unsafe {
-                    gemm::gemm(
-                        rows, columns, inner,
-                        c.as_mut_ptr(), at_c[1], at_c[0], beta != 0.0,
-                        a.as_ptr(), at_a[1], at_a[0],
-                        b.as_ptr(), at_b[1], at_b[0],
-                        beta, alpha, false, false, false, gemm::Parallelism::None,
-                    );
-                }
-            }
-        }
-    )+};
-}
-
-floats!(f32, f64);
 
 /// How the ranks' scratch windows are laid out: two halves, each a left panel and then a right one.
 struct Panels<'a> {

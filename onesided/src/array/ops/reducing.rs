@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Op, Scalar};
 use farside_runtime::{Result, error::argument};
 
-use super::Float;
+use super::float::Float;
 use crate::array::{
     Array,
     call::{AbortGuard, agree},

@@ -15,7 +15,7 @@ use std::{
 
 use farside_dsm::{Barrier, Op, Remote, Segment};
 use farside_os::cpu::CACHE_LINE;
-use farside_runtime::{Error, Name, Result, deadline::Deadline, error::argument};
+use farside_runtime::{Error, Name, Result, deadline::Deadline};
 
 use crate::team::{fold::Fold, members::Members};
 
@@ -231,7 +231,7 @@ impl Transfer<'_> {
                 Err(farside_dsm::Error::TimedOut) => {}
                 Err(error) => return Err(self.failure(rank, error)),
             }
-            if let Some(broken) = self.barrier.trouble(self.members) {
+            if let Some(broken) = self.barrier.interruption(self.members) {
                 return Err(self.members.failure(broken));
             }
         }
@@ -260,7 +260,7 @@ impl Transfer<'_> {
 /// A partner may have gone because of an earlier failure. If the barrier knows of one, that counts.
 #[cold]
 fn failure(members: &Members, barrier: &Barrier, rank: usize, error: farside_dsm::Error) -> Error {
-    match barrier.trouble(members) {
+    match barrier.interruption(members) {
         Some(broken) => members.failure(broken),
         None => members.failure_at(rank, error),
     }
@@ -269,6 +269,9 @@ fn failure(members: &Members, barrier: &Barrier, rank: usize, error: farside_dsm
 /// Working space.
 pub(super) fn zeroed(len: usize) -> Result<Vec<u8>> {
     bytemuck::try_zeroed_vec(len).map_err(|()| {
-        argument(format!("a collective could not allocate {len} bytes; call it on less at a time"))
+        Error::Library(
+            format!("a collective could not allocate {len} bytes; call it on less at a time")
+                .into(),
+        )
     })
 }

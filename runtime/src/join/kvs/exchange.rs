@@ -27,11 +27,11 @@ pub(super) struct KeyValueExchange<'a> {
     round: usize,
     /// By key, what this rank has decided in this round.
     decided: HashMap<String, Entry>,
-    state: State,
+    state: Phase,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum Phase {
     Open,
     /// The other ranks expect no further round.
     Over,
@@ -55,7 +55,7 @@ type Entry = Result<Vec<u8>, (usize, String)>;
 
 impl<'a> KeyValueExchange<'a> {
     pub fn new(Client { store, rank, size }: Client<'a>) -> Self {
-        Self { store, rank, size, round: 0, decided: HashMap::new(), state: State::Open }
+        Self { store, rank, size, round: 0, decided: HashMap::new(), state: Phase::Open }
     }
 
     /// Whether every rank decides.
@@ -85,7 +85,7 @@ impl<'a> KeyValueExchange<'a> {
 
     /// Fails the round that the others wait in, if they do, and returns the error that they get.
     pub fn give_up(&mut self, error: Error) -> Error {
-        if self.state != State::Open {
+        if self.state != Phase::Open {
             return error;
         }
         let outcome = self.raw_round(Err(complaint(self.rank, &error)), |_| Err(garbled()));
@@ -96,7 +96,7 @@ impl<'a> KeyValueExchange<'a> {
     pub fn finish<T>(&mut self, step: Result<T>) -> Result<T> {
         let value = step.map_err(|error| self.give_up(error))?;
         self.agree()?;
-        self.state = State::Over;
+        self.state = Phase::Over;
         Ok(value)
     }
 
@@ -137,7 +137,7 @@ impl<'a> KeyValueExchange<'a> {
             }
             self.with_store(|store| store.fence())?;
         }
-        self.get(0, "decision", 0)?.map_err(refused).inspect_err(|_| self.state = State::Over)
+        self.get(0, "decision", 0)?.map_err(refused).inspect_err(|_| self.state = Phase::Over)
     }
 
     fn put(&mut self, key: &str, entry: &Entry) -> Result<()> {
@@ -161,7 +161,7 @@ impl<'a> KeyValueExchange<'a> {
 
     fn with_store<T>(&mut self, call: impl FnOnce(&mut dyn Store) -> io::Result<T>) -> Result<T> {
         call(&mut *self.store).map_err(|cause| {
-            self.state = State::Broken;
+            self.state = Phase::Broken;
             failure("meet the other ranks", cause)
         })
     }
@@ -169,7 +169,7 @@ impl<'a> KeyValueExchange<'a> {
 
 impl Drop for KeyValueExchange<'_> {
     fn drop(&mut self) {
-        if self.state == State::Over {
+        if self.state == Phase::Over {
             // The ranks need nothing more of the launcher.
             let _ = self.store.finish();
         }

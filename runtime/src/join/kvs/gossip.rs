@@ -27,9 +27,9 @@ const WORD: usize = size_of::<u64>();
 static SPREADING: OnceLock<(u32, Arc<Gossip>)> = OnceLock::new();
 
 /// Where a rank's neighbours tell it of failures.
-pub(super) struct Board(Segment);
+pub(super) struct GossipBoard(Segment);
 
-impl Board {
+impl GossipBoard {
     pub fn export(node: &Node, size: usize) -> Result<Self> {
         Ok(Self(node.export_as(Name::GOSSIP.0, WORD * (1 + (2 * size).div_ceil(64)))?))
     }
@@ -41,11 +41,11 @@ pub(super) struct Gossip {
     board: Segment,
     neighbours: Vec<(usize, Remote)>,
     /// `None` once this rank leaves, when all others begin to look lost to it.
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<Suspects>>,
 }
 
 #[derive(Default)]
-struct State {
+struct Suspects {
     /// The ranks whose first bits are set on the board.
     accused: BTreeSet<usize>,
     failed: BTreeSet<usize>,
@@ -53,14 +53,20 @@ struct State {
 
 impl Gossip {
     /// No rank may leave before all have done this: one that is gone at first sight looks failed.
-    pub fn connect(processes: Arc<ProcessTable>, Board(board): Board) -> Result<Self> {
+    pub fn connect(processes: Arc<ProcessTable>, GossipBoard(board): GossipBoard) -> Result<Self> {
         let rank = processes.rank();
         let import = |other| {
             Ok((other, processes.node.import(&processes.address(other).segment(Name::GOSSIP.0))?))
         };
         let neighbours =
             neighbours(rank, processes.size()).into_iter().map(import).collect::<Result<_>>()?;
-        Ok(Self { processes, rank, board, neighbours, state: Mutex::new(Some(State::default())) })
+        Ok(Self {
+            processes,
+            rank,
+            board,
+            neighbours,
+            state: Mutex::new(Some(Suspects::default())),
+        })
     }
 
     /// Starts the thread.
@@ -74,7 +80,7 @@ impl Gossip {
     /// `None` once this rank leaves.
     fn look(&self) -> Option<()> {
         let mut state = unpoisoned(self.state.lock());
-        let (State { accused, failed }, size) = (state.as_mut()?, self.processes.size());
+        let (Suspects { accused, failed }, size) = (state.as_mut()?, self.processes.size());
         // Taken before the board is read, because a rank sets its own bit before it goes.
         let departures: Vec<_> =
             self.neighbours.iter().map(|(rank, it)| (*rank, it.owner().departure())).collect();

@@ -25,7 +25,7 @@ pub use self::{allgather::Allgather, environment::LAUNCHERS_VARIABLES};
 use self::{
     allgather::AllgatherStore,
     exchange::{KeyValueExchange, garbled},
-    gossip::{Board, Gossip},
+    gossip::{Gossip, GossipBoard},
     store::Client,
 };
 use super::bootstrap::{Bootstrap, refuse_checker};
@@ -33,7 +33,7 @@ use crate::{Error, Result, error::argument, process_table::ProcessTable};
 
 pub(super) struct KvsBootstrap<'a> {
     exchange: KeyValueExchange<'a>,
-    board: Option<Board>,
+    board: Option<GossipBoard>,
 }
 
 /// `None` if no other launcher started this process, or if it started no others.
@@ -69,7 +69,7 @@ impl Bootstrap for KvsBootstrap<'_> {
     }
 
     fn exchange_addresses(&mut self, node: &Node) -> Result<Vec<Address>> {
-        self.board = Some(Board::export(node, self.exchange.size)?);
+        self.board = Some(GossipBoard::export(node, self.exchange.size)?);
         directory::exchange(&mut self.exchange, node)
     }
 
