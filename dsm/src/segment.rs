@@ -171,7 +171,7 @@ impl Segment {
     /// Sleeps until the word at `offset` is not 0, or for `limit`, and returns it. This is for a
     /// background thread: unlike [`Segment::wait`] it takes no part in carrying network traffic,
     /// so it does not slow the threads that do.
-    pub fn doze(&self, offset: usize, limit: std::time::Duration) -> Result<u64> {
+    pub fn sleep_until_set(&self, offset: usize, limit: std::time::Duration) -> Result<u64> {
         let read = || self.wait(offset, |_| true, &[], None);
         let _ = self
             .memory

@@ -189,19 +189,6 @@ impl Endpoint {
         self.dispatch_in_time(&Outgoing { to, tag, kind, parts, len, deadline, is_urgent })
     }
 
-    pub(crate) const MAX_INSISTENT: usize = Self::MAX_URGENT;
-
-    pub(crate) fn insist(
-        &self,
-        to: Contact,
-        tag: u64,
-        kind: u8,
-        parts: &[&[u8]],
-        deadline: Option<Instant>,
-    ) -> Result<()> {
-        self.send_urgent(to, tag, kind, parts, deadline)
-    }
-
     /// Imports, puts and flushes obey only the thread's deadline.
     #[inline(always)]
     fn dispatch_in_time(&self, message: &Outgoing<'_>) -> Result<()> {

@@ -43,7 +43,7 @@ impl ProgressThread {
     /// Sleeps until there is work, and does it. Returns false once the endpoint closes.
     fn serve(&mut self) -> Result<bool> {
         let control = &self.shared.control;
-        control.doze(control::PROGRESS, ROUND)?;
+        control.sleep_until_set(control::PROGRESS, ROUND)?;
         let work =
             control.fetch_op(control::PROGRESS, Op::And, control::CLOSE).unwrap_or(control::CLOSE);
         if work & control::CLOSE != 0 {

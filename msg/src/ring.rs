@@ -13,7 +13,7 @@ use std::array;
 
 use crate::shim::{AtomicU64, Ordering, fence};
 
-pub(crate) const LINE: usize = 64;
+pub(crate) const LINE: usize = farside_os::cpu::CACHE_LINE;
 /// Bytes of data that fit in a cell, after its header and its tag.
 pub(crate) const INLINE: usize = LINE - 16;
 /// The longest message that a header can describe.

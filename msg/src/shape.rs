@@ -3,7 +3,7 @@
 use std::{ptr::NonNull, time::Duration};
 
 use farside_dsm::Remote;
-use farside_os::{bulk_copy, cpu::CACHE_LINE};
+use farside_os::bulk_copy;
 
 use crate::{
     Result,
@@ -12,8 +12,6 @@ use crate::{
 };
 
 // The loom models compile `ring.rs` without the platform layer, so that has its own constant.
-const _: () = assert!(LINE == CACHE_LINE);
-
 /// The first rings of an endpoint are sized for speed, and the rest for their number.
 const LARGE_RINGS: usize = 16;
 /// From these lengths on, a write and a read gain from [`bulk_copy`].

@@ -14,7 +14,7 @@ use farside_os::signal::Signal;
 use farside_runtime::control::{Launcher, codec};
 
 use super::outcome::LaunchError;
-use super::program::{Program, Script};
+use super::program::Program;
 use super::source::{Poller, Source};
 use super::spec::Spec;
 
@@ -68,8 +68,8 @@ impl LocalRanks {
         let mut inherited = Vec::new();
         for (variable, fd) in [
             (Launcher::VARIABLE, Some(control.as_fd())),
-            (Script::VARIABLE, self.script.as_ref().map(AsFd::as_fd)),
-            (Script::STDIN_VARIABLE, stdin.as_ref().map(AsFd::as_fd)),
+            (Launcher::SCRIPT_VARIABLE, self.script.as_ref().map(AsFd::as_fd)),
+            (Launcher::STDIN_VARIABLE, stdin.as_ref().map(AsFd::as_fd)),
         ] {
             match fd {
                 Some(fd) => command.env(variable, fd::name(fd).map_err(LaunchError::set_up)?),

@@ -38,10 +38,3 @@ pub(super) struct Script {
     /// The site of this one.
     pub goal: String,
 }
-
-impl Script {
-    /// Names the descriptor of the file.
-    pub const VARIABLE: &str = "FARSIDE_REPLAY";
-    /// Names the descriptor that becomes rank 0's input when it arrives.
-    pub const STDIN_VARIABLE: &str = "FARSIDE_STDIN";
-}

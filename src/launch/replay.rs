@@ -74,7 +74,7 @@ pub(super) enum Step {
 /// Whether this process is a rank that has yet to reach its launch.
 pub(super) fn is_under_way() -> bool {
     Launcher::is_present()
-        && env::var_os(Script::VARIABLE).is_some()
+        && env::var_os(Launcher::SCRIPT_VARIABLE).is_some()
         && !HAS_ARRIVED.load(Ordering::Relaxed)
 }
 
@@ -127,7 +127,7 @@ fn advance(site: &Location<'_>) -> Result<Option<Step>> {
 }
 
 fn inherited_script() -> Result<Script> {
-    let script = claim(Script::VARIABLE)?.map(File::from).and_then(|file| {
+    let script = claim(Launcher::SCRIPT_VARIABLE)?.map(File::from).and_then(|file| {
         let mut bytes = vec![0; file.metadata().ok()?.len() as usize];
         // The ranks share the file's offset, so none may move it.
         file.read_exact_at(&mut bytes, 0).ok()?;
@@ -139,7 +139,7 @@ fn inherited_script() -> Result<Script> {
 
 fn arrive() -> Result<()> {
     HAS_ARRIVED.store(true, Ordering::Relaxed);
-    if let Some(stdin) = claim(Script::STDIN_VARIABLE)? {
+    if let Some(stdin) = claim(Launcher::STDIN_VARIABLE)? {
         fd::replace_stdin(stdin).map_err(|cause| LaunchError::os("take the job's input", cause))?;
     }
     let _ = io::stdout().flush();

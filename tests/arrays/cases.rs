@@ -1,6 +1,6 @@
 //! Random arrays, each beside a whole copy that every rank keeps.
 //!
-//! All ranks draw the same cases from a seeded runner. Cases are not shrunk, as ranks that fail in
+//! All ranks draw the same cases from one seed. Cases are not shrunk, as ranks that fail in
 //! different places could not do that in step; the array at fault is in the output.
 
 use std::{array, ops::Range};
@@ -12,37 +12,26 @@ use farside::{
         ndarray::{ArrayD, ArrayViewMutD, Axis, Dimension, Slice},
     },
 };
-use proptest::{
-    collection::vec,
-    prelude::*,
-    strategy::ValueTree,
-    test_runner::{Config, RngAlgorithm, RngSeed, TestRunner},
-};
+use fastrand::Rng;
 
 pub type Model = ArrayD<i64>;
 
 pub struct Cases<'a> {
     pub job: &'a Job,
-    runner: TestRunner,
+    random: Rng,
 }
 
 impl<'a> Cases<'a> {
     pub fn new(job: &'a Job, seed: u64) -> Self {
-        let (rng_algorithm, rng_seed) = (RngAlgorithm::XorShift, RngSeed::Fixed(seed));
-        let config = Config { rng_algorithm, rng_seed, ..Config::default() };
-        Self { job, runner: TestRunner::new(config) }
-    }
-
-    pub fn draw<S: Strategy>(&mut self, strategy: S) -> S::Value {
-        strategy.new_tree(&mut self.runner).unwrap().current()
+        Self { job, random: Rng::with_seed(seed) }
     }
 
     pub fn below(&mut self, end: usize) -> usize {
-        self.draw(0..end)
+        self.random.usize(0..end)
     }
 
     pub fn values(&mut self, len: usize) -> Vec<i64> {
-        self.draw(vec(-99..100_i64, len))
+        (0..len).map(|_| self.random.i64(-99..100)).collect()
     }
 
     /// Often with fewer indices than ranks, and now and then with none.
@@ -94,7 +83,8 @@ impl<'a> Cases<'a> {
             1 => Split::Cyclic,
             2 => Split::BlockCyclic(1 + self.below(5)),
             3 => {
-                let mut cuts = [vec![0, len], self.draw(vec(0..=len, ranks - 1))].concat();
+                let mut cuts = vec![0, len];
+                cuts.extend((1..ranks).map(|_| self.below(len + 1)));
                 cuts.sort_unstable();
                 Split::Sizes(cuts.windows(2).map(|pair| pair[1] - pair[0]).collect())
             }

@@ -50,7 +50,7 @@ where
 
     shape.reverse();
     let (mut turned, old) = cases.array(shape)?;
-    let [alpha, beta] = [(); 2].map(|()| cases.draw(-1..3_i64));
+    let [alpha, beta] = [(); 2].map(|()| cases.below(4) as i64 - 1);
     turned.add_transposed(alpha, &source, beta)?;
     expect(&turned, &(&model.t() * alpha + old * beta))?;
     turned.transpose_from(&source)?;
@@ -63,7 +63,7 @@ pub fn matrix_products(cases: &mut Cases<'_>) -> Result<()> {
     let (left, a) = cases.array([rows, inner])?;
     let (right, b) = cases.array([inner, columns])?;
     let (result, c) = cases.array([rows, columns])?;
-    let [alpha, beta] = [(); 2].map(|()| cases.draw(-1..3_i64));
+    let [alpha, beta] = [(); 2].map(|()| cases.below(4) as i64 - 1);
     let [left, right] = [left.map(|it| it as f64)?, right.map(|it| it as f64)?];
     let mut result = result.map(|it| if beta == 0 { f64::NAN } else { it as f64 })?;
     result.matmul(alpha as f64, &left, &right, beta as f64)?;

@@ -3,7 +3,6 @@
 use std::io::{self, Read};
 
 use farside_kernels::matrix_market::{Matrix, read};
-use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 use crate::files::{gzip, symmetric};
 
@@ -168,26 +167,17 @@ fn input_without_end_is_refused() {
     refused([gzip(CLEAN), comment.repeat(1000)].concat(), "expands more than 100 times");
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn entries_in_any_order_make_sorted_rows(
-        order in 1..8_usize,
-        lower in prop::array::uniform::<_, 64>(-1..=1),
-        moves in prop::collection::vec(any::<[Index; 2]>(), 20),
-    ) {
+#[test]
+fn entries_in_any_order_make_sorted_rows() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..256 {
+        let (order, lower) = (random.usize(1..8), [(); 64].map(|()| random.i32(-1..=1)));
         let entry = |i: usize, j: usize| {
             if i == j { 9.0 + i as f64 } else { f64::from(lower[8 * i.max(j) + i.min(j)]) }
         };
         let text = symmetric(order, entry);
         let mut lines: Vec<_> = text.lines().collect();
-        let count = lines.len() - 2;
-        moves.iter().for_each(|[a, b]| lines[2..].swap(a.index(count), b.index(count)));
+        random.shuffle(&mut lines[2..]);
 
         let mut expected = Matrix { starts: vec![0], ..Matrix::default() };
         for i in 0..order {
@@ -197,6 +187,6 @@ proptest! {
             }
             expected.starts.push(expected.values.len());
         }
-        prop_assert_eq!(read(lines.join("\n").as_bytes()).unwrap(), expected);
+        assert_eq!(read(lines.join("\n").as_bytes()).unwrap(), expected);
     }
 }

@@ -163,7 +163,7 @@ impl Channel {
         let (to, tag) = (self.contact(rank)?, self.tag_for(rank, tag));
         let sent = match sent {
             Err(Error::Full { .. }) => {
-                self.endpoint.insist(to, tag, Kind::Stream as u8, &[&data], deadline())
+                self.endpoint.send_urgent(to, tag, Kind::Stream as u8, &[&data], deadline())
             }
             Err(Error::TimedOut { .. }) => Err(msg::Error::TimedOut),
             sent => return sent,

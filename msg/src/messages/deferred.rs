@@ -58,7 +58,7 @@ fn send_all(endpoint: &Endpoint, to: Contact) {
     while let Some(end) = all.get(&to).and_then(VecDeque::front).cloned() {
         drop(all);
         // It fails only for a receiver that is gone or can take no messages.
-        let _ = endpoint.insist(to, end.tag, end.kind, &[&end.data], None);
+        let _ = endpoint.send_urgent(to, end.tag, end.kind, &[&end.data], None);
         all = queues();
         all.get_mut(&to).and_then(VecDeque::pop_front);
         SENT.notify_all();

@@ -13,7 +13,7 @@ use super::channel::{Channel, Filter, Kind};
 use crate::{Choice, Endpoint};
 
 /// Smaller writes are gathered up to this, so what is left at the end can always be sent.
-const GATHERED: usize = Endpoint::MAX_INSISTENT;
+const GATHERED: usize = Endpoint::MAX_URGENT;
 /// The most that a reader holds at a time.
 const PIECE: usize = 256 << 10;
 

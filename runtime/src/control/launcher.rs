@@ -54,6 +54,10 @@ struct Inbox {
 impl Launcher {
     /// The variable that names a rank's end of the channel.
     pub const VARIABLE: &str = "FARSIDE_CONTROL";
+    /// The one that names the file by which a re-executed rank finds its way to its launch.
+    pub const SCRIPT_VARIABLE: &str = "FARSIDE_REPLAY";
+    /// The one that names what becomes rank 0's input when it gets there.
+    pub const STDIN_VARIABLE: &str = "FARSIDE_STDIN";
 
     /// Whether this process was started as a rank.
     pub fn is_present() -> bool {

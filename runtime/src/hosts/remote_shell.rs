@@ -27,10 +27,12 @@ const TAIL: usize = 1024;
 
 /// A command that runs `rsh`, or else ssh, in `directory`. Add the host and the remote command.
 ///
-/// `rsh` is shell text, unless it is a file's name. What is added is never read as that.
-pub fn command(rsh: Option<&OsStr>, directory: &Path) -> Command {
+/// `rsh` is shell text, unless it is a file's name. What is added is never read as that. With
+/// `is_simple`, it must be one program and its options, and no `sh` stays in front to take signals.
+pub fn command(rsh: Option<&OsStr>, directory: &Path, is_simple: bool) -> Command {
     let rsh = rsh.filter(|rsh| !rsh.as_bytes().trim_ascii().is_empty()).unwrap_or("ssh".as_ref());
-    let mut script = if directory.join(rsh).is_file() { quote(rsh) } else { rsh.to_owned() };
+    let mut script = OsString::from(if is_simple { "exec " } else { "" });
+    script.push(if directory.join(rsh).is_file() { quote(rsh) } else { rsh.to_owned() });
     script.push(r#" "$@""#);
     let mut command = Command::new("/bin/sh");
     command.arg("-c").arg(script).arg("sh").current_dir(directory);

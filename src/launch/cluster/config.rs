@@ -57,7 +57,7 @@ impl Cluster {
     pub(super) fn agent_on(&self, host: &Host) -> Command {
         let mut command = Command::new(&self.own_agent);
         if !host.is_local(self.rsh.is_some()) {
-            command = remote_shell::command(self.rsh.as_deref(), ".".as_ref());
+            command = remote_shell::command(self.rsh.as_deref(), ".".as_ref(), false);
             command.arg(host.to_string()).arg(remote_shell::quote(self.agent.as_ref()));
         }
         command.args(["run", "--serve"]);

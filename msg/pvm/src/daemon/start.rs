@@ -38,8 +38,8 @@ const JOB_VARIABLES: [&str; 5] = [
     Launcher::VARIABLE,
     settings::RANK.name,
     settings::SIZE.name,
-    "FARSIDE_REPLAY",
-    "FARSIDE_STDIN",
+    Launcher::SCRIPT_VARIABLE,
+    Launcher::STDIN_VARIABLE,
 ];
 
 #[used]

@@ -72,8 +72,9 @@ impl Gossip {
     /// Starts the thread.
     pub fn spread(self) -> Result<()> {
         let gossip = SPREADING.get_or_init(|| (process::id(), Arc::new(self))).1.clone();
-        let watch =
-            move || while gossip.board.doze(NEWS, LOOK).is_ok() && gossip.look().is_some() {};
+        let watch = move || {
+            while gossip.board.sleep_until_set(NEWS, LOOK).is_ok() && gossip.look().is_some() {}
+        };
         crate::spawn("farside-gossip", watch)
     }
 

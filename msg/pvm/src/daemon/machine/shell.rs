@@ -50,13 +50,7 @@ impl Shell {
         poller: &Poller,
     ) -> Result<Self> {
         let directory = if directory.is_dir() { directory } else { Path::new(".") };
-        let rsh =
-            env::var_os("PVM_RSH").filter(|it| !it.as_encoded_bytes().trim_ascii().is_empty());
-        let rsh = rsh.unwrap_or("ssh".into());
-        // Signals reach only the first process, so no `sh` may stay in front of the remote shell.
-        let mut script = OsString::from("exec ");
-        script.push(if directory.join(&rsh).is_file() { quote(&rsh) } else { rsh });
-        let mut command = remote_shell::command(Some(&script), directory);
+        let mut command = remote_shell::command(env::var_os("PVM_RSH").as_deref(), directory, true);
         if let Some(login) = &host.options.login {
             command.args(["-l", login]);
         }
