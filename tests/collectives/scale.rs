@@ -47,6 +47,7 @@ fn exchange_and_allreduce(job: &Job) -> Result<()> {
 }
 
 #[test]
+#[ignore = "in the full matrix"]
 fn many_ranks_need_little_memory_each() {
     Fabric::Shm.run(&[RANKS], exchange_and_allreduce);
     Fabric::Mixed.run(&[RANKS], exchange_and_allreduce);
@@ -69,6 +70,7 @@ fn messages<R>(team: &Team, call: impl Fn() -> Result<R>) -> Result<(u64, f64)> 
 
 /// Every rank has a host of its own, so every message is a datagram.
 #[test]
+#[ignore = "in the full matrix"]
 fn messages_grow_no_faster_than_the_logarithm_of_the_ranks() {
     Fabric::Hosts.run(&[RANKS], |job| {
         for size in [4, 8, 16, 32, 64, 128, RANKS] {

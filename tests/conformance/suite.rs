@@ -7,6 +7,7 @@ mod support;
 macro_rules! test_under_checker {
     ($run:expr) => {
         #[test]
+        #[ignore = "in the full matrix"]
         fn checked() {
             ($run)($crate::support::Fabric::Checked)
         }

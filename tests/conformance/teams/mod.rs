@@ -52,6 +52,7 @@ fn in_both_orders(job: &Job, check: fn(&Team) -> Result<()>) -> Result<()> {
 
 /// Hosts of unequal sizes, more of them than the barrier has roots, and a tree within one.
 #[test]
+#[ignore = "in the full matrix"]
 fn all_collectives_work_on_unequal_hosts() {
     const HOSTS: [usize; 17] = [0, 1, 0, 2, 0, 0, 3, 0, 1, 0, 0, 4, 0, 1, 0, 0, 4];
     let place = |launch: farside::Launch, (rank, host): (usize, &usize)| {
