@@ -92,7 +92,8 @@ impl Deref for Job {
 /// The team of all ranks. Only a [`Job`] makes one, so each process has one node.
 struct World(Team);
 
-impl join::World for World {
+// SAFETY: a team imports only its own segments and its windows', and keeps its group private.
+unsafe impl join::World for World {
     fn export(node: &Node, size: usize) -> Result<Segment> {
         Team::export(node, Name::WORLD, size)
     }

@@ -1,12 +1,12 @@
 //! The control channels to the ranks on this host. They carry bytes, and leave their meaning to the
 //! hub. A rank that does not read delays only itself.
 
-use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::{io, iter, mem};
 
+use farside_os::fd;
 use farside_runtime::control::{Connection, Welcome};
 
 use super::source::{Poller, Source};
@@ -55,10 +55,9 @@ impl Channels {
     pub fn ended(&mut self, rank: usize) -> (Vec<u8>, Option<OwnedFd>) {
         let kept = self.ends[rank].as_mut().and_then(|end| {
             end.pause(false);
-            let socket = UnixStream::from(end.ends()[0].try_clone_to_owned().ok()?);
             // From here on nothing more can come, even if a subprocess still holds the other end.
-            let _ = socket.shutdown(Shutdown::Read);
-            Some(socket.into())
+            fd::stop_receiving(end.ends()[0]);
+            end.ends()[0].try_clone_to_owned().ok()
         });
         let last_words = iter::from_fn(|| self.serve(rank)).flatten().collect();
         self.close(rank);

@@ -36,6 +36,11 @@ pub fn peek(socket: impl AsFd, into: &mut [u8]) -> io::Result<usize> {
     Ok(net::recv(socket, into, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0)
 }
 
+/// Makes a socket refuse more input. What it holds can still be read.
+pub fn stop_receiving(socket: impl AsFd) {
+    let _ = net::shutdown(socket, net::Shutdown::Read);
+}
+
 /// Writes once. A socket whose other end has closed gives an error, and raises no `SIGPIPE`.
 pub fn write(fd: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
     Ok(retry_on_intr(|| match net::send(&fd, bytes, SendFlags::NOSIGNAL) {
@@ -90,8 +95,13 @@ pub fn name(fd: BorrowedFd<'_>) -> io::Result<String> {
     identity(fd).map(|(device, inode)| format!("{}:{device}:{inode}", fd.as_raw_fd()))
 }
 
-/// Takes the inherited descriptor of that [`name`], once, and keeps it from subprocesses.
-pub fn claim(given: &str) -> Option<OwnedFd> {
+/// Takes the inherited descriptor whose [`name`] is in that environment variable, once, and keeps
+/// it from subprocesses.
+pub fn claim(variable: &str) -> Option<OwnedFd> {
+    claim_named(&std::env::var(variable).ok()?)
+}
+
+fn claim_named(given: &str) -> Option<OwnedFd> {
     let number = given.split(':').next()?.parse().ok().filter(|&number| number > 2)?;
     let fd = claim_if(number, |fd| name(fd).is_ok_and(|name| name == given))?;
     // SAFETY: this is the file that the parent passed down, so nothing else here owns it, and it
@@ -129,9 +139,9 @@ fn only_the_named_file_is_claimed_and_only_once() {
     let name = name(socket.as_fd()).unwrap();
     let number = std::os::fd::IntoRawFd::into_raw_fd(socket);
     for stale in ["", "x", "-1:0:0", "999999:0:0", &format!("{number}:0:0")] {
-        assert!(claim(stale).is_none(), "{stale}");
+        assert!(claim_named(stale).is_none(), "{stale}");
     }
-    let claimed = claim(&name).unwrap();
+    let claimed = claim_named(&name).unwrap();
     assert_eq!(rustix::io::fcntl_getfd(&claimed).unwrap(), FdFlags::CLOEXEC);
-    assert!(claim(&name).is_none());
+    assert!(claim_named(&name).is_none());
 }

@@ -26,8 +26,8 @@ unsafe impl Sync for Forking {}
 #[derive(Debug)]
 pub struct CloseOnFork<T: AsFd>(T);
 
-impl<T: AsFd> CloseOnFork<T> {
-    /// `file` must own its descriptor, and keep the same one.
+impl<T: AsFd + Into<std::os::fd::OwnedFd>> CloseOnFork<T> {
+    /// `file` must keep the same descriptor.
     pub fn new(file: T) -> Self {
         static HANDLERS: Once = Once::new();
         // SAFETY: the handlers cannot unwind, and the C library forgets them if this code is

@@ -22,6 +22,12 @@ use rustix::{
 #[derive(Debug)]
 pub struct LocalSocket(OwnedFd);
 
+impl From<LocalSocket> for OwnedFd {
+    fn from(socket: LocalSocket) -> Self {
+        socket.0
+    }
+}
+
 /// A datagram that has arrived.
 #[derive(Debug)]
 pub struct Received {

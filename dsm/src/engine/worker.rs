@@ -103,9 +103,13 @@ impl Worker {
 
     /// Reads everything that has arrived, but does not chase a peer that keeps sending.
     pub(super) fn drain(&mut self) {
-        // A buffer holds about four times as many small datagrams as full ones.
-        let rounds = 4 * self.links.settings.receive_window.max(1024);
         for interface in 0..self.links.interfaces.len() {
+            let rounds = match self.links.interfaces[interface].1.is_edge_triggered {
+                // Each round reads every peer's ring, and three empty a full one.
+                true => 3,
+                // A buffer holds about four times as many small datagrams as full ones.
+                false => 4 * self.links.settings.receive_window.max(1024),
+            };
             let mut idle = 0;
             for _ in 0..rounds {
                 idle = if self.receive(interface, &mut None) { 0 } else { idle + 1 };

@@ -1,6 +1,6 @@
 //! PVM's reading of a host file: a host that is named twice counts once.
 
-use std::{io, path::Path};
+use std::{io, path::Path, sync::Arc};
 
 use farside_runtime::{
     hosts::{HostLine, HostOptions, Hostfile, HostfileError, is_same_host},
@@ -9,34 +9,31 @@ use farside_runtime::{
 
 use super::{Error, Result, ids::MAX_HOSTS};
 
-const MAX_BYTES: usize = 4 << 20;
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct HostTable {
     /// In the order in which they are first named.
     pub(super) hosts: Vec<HostLine>,
     /// Those of the last `*` line, which hosts that are added later get too.
-    defaults: HostOptions,
+    defaults: Arc<HostOptions>,
 }
 
 impl HostTable {
     pub(super) fn read(path: &Path) -> Result<Self> {
         let named = |cause| io::Error::other(format!("{}: {cause}", path.display()));
-        let table = text::read(path, MAX_BYTES).and_then(|text| Self::parse(&text));
+        let table = text::read(path, Hostfile::MAX_BYTES).and_then(|text| Self::parse(&text));
         table.map_err(|cause| Error::os("read the host file", named(cause)))
     }
 
     pub(super) fn parse(text: &str) -> io::Result<Self> {
         let Hostfile { lines, defaults } = Hostfile::parse(text).map_err(io::Error::other)?;
-        // A repeated line changes only the options that it gives itself, so each is read alone too.
-        let alone = text::lines(text).flat_map(Hostfile::parse).flat_map(|file| file.lines);
         let mut hosts = Vec::<HostLine>::new();
-        for (line, HostLine { options, .. }) in lines.into_iter().zip(alone) {
+        for line in lines {
             if let Some(old) = hosts.iter_mut().find(|old| is_same_host(&old.name, &line.name)) {
-                old.options = options.or(&old.options);
+                old.options = line.options.or(&old.options);
                 old.is_spare &= line.is_spare;
             } else if hosts.len() < MAX_HOSTS {
-                hosts.push(line);
+                let options = line.options.or(&line.defaults);
+                hosts.push(HostLine { options, defaults: Arc::default(), ..line });
             } else {
                 return Err(io::Error::other(format!("there can be at most {MAX_HOSTS} hosts")));
             }
@@ -48,7 +45,7 @@ impl HostTable {
     pub(super) fn complete(&self, line: &str) -> Result<HostLine, HostfileError> {
         let line = HostLine::parse(line)?;
         let known = self.hosts.iter().find(|host| is_same_host(&host.name, &line.name));
-        let base = known.map_or(&self.defaults, |host| &host.options);
+        let base = known.map_or(&*self.defaults, |host| &host.options);
         Ok(HostLine { options: line.options.or(base), ..line })
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use farside_runtime::{Error, Result};
-use rustc_hash::FxHasher;
+use fnv::FnvHasher;
 
 use crate::team::{Team, Vote};
 
@@ -59,18 +59,18 @@ fn quote(team: &Team, root: usize, text: fmt::Arguments<'_>) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
 }
 
-/// The same in every process, however `text` was put together.
+/// The same in every process and build, however `text` was put together.
 pub(super) fn digest(text: fmt::Arguments<'_>) -> u64 {
-    struct Digest(FxHasher);
+    struct Digest(FnvHasher);
 
     impl Write for Digest {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            text.bytes().for_each(|byte| self.0.write_u8(byte));
+            self.0.write(text.as_bytes());
             Ok(())
         }
     }
 
-    let mut digest = Digest(FxHasher::default());
+    let mut digest = Digest(FnvHasher::default());
     // It cannot fail.
     let _ = digest.write_fmt(text);
     digest.0.finish()

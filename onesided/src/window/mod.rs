@@ -8,10 +8,15 @@
 //! | [`raw`] | The untyped window, with explicit open and close |
 //! | [`fence`], [`post`], [`start`], [`own_lock`], [`waiting`] | Each kind of synchronisation |
 //! | [`origin`] | Accesses and flushes |
-//! | [`targets`], [`deferred`], [`update_queue`], [`delayed`] | What the open epoch has yet to complete |
+//! | [`targets`], [`deferred`], [`update_queue`], [`queued`], [`delayed`] | What the open epoch has yet to complete |
 //! | [`target`], [`remote_part`] | The epoch's state at one target, and the compounds sent there |
 //! | [`own_part`], [`regions`] | This rank's own memory |
 //! | [`observer`], [`failure`], [`offsets`] | The hook for tools; failure codes; the segment's layout |
+//!
+//! An epoch asks a target for access only when it first needs to, by a
+//! [`Compound`](farside_dsm::Compound): one request that waits for the fence or post, takes the lock and
+//! makes puts. Small puts are *staged* to travel in it. Requests and puts to regions that are
+//! incomplete are [`deferred`] to the next flush. Only the checker has writes [`delayed`].
 
 mod access;
 mod backoff;

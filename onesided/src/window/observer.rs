@@ -83,11 +83,11 @@ impl Observer {
             Some(EpochKind::Lock(..) | EpochKind::LockAll) => Right::Shared,
             None => Right::Guard,
         };
-        let waiting = probe.waiting(self.window, Awaited::Admission { target, right }, caller);
+        let waiting = probe.waiting(self.window, Awaited::Grant { target, right }, caller);
         let granted = wait()?;
         drop(waiting);
         let site = probe.site(kind.map_or(caller, |_| self.opened_at));
-        probe.note(self.window, Step::Admit { target, right, site });
+        probe.note(self.window, Step::Grant { target, right, site });
         Ok(granted)
     }
 

@@ -111,6 +111,10 @@ impl Origin {
     #[inline(always)]
     #[track_caller]
     fn resolve_in_order<'a>(&'a self, access: Access<'a>, verb: Verb) -> Result<Resolved<'a>> {
+        if matches!(verb, Verb::GetAccumulate | Verb::AccumulateRead) {
+            // The holder of the lock that this may wait for could be waiting for one of them.
+            self.apply_updates();
+        }
         let (resolved, Access { rank, index, .. }) = (self.resolve(access)?, access);
         let is_atomic = matches!(verb, Verb::Atomic | Verb::AtomicRead | Verb::Update);
         if is_atomic {
@@ -133,19 +137,35 @@ impl Origin {
         if let Some((remote, offset)) = self.resolve_open(rank, index, count, own.element_size) {
             return remote.put(offset, data).map_err(own.failed_at(rank));
         }
-        let (target, offset, kind) = (self.covered(rank)?, own.offset(index), self.targets.kind());
-        let stage = |staged: &mut Batch| {
+        let access = Access { rank, index, layout: &Layout::contiguous(0, count) };
+        let _span = own.observer.time(access, Verb::Put, false);
+        let put = |remote: &Remote, place: Placement<'_>, data: &[u8]| remote.put(place.base, data);
+        if !self.stage(rank, index, count, data, caller)? {
+            return self.issue(access, Verb::Put, data, put);
+        }
+        if self.delays_writes() { self.delay(access, Verb::Put, data, put) } else { Ok(()) }
+    }
+
+    /// Adds a put to the request for access, if that is yet to be sent and has room.
+    #[inline(always)]
+    fn stage(
+        &self,
+        rank: usize,
+        index: usize,
+        count: usize,
+        data: &[u8],
+        caller: Caller,
+    ) -> Result<bool> {
+        let (own, target, kind) = (&self.own, self.covered(rank)?, self.targets.kind());
+        if !target.holds(index, count) {
+            return Ok(false);
+        }
+        let offset = own.offset(index);
+        self.targets.stage(own, target, |staged: &mut Batch| {
             let Some(delayed) = &self.delayed else { return staged.put(offset, data) };
             let fits = unpoisoned(delayed.lock()).stage(rank, offset, data);
             fits.then(|| own.observer.staged(rank, index..index + count, kind, caller)).is_some()
-        };
-        let access = Access { rank, index, layout: &Layout::contiguous(0, count) };
-        let put = |remote: &Remote, place: Placement<'_>, data: &[u8]| remote.put(place.base, data);
-        if !(target.holds(index, count) && self.targets.stage(own, target, stage)?) {
-            return self.write(access, Verb::Put, data, put);
-        }
-        let _span = own.observer.time(access, Verb::Put, false);
-        if self.delays_writes() { self.delay(access, Verb::Put, data, put) } else { Ok(()) }
+        })
     }
 
     #[inline(never)]
@@ -200,6 +220,18 @@ impl Origin {
         operation: impl FnOnce(&Remote, Placement<'_>, &[E]) -> farside_dsm::Result<()> + Send + 'static,
     ) -> Result<()> {
         let _span = self.own.observer.time(access, verb, false);
+        self.issue(access, verb, data, operation)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn issue<E: Pod + Send>(
+        &self,
+        access: Access<'_>,
+        verb: Verb,
+        data: &[E],
+        operation: impl FnOnce(&Remote, Placement<'_>, &[E]) -> farside_dsm::Result<()> + Send + 'static,
+    ) -> Result<()> {
         let resolved = self.resolve_in_order(access, verb)?;
         self.own.observer.access(access, verb, None, Location::caller());
         if self.delays_writes() {

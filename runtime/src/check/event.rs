@@ -71,7 +71,7 @@ pub enum Step {
     },
     /// It has seen all the origins of its post complete.
     Collect,
-    Admit {
+    Grant {
         target: usize,
         right: Right,
         site: SiteId,
@@ -88,7 +88,7 @@ pub enum Step {
         request: Option<u64>,
         runs: Vec<Range<usize>>,
     },
-    /// A put that did not wait for admission.
+    /// A put that did not wait for access.
     Stage {
         target: usize,
         site: SiteId,
@@ -163,7 +163,7 @@ pub enum Verb {
 pub enum Awaited {
     /// The other members, at the call that this rank arrived at.
     Meeting,
-    Admission {
+    Grant {
         target: usize,
         right: Right,
     },

@@ -18,8 +18,10 @@ use crate::{Error, Result, deadline::Deadline, unpoisoned};
 
 /// Takes the inherited descriptor that `variable` names, once, and keeps it from subprocesses.
 pub fn claim(variable: &str) -> Result<Option<OwnedFd>> {
-    let Some(value) = env::var_os(variable) else { return Ok(None) };
-    value.to_str().and_then(fd::claim).map(Some).ok_or_else(|| {
+    if env::var_os(variable).is_none() {
+        return Ok(None);
+    }
+    fd::claim(variable).map(Some).ok_or_else(|| {
         refusal(format!(
             "{variable} names a descriptor that this process did not inherit or has already used. \
              If a rank started this process as a separate program, remove {} from its \

@@ -28,11 +28,15 @@ pub struct Placement {
 
 impl HostLine {
     fn slots(&self) -> usize {
-        if self.is_spare { 0 } else { self.options.slots.or(self.options.max_slots).unwrap_or(1) }
+        if self.is_spare {
+            0
+        } else {
+            *self.option(|it| &it.slots).or(self.option(|it| &it.max_slots)).unwrap_or(&1)
+        }
     }
 
     fn host(&self) -> Host {
-        Host { user: self.options.login.clone(), name: self.target().into() }
+        Host { user: self.option(|it| &it.login).cloned(), name: self.target().into() }
     }
 }
 
@@ -51,7 +55,8 @@ impl Hostfile {
         self.slots()?;
         let lines: Vec<_> = self.lines.iter().filter(|line| line.slots() > 0).collect();
         let identities = identities(&lines);
-        let rooms = lines.iter().map(|line| line.options.max_slots.unwrap_or(usize::MAX));
+        let rooms =
+            lines.iter().map(|line| *line.option(|it| &it.max_slots).unwrap_or(&usize::MAX));
         let mut open: Vec<_> = lines.iter().zip(&identities).zip(rooms).collect();
         let (mut placements, mut places, mut next) = (Vec::new(), HashMap::new(), 0);
         while next < size {

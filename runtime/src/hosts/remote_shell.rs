@@ -103,7 +103,7 @@ impl RemoteShell {
 
     /// Reads once from the shell's standard error.
     pub fn listen(&mut self) {
-        let mut chunk = vec![0; 64 << 10];
+        let mut chunk = [0; 4096];
         match fd::read(&self.stderr, &mut chunk) {
             Ok(len @ 1..) => self.note(&chunk[..len]),
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
@@ -151,7 +151,8 @@ impl RemoteShell {
 
     /// What the shell has said last, as the end of a sentence.
     pub fn last_words(&mut self) -> String {
-        self.listen();
+        // That is all that a pipe holds.
+        (0..16).for_each(|_| self.listen());
         let said = String::from_utf8_lossy(&self.said);
         let lines = said.split(char::is_control).map(str::trim).filter(|line| !line.is_empty());
         let lines: Vec<_> = lines.collect();

@@ -27,7 +27,11 @@ pub use self::{
 use crate::{Group, Result, control::Launcher, process_table::ProcessTable};
 
 /// What a programming model builds on the job while the ranks join it.
-pub trait World: Sized {
+///
+/// # Safety
+///
+/// As for [`Communicator::group`](crate::Communicator::group).
+pub unsafe trait World: Sized {
     /// Exports the memory that the other ranks of a job of `size` will import.
     fn export(node: &Node, size: usize) -> Result<Segment>;
 

@@ -91,6 +91,8 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     #[track_caller]
     pub fn put(&self, rank: usize, index: usize, data: &[T]) -> Result<()> {
         let Origin { own, targets, .. } = self.origin();
+        // A store, if the part is mapped and access is granted. Else the epoch's first put is kept, so
+        // that lock, put and unlock can be one step. Any other takes the general path.
         if self.shortcuts.get(rank).is_some_and(|shortcut| shortcut.put(index, data))
             || targets.keep_first_put(own, self.kind, rank, index, data)
         {

@@ -90,7 +90,7 @@ impl Analyser {
                 (group.arrivals.contains_key(&rank) && !has_deadline)
                     .then(|| Obstacle::Absent(late.copied().collect()))
             }
-            Awaited::Admission { target, right } => {
+            Awaited::Grant { target, right } => {
                 let owner = member(target).filter(|&owner| !self.ranks[owner].has_ended)?;
                 let fences = |rank| part(rank).map_or(0, |part| part.fences);
                 match right {
@@ -122,7 +122,7 @@ impl Analyser {
         }
         let wants_it_alone = |other: &Wait| {
             let rights = [Right::Exclusive, Right::Guard];
-            let wanted = rights.map(|right| Awaited::Admission { target, right });
+            let wanted = rights.map(|right| Awaited::Grant { target, right });
             other.group == wait.group && wanted.contains(&other.awaited)
         };
         let ahead = self.ranks.iter().position(|other| other.waits.iter().any(wants_it_alone))?;

@@ -261,7 +261,7 @@ impl Analyser {
 /// The member whose part a step concerns, unless that is the rank's own.
 fn target_of(step: &Step) -> Option<usize> {
     match *step {
-        Step::Admit { target, .. }
+        Step::Grant { target, .. }
         | Step::Access { target, .. }
         | Step::Stage { target, .. }
         | Step::Observe { target, .. }

@@ -30,7 +30,7 @@ fn access(verb: Verb, run: Range<usize>) -> Step {
 }
 
 fn admit(right: Right) -> Step {
-    Step::Admit { target: 0, right, site: SITE }
+    Step::Grant { target: 0, right, site: SITE }
 }
 
 impl Analyser {
@@ -109,7 +109,7 @@ fn a_cycle_is_found_while_other_ranks_run() {
     job.barrier(0..1);
     job.stuck(0, Awaited::Meeting, None);
     assert!(!job.is_deadlocked());
-    job.stuck(1, Awaited::Admission { target: 0, right: Right::Shared }, None);
+    job.stuck(1, Awaited::Grant { target: 0, right: Right::Shared }, None);
     assert!(job.is_deadlocked());
 }
 
@@ -117,7 +117,7 @@ fn a_cycle_is_found_while_other_ranks_run() {
 fn old_news_of_a_wait_makes_no_deadlock() {
     let mut job = job(2);
     job.steps(0, [admit(Right::Guard)]);
-    job.stuck(1, Awaited::Admission { target: 0, right: Right::Exclusive }, None);
+    job.stuck(1, Awaited::Grant { target: 0, right: Right::Exclusive }, None);
     job.steps(0, [Step::Unguard]);
     job.barrier(0..1);
     job.stuck(0, Awaited::Meeting, None);

@@ -77,7 +77,7 @@ impl Window {
             }
             Step::Collect => clock.learn(&part.completed),
             Step::Unguard => part.dismiss(rank, Some(Right::Guard), clock),
-            Step::Admit { right, site, .. } => {
+            Step::Grant { right, site, .. } => {
                 part.admit(Holder { rank, right, site }, clock);
                 if right != Right::Guard {
                     epoch.entry(owner).or_default().right = Some(right);

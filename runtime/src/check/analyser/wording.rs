@@ -69,10 +69,7 @@ impl Analyser {
         let mut waits: Vec<_> =
             knot.iter().flat_map(|(&rank, waits)| waits.iter().map(move |it| (rank, it))).collect();
         let is_collective = |wait: &Wait| {
-            matches!(
-                wait.awaited,
-                Awaited::Meeting | Awaited::Admission { right: Right::Fence, .. }
-            )
+            matches!(wait.awaited, Awaited::Meeting | Awaited::Grant { right: Right::Fence, .. })
         };
         let (fault, title, remedy) = match waits.iter().all(|(_, (wait, _))| is_collective(wait)) {
             true => (Fault::Mismatch, "deadlock in mismatched collective calls", SAME_CALLS),
@@ -121,7 +118,7 @@ impl Analyser {
                 format!("for {} to close a fence on {window}", list(late))
             }
             (Awaited::Meeting, _) => "in a collective call".to_owned(),
-            (Awaited::Admission { target, right }, _) => match (in_job(target), right) {
+            (Awaited::Grant { target, right }, _) => match (in_job(target), right) {
                 (owner, Right::Fence) => format!("for rank {owner} to enter a fence on {window}"),
                 (owner, Right::Start) => format!("for rank {owner} to post {window}"),
                 (owner, _) => {

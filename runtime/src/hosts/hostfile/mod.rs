@@ -2,23 +2,23 @@
 
 mod options;
 
-use std::{net::IpAddr, path::Path};
+use std::{net::IpAddr, path::Path, sync::Arc};
 
 pub use self::options::{HostOptions, StartMode};
 use self::options::{NOT_TEXT, is_login, is_name, slot_count};
 use crate::text::{self, quoted};
 
-const MAX_BYTES: usize = 4 << 20;
+const MAX_LINES: usize = 1 << 18;
 /// Options whose values may hold a `#`.
 const PATHS: [&str; 5] = ["dx=", "ep=", "wd=", "bx=", "id="];
 
 /// Hosts in order. A host may come more than once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hostfile {
-    /// Each has the defaults that were in force for it.
+    /// Those that name a host.
     pub lines: Vec<HostLine>,
     /// Those of the last `*` line.
-    pub defaults: HostOptions,
+    pub defaults: Arc<HostOptions>,
 }
 
 /// One host and its options.
@@ -26,8 +26,10 @@ pub struct Hostfile {
 pub struct HostLine {
     /// A name or an address. It cannot be read as an option, or as shell text.
     pub name: String,
-    /// Its options.
+    /// The options on the line itself.
     pub options: HostOptions,
+    /// Those of the last `*` line before it.
+    pub defaults: Arc<HostOptions>,
     /// It is marked with `&`, so PVM adds it only on request and no rank goes there.
     pub is_spare: bool,
 }
@@ -47,9 +49,12 @@ impl HostfileError {
 }
 
 impl Hostfile {
-    /// Reads a file of at most 4 MiB.
+    /// The longest file.
+    pub const MAX_BYTES: usize = 4 << 20;
+
+    /// Reads a file.
     pub fn read(path: &Path) -> Result<Self, HostfileError> {
-        Self::parse(&text::read(path, MAX_BYTES).map_err(HostfileError::new)?)
+        Self::parse(&text::read(path, Self::MAX_BYTES).map_err(HostfileError::new)?)
     }
 
     /// Reads a file's text.
@@ -66,23 +71,26 @@ impl Hostfile {
     pub fn from_list(list: &str) -> Result<Self, HostfileError> {
         let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
         let lines = items.map(|item| HostLine::new(item, &[]).map_err(HostfileError::new));
-        Ok(Self { lines: lines.collect::<Result<_, _>>()?, defaults: HostOptions::default() })
+        Ok(Self { lines: lines.collect::<Result<_, _>>()?, defaults: Arc::default() })
     }
 
     fn add(&mut self, line: &str) -> Result<(), String> {
         if let Some(defaults) = line.strip_prefix('*') {
-            self.defaults = HostOptions::parse(&words(defaults)?)?;
+            self.defaults = HostOptions::parse(&words(defaults)?)?.into();
         } else if !line.is_empty() && !line.starts_with('#') {
             let spare = line.strip_prefix('&');
-            let HostLine { name, options, .. } =
-                HostLine::parse(spare.unwrap_or(line)).map_err(|error| error.problem)?;
-            let options = options.or(&self.defaults);
-            if let (Some(slots), Some(limit)) = (options.slots, options.max_slots)
+            let own = HostLine::parse(spare.unwrap_or(line)).map_err(|error| error.problem)?;
+            let host =
+                HostLine { defaults: self.defaults.clone(), is_spare: spare.is_some(), ..own };
+            if let (Some(slots), Some(limit)) =
+                (host.option(|it| &it.slots), host.option(|it| &it.max_slots))
                 && slots > limit
             {
                 return Err(format!("{slots} slots are more than max_slots={limit}"));
+            } else if self.lines.len() == MAX_LINES {
+                return Err(format!("a file can name at most {MAX_LINES} hosts"));
             }
-            self.lines.push(HostLine { name, options, is_spare: spare.is_some() });
+            self.lines.push(host);
         }
         Ok(())
     }
@@ -100,7 +108,12 @@ impl HostLine {
 
     /// The name to connect to.
     pub fn target(&self) -> &str {
-        self.options.address.as_deref().unwrap_or(&self.name)
+        self.option(|it| &it.address).unwrap_or(&self.name)
+    }
+
+    /// The line's own value of an option, or else the default.
+    pub(super) fn option<T>(&self, field: impl Fn(&HostOptions) -> &Option<T>) -> Option<&T> {
+        field(&self.options).as_ref().or(field(&self.defaults).as_ref())
     }
 
     fn new(host: &str, options: &[String]) -> Result<Self, String> {
@@ -129,15 +142,18 @@ impl HostLine {
         }
         options.slots = slots.or(options.slots);
         options.login = login.map(Into::into).or(options.login);
-        Ok(Self { name: name.into(), options, is_spare: false })
+        Ok(Self { name: name.into(), options, defaults: Arc::default(), is_spare: false })
     }
 }
 
 /// Whether two names are one, in any case, or one is the other without its domain.
 pub fn is_same_host(a: &str, b: &str) -> bool {
-    let is_short_for = |short: &str, full| short_name(full).is_some_and(|it| it == short);
-    let [a, b] = [a, b].map(plain_name);
-    a == b || is_short_for(&a, &b) || is_short_for(&b, &a)
+    let is_short_for = |short: &str, full: &str| {
+        full.len() > short.len()
+            && short_name(full).is_some_and(|it| it.eq_ignore_ascii_case(short))
+    };
+    let [a, b] = [a, b].map(|name| name.trim_end_matches('.'));
+    a.eq_ignore_ascii_case(b) || is_short_for(a, b) || is_short_for(b, a)
 }
 
 pub(super) fn plain_name(name: &str) -> String {
@@ -162,6 +178,9 @@ fn words(line: &str) -> Result<Vec<String>, String> {
         if let Some(at) = opening {
             let (inner, after) =
                 rest[at + 1..].split_once(&rest[at..=at]).ok_or("a quote is not closed")?;
+            if after.starts_with(|it: char| !it.is_whitespace() && it != '#') {
+                return Err("a closing quote must end its word".into());
+            }
             word.extend([&rest[..at], inner]);
             rest = after;
         } else {

@@ -53,7 +53,9 @@ fn users_and_addresses_are_kept() {
 fn pvm_s_defaults_last_until_the_next_star() {
     let file = Hostfile::parse("a\n* sp=7 lo=guest\nb sp = 8\n& c wd=/c#1\n* so=pw\nd ip=::1\n");
     let Hostfile { lines, defaults } = file.unwrap();
-    let found = lines.iter().map(|line| (line.options.speed, line.options.login.is_some()));
+    let found = lines
+        .iter()
+        .map(|line| (line.option(|it| &it.speed).copied(), line.option(|it| &it.login).is_some()));
     assert!(found.eq([(None, false), (Some(8), true), (Some(7), true), (None, false)]));
     assert!(lines[2].is_spare && lines[2].options.directory.as_deref() == Some("/c#1"));
     assert_eq!((lines[3].target(), defaults.start), ("::1", Some(StartMode::Password)));
@@ -63,7 +65,7 @@ fn pvm_s_defaults_last_until_the_next_star() {
 fn a_bad_line_is_named() {
     let lines = "-oProxyCommand=x|-p|a;b|$(a)|`a`|a'b|a,b|a b|a 4|-l@a|a lo=-x|a ip=-x|@a|a:|a:x|\
                  a:-1|a slots=1.5|a slots=|a:2 slots=3|a slots=3 max_slots=2|a slts=2|a port=22|\
-                 a:99999999999999999999|n[1-4]|a sp=0|&a so=x|* id=a/b|a ip=$(x)|a wd=\"/x|&|\x1b[0m";
+                 a:99999999999999999999|n[1-4]|a sp=0|&a so=x|* id=a/b|a ip=$(x)|a wd=\"/x|&|'a''a'|\x1b[0m";
     for line in lines.split('|') {
         let error = placed(format!("good\r\n\r\n{line}\r\n"), 1);
         assert!(error.starts_with("line 3: ") && !error.contains('\x1b'), "{line}: {error}");
@@ -71,6 +73,7 @@ fn a_bad_line_is_named() {
     assert!(placed("# none\n", 1).contains("no host"));
     assert!(placed(b"a\0\n\0", 1).contains("UTF-8"));
     assert!(Hostfile::read("/dev/zero".as_ref()).unwrap_err().to_string().contains("limit"));
+    assert!(placed("a\n".repeat(MAX_LINES + 1), 1).contains("at most"));
 }
 
 proptest! {

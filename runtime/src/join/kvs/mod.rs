@@ -46,8 +46,11 @@ pub(super) fn over_allgather<'a>(
     size: usize,
     allgather: &'a mut Allgather<'_>,
 ) -> Result<KvsBootstrap<'a>> {
-    let client = Client::new(AllgatherStore::new(allgather, size), rank, size);
-    client.map(KvsBootstrap::new).map_err(|cause| argument(format!("could not join: {cause}")))
+    let problem = || argument(format!("a process cannot be rank {rank} of {size}"));
+    // One with a wrong rank still takes part, to tell the others.
+    let client = Client::new(AllgatherStore::new(allgather, size), rank.min(size.max(1) - 1), size);
+    let mut bootstrap = KvsBootstrap::new(client.map_err(|_| problem())?);
+    if rank < size { Ok(bootstrap) } else { Err(bootstrap.give_up(problem())) }
 }
 
 impl<'a> KvsBootstrap<'a> {

@@ -114,6 +114,7 @@ fn a_launcher_that_is_silent_gone_or_strange_is_an_error() {
 /// Runs `each` on threads that an allgather connects. `garble` may change what that gathers.
 fn allgather_job<T: Send>(
     size: usize,
+    first_rank: usize,
     garble: impl Fn(&mut [Vec<u8>]) + Sync,
     each: impl Fn(&mut dyn Bootstrap) -> Result<T> + Sync,
 ) -> (Vec<Result<T>>, Vec<u8>) {
@@ -130,7 +131,7 @@ fn allgather_job<T: Send>(
             barrier.wait();
             Ok(())
         };
-        let mut bootstrap = over_allgather(rank, size, &mut allgather)?;
+        let mut bootstrap = over_allgather(first_rank + rank, size, &mut allgather)?;
         each(&mut bootstrap).map_err(|error| bootstrap.give_up(error))
     };
     let results = thread::scope(|scope| {
@@ -145,6 +146,7 @@ fn an_allgather_gives_all_the_key_and_the_addresses_and_never_shows_the_key() {
     for size in [1, 2, 5, 8] {
         let (ranks, seen) = allgather_job(
             size,
+            0,
             |_| {},
             |bootstrap| {
                 let mut config = Config::new(Key::random()?);
@@ -163,10 +165,13 @@ fn an_allgather_gives_all_the_key_and_the_addresses_and_never_shows_the_key() {
 #[test]
 fn an_allgather_that_is_wrong_is_an_error_everywhere() {
     let configure = |it: &mut dyn Bootstrap| it.configure(&mut Config::new(Key::random()?));
-    for result in allgather_job(3, <[_]>::reverse, configure).0 {
+    for result in allgather_job(3, 0, <[_]>::reverse, configure).0 {
         assert!(result.unwrap_err().to_string().contains("takes itself for rank 2"));
     }
-    for result in allgather_job(3, |shares| shares[1].fill(0), configure).0 {
+    for result in allgather_job(3, 0, |shares| shares[1].fill(0), configure).0 {
         assert!(result.unwrap_err().to_string().contains("did not fill"));
+    }
+    for result in allgather_job(3, 1, |_| {}, configure).0 {
+        assert!(result.unwrap_err().to_string().contains("cannot be rank 3 of 3"));
     }
 }
