@@ -109,29 +109,23 @@ impl RawWindow {
     #[inline(always)]
     #[track_caller]
     fn open_prepared(&mut self, kind: EpochKind) -> Result<()> {
-        match self.own().observer.is_on() {
-            false => self.begin(kind),
-            true => self.begin_observed(kind, Location::caller()),
-        }
-    }
-
-    #[inline(always)]
-    fn begin(&mut self, kind: EpochKind) -> Result<()> {
         self.origin.targets.open(&self.origin.own, kind)?;
+        if self.own().observer.is_on() {
+            self.observe_opening(Location::caller());
+        }
         if kind == EpochKind::Fence {
             self.fence.enter(&self.origin);
         }
         Ok(())
     }
 
+    /// It is not given the kind, which would then be built in memory on the fast path too.
     #[cold]
-    fn begin_observed(&mut self, kind: EpochKind, caller: Caller) -> Result<()> {
+    fn observe_opening(&mut self, caller: Caller) {
         self.origin.clear_delayed();
-        self.origin.own.observer.opening(kind, caller);
-        self.begin(kind)?;
+        self.origin.own.observer.opening(self.origin.targets.kind(), caller);
         // So that the observer sees every put.
         self.origin.targets.close_first_put();
-        Ok(())
     }
 
     /// Closes the open epoch, which is of `kind`. `error` says why its work is incomplete, if it is.
