@@ -60,6 +60,23 @@ impl Deadline {
     pub fn current() -> Option<Self> {
         CURRENT.get()
     }
+
+    /// The calling thread's, if it has passed.
+    pub fn passed() -> Option<Self> {
+        Self::current().filter(|deadline| deadline.at <= Instant::now())
+    }
+
+    /// Fails with the calling thread's, if it has passed.
+    pub fn check() -> Result<(), Self> {
+        Self::passed().map_or(Ok(()), Err)
+    }
+
+    /// The end of one slice of a wait: after `period`, or at the thread's deadline.
+    #[inline]
+    pub fn slice(period: Duration) -> Instant {
+        let end = Instant::now() + period;
+        Self::current().map_or(end, |deadline| deadline.at.min(end))
+    }
 }
 
 struct Restore(Option<Deadline>);

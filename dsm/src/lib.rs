@@ -41,6 +41,7 @@ pub use engine::Statistics;
 pub use engine::fuzz_datagrams;
 pub use error::{Error, Result};
 use farside_os::sync as shim;
+use farside_os::sync::unpoisoned;
 pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};
 pub use memory::{available_memory, backoff::Backoff};
@@ -56,10 +57,4 @@ pub use scalar::{Op, Scalar};
 pub use segment::Segment;
 pub use transport::aperture::Meeting;
 pub use transport_name::Transport;
-
-/// No user code runs under this crate's mutexes, so a poisoned one guards nothing half-done that
-/// a second panic would mend.
-#[inline(always)]
-fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
-    result.unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use warning::warn;

@@ -9,7 +9,7 @@ use tracing::Level;
 
 /// Gives `text` to the program's subscriber if that wants it, and else to standard error.
 #[cold]
-pub(crate) fn warn(text: fmt::Arguments<'_>) {
+pub fn warn(text: fmt::Arguments<'_>) {
     if tracing::enabled!(Level::WARN) {
         tracing::warn!("{text}");
     } else {

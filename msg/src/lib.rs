@@ -27,11 +27,6 @@ use farside_os::sync as shim;
 pub use endpoint::Endpoint;
 pub use envelope::{Choice, Contact, Destination, Envelope, Wait};
 pub use error::{Error, Result};
+use farside_os::sync::unpoisoned;
 pub use queue::{MessageQueue, cost};
 pub use unexpected::Message;
-
-/// A caller's closure may panic under a lock, but only between two steps that are each whole.
-#[inline(always)]
-fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
-    result.unwrap_or_else(std::sync::PoisonError::into_inner)
-}

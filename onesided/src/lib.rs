@@ -11,13 +11,8 @@ mod timed_lock;
 mod window;
 
 use farside_os::sync as shim;
-pub use farside_runtime::{Error, Result, deadline::within};
+use farside_os::sync::unpoisoned;
+pub use farside_runtime::{Error, Result, within};
 pub use job::Job;
 pub use team::Team;
 pub use window::{Direct, Epoch, Exposure, Local, LocalMut, Request, Window};
-
-/// A panic under one of this crate's mutexes is reported to peers in its own way.
-#[inline(always)]
-fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
-    result.unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use farside_runtime::{Result, deadline::Deadline};
+use farside_dsm::Deadline;
+use farside_runtime::Result;
 
 use crate::unpoisoned;
 
@@ -34,7 +35,7 @@ fn wait<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
             Err(TryLockError::WouldBlock) => {}
         }
         if let Some(deadline) = Deadline::passed() {
-            return Err(deadline.error());
+            return Err(deadline.into());
         }
         thread::sleep(POLL);
     }

@@ -1,11 +1,6 @@
 //! What can go wrong.
 
-use std::{
-    fmt, io,
-    ops::Range,
-    process::ExitStatus,
-    time::{Duration, Instant},
-};
+use std::{fmt, io, ops::Range, process::ExitStatus, time::Duration};
 
 use farside_dsm::Deadline;
 
@@ -177,10 +172,16 @@ impl Error {
 impl From<farside_dsm::Error> for Error {
     #[cold]
     fn from(error: farside_dsm::Error) -> Self {
-        match (error, Deadline::current().filter(|it| it.at <= Instant::now())) {
-            (farside_dsm::Error::TimedOut, Some(it)) => Self::TimedOut { limit: it.limit },
+        match (error, Deadline::passed()) {
+            (farside_dsm::Error::TimedOut, Some(deadline)) => deadline.into(),
             (error, _) => Self::Dsm(error),
         }
+    }
+}
+
+impl From<Deadline> for Error {
+    fn from(deadline: Deadline) -> Self {
+        Self::TimedOut { limit: deadline.limit }
     }
 }
 

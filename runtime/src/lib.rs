@@ -3,7 +3,6 @@
 
 pub mod check;
 pub mod control;
-pub mod deadline;
 pub mod error;
 mod group;
 pub mod hosts;
@@ -15,13 +14,20 @@ mod report;
 pub mod text;
 
 pub use error::{Error, Result};
+use farside_os::sync::unpoisoned;
 pub use group::{Communicator, Group};
 pub use name::Name;
 
-/// Takes a lock that a panic has poisoned. Peers are told of the panic in another way.
-#[inline(always)]
-fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
-    result.unwrap_or_else(std::sync::PoisonError::into_inner)
+/// Runs `body`, in which any call of this thread that still waits for another rank after `limit`
+/// gives [`Error::TimedOut`]. Of nested limits, the earlier counts.
+///
+/// A wait for a signal, a message, a lock, a guard or any of some requests can be tried again. A
+/// collective call, a fence, a post or a start that times out is aborted for the other ranks, as
+/// they could no longer agree on what it did.
+/// A get that times out no longer touches its buffer. A put or an atomic that times out may still
+/// take effect. A wait ends at most 50 ms late.
+pub fn within<R>(limit: std::time::Duration, body: impl FnOnce() -> R) -> R {
+    farside_dsm::Deadline::within(limit, body)
 }
 
 /// Starts a thread of the library's, which takes no signals.

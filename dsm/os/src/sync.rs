@@ -85,3 +85,10 @@ pub fn this_thread() -> usize {
     thread_local!(static MARK: u16 = const { 0 });
     MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
+
+/// Takes a lock that a panic has poisoned. farside's locks guard nothing that a panic leaves half
+/// done, and peers are told of the panic in another way.
+#[inline(always)]
+pub fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
+    result.unwrap_or_else(std::sync::PoisonError::into_inner)
+}

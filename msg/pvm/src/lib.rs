@@ -48,13 +48,10 @@ pub use buffer::{Buffer, Encoding, Header};
 pub use console::console;
 pub use daemon::{Daemon, Settings};
 pub use error::{Error, Result};
+use farside_os::sync::unpoisoned;
 pub use host_info::HostInfo;
 pub use ids::{Context, Tag, Tid};
 pub use in_place::InPlace;
 pub use item::{Complex, Item};
 pub use protocol::{Get, Hosts, MailboxEntry, Put, Sink, Slot, TaskInfo};
 pub use task::{Filter, Group, HandlerId, Output, Spawn, Task, Ticket};
-
-fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
-    result.unwrap_or_else(std::sync::PoisonError::into_inner)
-}

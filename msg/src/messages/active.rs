@@ -3,7 +3,8 @@
 use std::{any::type_name, fmt, marker::PhantomData};
 
 use bytemuck::Pod;
-use farside_runtime::{Communicator, Error, Result, deadline::Deadline, error::argument};
+use farside_dsm::Deadline;
+use farside_runtime::{Communicator, Error, Result, error::argument};
 
 use super::{
     channel::{Channel, Filter, Kind},
@@ -124,7 +125,7 @@ impl<'a, S, C: Communicator + Clone> Active<'a, S, C> {
             let envelope = self.channel.receive(ANY, |_| Choice::Take, &mut self.data)?;
             self.handle(&envelope)?;
             if !done(&self.state) {
-                Deadline::passed().map_or(Ok(()), |deadline| Err(deadline.error()))?;
+                Deadline::check()?;
             }
         }
         Ok(())

@@ -10,12 +10,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::Node;
+use farside_dsm::{Deadline, Node};
 use farside_runtime::{
-    Communicator, Error, Group, Result,
-    deadline::{Deadline, within},
-    meter::Activity,
-    process_table::ProcessTable,
+    Communicator, Error, Group, Result, meter::Activity, process_table::ProcessTable, within,
 };
 
 use super::deferred::{self, End};

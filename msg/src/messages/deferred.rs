@@ -11,8 +11,9 @@ use std::{
     time::Instant,
 };
 
+use farside_dsm::Deadline;
 use farside_os::signal::with_signals_blocked;
-use farside_runtime::{deadline::Deadline, join::before_leaving};
+use farside_runtime::join::before_leaving;
 
 use crate::{Contact, Endpoint, Error, Result};
 

@@ -42,7 +42,7 @@ impl Writer {
         Self { channel, rank, tag, gathered: Vec::new(), is_cut_short: false, ended: false }
     }
 
-    /// Sends what is left, and the end of the stream. It does not [time out](farside_runtime::deadline::within): at the
+    /// Sends what is left, and the end of the stream. It does not [time out](farside_runtime::within): at the
     /// deadline they go on in the background.
     pub fn finish(mut self) -> Result<()> {
         self.ended = true;
@@ -91,7 +91,7 @@ impl Drop for Writer {
 /// The receiving end of a stream, from [`Messages::reader`](super::Messages::reader).
 ///
 /// If the writer's rank dies before the end, a read gives [`ErrorKind::ConnectionAborted`] after
-/// all that had been sent. A read that [timed out](farside_runtime::deadline::within) can be tried again.
+/// all that had been sent. A read that [timed out](farside_runtime::within) can be tried again.
 #[derive(Debug)]
 pub struct Reader {
     channel: Arc<Channel>,

@@ -12,8 +12,8 @@ use std::{
     time::Instant,
 };
 
-use farside_dsm::{Barrier, Segment};
-use farside_runtime::{Name, Result, deadline::Deadline};
+use farside_dsm::{Barrier, Deadline, Segment};
+use farside_runtime::{Name, Result};
 
 use super::{bulk::Port, members::Members};
 use crate::{timed_lock::lock_in_time, unpoisoned};
@@ -117,7 +117,7 @@ fn await_release<'a>(
     while channel.reserved_by.is_some_and(|thread| thread != thread::current().id()) {
         if let Some(deadline) = Deadline::passed() {
             channel.barrier.abort(members.reason_to_abort(None));
-            return Err(deadline.error());
+            return Err(deadline.into());
         }
         let released = channel.released.clone();
         channel = match Deadline::current() {

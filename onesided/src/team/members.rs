@@ -9,11 +9,10 @@ use std::{
     time::Duration,
 };
 
-use farside_dsm::{Barrier, Broken, Failures, Topology};
+use farside_dsm::{Barrier, Broken, Deadline, Failures, Topology};
 use farside_runtime::{
     Error, Group, Name,
     check::{self, Caller, Step},
-    deadline::Deadline,
 };
 
 use super::survivors::{board::Board, consensus::Status};
@@ -86,7 +85,7 @@ impl Members {
     /// Why any wait for another member must end now: its deadline, or a revocation.
     pub(crate) fn interruption(&self) -> Option<Error> {
         let revoked = || self.revocation().map(|reason| self.failure(reason));
-        Deadline::passed().map(Deadline::error).or_else(revoked)
+        Deadline::passed().map(Error::from).or_else(revoked)
     }
 
     pub(super) fn status_of_lost(&self, member: usize) -> Status {
@@ -110,7 +109,7 @@ impl Members {
                 self.processes.blame_loss(culprit)
             }
             Broken::Aborted(rank) => match Deadline::passed() {
-                Some(deadline) if rank == self.in_job(self.rank) => deadline.error(),
+                Some(deadline) if rank == self.in_job(self.rank) => deadline.into(),
                 _ => {
                     self.processes.blame(rank);
                     Error::Aborted { rank }

@@ -9,8 +9,8 @@ use std::{
     },
 };
 
-use farside_dsm::{Pending, Remote};
-use farside_runtime::{Error, Result, deadline::Deadline};
+use farside_dsm::{Deadline, Pending, Remote};
+use farside_runtime::{Error, Result};
 
 use super::{
     failure::worse, own_part::OwnPart, packing::Unpacking, regions::MAX_IMPORTS,
@@ -172,5 +172,5 @@ pub(super) fn progress_until<R>(own: &OwnPart, ready: impl FnMut() -> Option<R>)
     let _span = own.observer.time_wait("request", None);
     let deadline = Deadline::current();
     let answer = own.team.processes().node.drive(deadline.map(|it| it.at), ready);
-    answer.ok_or_else(|| deadline.map_or(Error::Dsm(farside_dsm::Error::TimedOut), Deadline::error))
+    answer.ok_or_else(|| deadline.map_or(Error::Dsm(farside_dsm::Error::TimedOut), Error::from))
 }

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Barrier, Compound, CompoundStatus, LockMode, Op, Pending, Remote};
-use farside_runtime::{Error, Result, deadline::Deadline};
+use farside_dsm::{Barrier, Compound, CompoundStatus, Deadline, LockMode, Op, Pending, Remote};
+use farside_runtime::{Error, Result};
 
 use super::{
     backoff::ReaderBackoff,

@@ -6,11 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Peer, Segment};
-use farside_runtime::{
-    Error, Result,
-    deadline::{Deadline, within},
-};
+use farside_dsm::{Deadline, Peer, Segment};
+use farside_runtime::{Error, Result, within};
 
 use super::{failure::Failure, observer::Awaited, origin::Origin, own_part::OwnPart};
 

@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-use farside_dsm::Layout;
+use farside_dsm::{Deadline, Layout};
 use farside_os::process::{ThreadId, exit_now};
 
 use super::{
@@ -22,7 +22,6 @@ use super::{
 use crate::{
     Name,
     control::{Launcher, codec},
-    deadline::Deadline,
     unpoisoned,
 };
 

@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{env, mem};
 
+use farside_dsm::Deadline;
 use farside_os::fd;
 
 use super::codec;
 use super::message::{MAGIC, MAX_CARD, ToLauncher, ToRank, VERSION, Welcome};
 use crate::error::{failure, refusal};
-use crate::{Error, Result, deadline::Deadline, unpoisoned};
+use crate::{Error, Result, unpoisoned};
 
 /// Takes the inherited descriptor that `variable` names, once, and keeps it from subprocesses.
 pub fn claim(variable: &str) -> Result<Option<OwnedFd>> {
@@ -163,7 +164,7 @@ impl Launcher {
         let replies = inbox.relayed.as_ref().ok_or_else(|| unreachable(codec::malformed()))?;
         self.send(&ToLauncher::Exclude(ranks)).map_err(unreachable)?;
         loop {
-            Deadline::passed().map_or(Ok(()), |deadline| Err(deadline.error()))?;
+            Deadline::check()?;
             match replies.recv_timeout(Duration::from_millis(50)) {
                 Ok(ToRank::Ended(ranks)) => return Ok(Some(ranks)),
                 Ok(ToRank::Excluded) => return Ok(None),

@@ -1,15 +1,11 @@
 //! Leaving the job when the process exits.
 
-use std::{
-    io::{self, Write},
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
+
+use farside_dsm::{Deadline, warn};
 
 use super::kvs::gossip;
-use crate::{
-    deadline::{unlimited, within},
-    process_table::ProcessTable,
-};
+use crate::{process_table::ProcessTable, within};
 
 static JOINED: OnceLock<Arc<ProcessTable>> = OnceLock::new();
 static BEFORE_LEAVING: OnceLock<fn()> = OnceLock::new();
@@ -37,7 +33,7 @@ fn leave(has_succeeded: bool) {
         processes.leave();
     };
     // `exit` may have been called inside `within`.
-    unlimited(|| {
+    Deadline::unlimited(|| {
         if has_succeeded {
             leave();
             report_undelivered(processes);
@@ -57,9 +53,6 @@ fn report_undelivered(processes: &ProcessTable) {
             && !processes.losses().iter().any(|loss| loss.rank == rank && loss.is_written_off)
     };
     for rank in (0..processes.size()).filter(lacks_data).filter(is_news) {
-        let text = format!(
-            "farside: warning: rank {rank} was lost before it confirmed all that rank {own} sent it\n"
-        );
-        let _ = io::stderr().write_all(text.as_bytes());
+        warn(format_args!("rank {rank} was lost before it confirmed all that rank {own} sent it"));
     }
 }

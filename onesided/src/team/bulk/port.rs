@@ -13,9 +13,9 @@ use std::{
     time::Duration,
 };
 
-use farside_dsm::{Barrier, Op, Remote, Segment};
+use farside_dsm::{Barrier, Deadline, Op, Remote, Segment};
 use farside_os::cpu::CACHE_LINE;
-use farside_runtime::{Error, Name, Result, deadline::Deadline};
+use farside_runtime::{Error, Name, Result};
 
 use crate::team::{fold::Fold, members::Members};
 

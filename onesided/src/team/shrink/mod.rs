@@ -5,7 +5,8 @@ mod remote_boards;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use farside_runtime::{Error, Result, deadline::Deadline};
+use farside_dsm::Deadline;
+use farside_runtime::{Error, Result};
 
 use self::remote_boards::RemoteBoards;
 use super::{
@@ -143,7 +144,7 @@ impl Team {
         leaves_on_time_out.store(false, Relaxed);
         let has_quorum = match (freed, Deadline::passed()) {
             (Ok(()), _) => consensus::has_quorum(verdict),
-            (Err(_), Some(deadline)) => return Err(deadline.error()),
+            (Err(_), Some(deadline)) => return Err(deadline.into()),
             (Err(Error::PeerLost { .. } | Error::Aborted { .. }), None) => {
                 consensus::is_held_by_quorum(boards, self.rank(), verdict)?
             }

@@ -7,11 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Barrier, Batch, Broken, Compound, CompoundStatus, Gate, Op, Remote};
-use farside_runtime::{
-    Error, Name, Result,
-    deadline::{Deadline, within},
-};
+use farside_dsm::{Barrier, Batch, Broken, Compound, CompoundStatus, Deadline, Gate, Op, Remote};
+use farside_runtime::{Error, Name, Result, within};
 
 use crate::team::{
     members::Members,
@@ -181,7 +178,7 @@ impl Roll for RemoteBoards<'_> {
         while self.at(member, |it| it.compound(&compound, POLL_PERIOD))?
             == Some(CompoundStatus::Waiting)
         {
-            Deadline::passed().map_or(Ok(()), |deadline| Err(deadline.error()))?;
+            Deadline::check()?;
             self.revoke();
             if may_be_stopped(self.members, member) {
                 // Its mapped memory answers even so. An import needs its process.
@@ -230,7 +227,7 @@ impl Roll for RemoteBoards<'_> {
             } else if silent.is_empty() || give_up <= Instant::now() {
                 return Ok(());
             }
-            Deadline::passed().map_or(Ok(()), |deadline| Err(deadline.error()))?;
+            Deadline::check()?;
             thread::sleep(POLL_PERIOD);
         }
     }

@@ -93,9 +93,12 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         let Origin { own, targets, .. } = self.origin();
         // A store, if the part is mapped and access is granted. Else the epoch's first put is kept, so
         // that lock, put and unlock can be one step. Any other takes the general path.
-        if self.shortcuts.get(rank).is_some_and(|shortcut| shortcut.put(index, data))
-            || targets.keep_first_put(own, self.kind, rank, index, data)
-        {
+        if self.shortcuts.get(rank).is_some_and(|shortcut| shortcut.put(index, data)) {
+            return Ok(());
+        }
+        // So that a loop of puts keeps its registers for the stores.
+        unlikely();
+        if targets.keep_first_put(own, self.kind, rank, index, data) {
             return Ok(());
         }
         self.origin().put(rank, index, data.len(), bytemuck::cast_slice(data))
@@ -172,3 +175,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         self.origin().resolve_open(rank, index, count, size_of::<T>())
     }
 }
+
+#[cold]
+#[inline(always)]
+fn unlikely() {}
