@@ -2,13 +2,22 @@
 
 use std::{fmt, num::NonZeroU64};
 
-use ring::hmac;
+use ring::{
+    hmac,
+    rand::{SecureRandom, SystemRandom},
+};
+
+use crate::{Error, Result};
 
 /// Names one node for all time: 128 random bits, drawn when the node starts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub(crate) [u8; 16]);
 
 impl NodeId {
+    pub(crate) fn random() -> Result<Self> {
+        random_bytes().map(Self)
+    }
+
     /// Names the node on its host, in one word.
     #[inline]
     pub(crate) fn tag(self) -> NonZeroU64 {
@@ -33,6 +42,11 @@ impl fmt::Debug for NodeId {
 pub struct Key([u8; 32]);
 
 impl Key {
+    /// Draws a new key from the operating system.
+    pub fn random() -> Result<Self> {
+        random_bytes().map(Self)
+    }
+
     /// The key that another process got from [`Key::as_bytes`].
     pub fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)
@@ -52,4 +66,12 @@ impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Key(..)")
     }
+}
+
+pub(crate) fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .map_err(|_| Error::os("draw random bytes", std::io::Error::last_os_error()))?;
+    Ok(bytes)
 }

@@ -42,12 +42,11 @@ impl Interfaces {
             return Ok(vec![Ipv4Addr::LOCALHOST.into()]);
         }
         let all: Vec<_> = all.iter().map(|(name, address)| format!("{name} {address}")).collect();
-        let problem =
-            format!("it has only {}; change --interface or FARSIDE_INTERFACE", all.join(", "),);
-        Err(Error::os(
-            "find a wanted interface",
-            io::Error::other(format!("`{self}` is not on this host: {problem}")),
-        ))
+        let problem = format!(
+            "`{self}` is not on this host: it has only {}; change --interface or FARSIDE_INTERFACE",
+            all.join(", ")
+        );
+        Err(Error::os("find a wanted interface", io::Error::other(problem)))
     }
 
     fn select(&self, all: &[(String, IpAddr)], speed: impl Fn(&str) -> u32) -> Vec<IpAddr> {

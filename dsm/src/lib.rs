@@ -18,7 +18,6 @@ mod node;
 mod peer;
 pub mod probing;
 mod protocol;
-mod random;
 mod refusal;
 mod remote;
 mod scalar;

@@ -42,11 +42,8 @@ pub struct Node {
 impl Node {
     /// Starts a node.
     pub fn new(config: Config) -> Result<Self> {
-        let (node, waker, transport) = (
-            NodeId::random()?,
-            Arc::new(Event::new().map_err(|cause| Error::os("create an event", cause))?),
-            config.transport,
-        );
+        let (node, transport) = (NodeId::random()?, config.transport);
+        let waker = Arc::new(Event::new().map_err(|cause| Error::os("create an event", cause))?);
         let drivers = transport::open(&config, node, &waker)?;
         let engine = Arc::new(Engine::new(config, node, drivers, waker)?);
         let service = Some(Service::start(engine.clone())?).into();
@@ -81,12 +78,8 @@ impl Node {
         let file = file.filter(|_| self.address().shares_memory);
         let name = self.engine.table.insert(name, memory.clone(), file)?;
         tracing::trace!(name, len, "segment exported");
-        Ok(Segment::new(
-            self.engine.clone(),
-            transport::to_self(&self.engine.drivers),
-            memory,
-            name,
-        ))
+        let transport = transport::to_self(&self.engine.drivers);
+        Ok(Segment::new(self.engine.clone(), transport, memory, name))
     }
 
     fn reserve(&self, len: usize) -> Result<(Memory, Option<SharedFile>)> {

@@ -55,7 +55,7 @@ impl Service {
 
 fn serve(engine: &Engine, server: &HostServer, is_stopping: &AtomicBool) {
     thread::prefer_short_slices();
-    let own = [engine.waker.as_fd(), server.as_fd(), engine.lifelines.as_fd()];
+    let own = [engine.waker.as_fd(), server.socket.as_fd(), engine.lifelines.watcher.as_fd()];
     let mut sources =
         own.into_iter().chain(engine.drivers.iter().filter_map(|driver| driver.event()));
     let listening: [_; 3 + MAX_NETWORKS] =

@@ -8,7 +8,6 @@ use std::{
     ffi::{CStr, OsStr, c_void},
     fs::{self, File},
     io,
-    mem::MaybeUninit,
     os::unix::{
         ffi::OsStrExt,
         fs::{MetadataExt, OpenOptionsExt},
@@ -19,7 +18,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::{process::OWN_EXECUTABLE, signal, system};
+use crate::{library::object_at, process::OWN_EXECUTABLE, signal, system};
 
 /// The library is opened as the new process's output, since a preloaded path cannot hold a space.
 const PRELOAD: &str = "/proc/self/fd/1:";
@@ -47,11 +46,6 @@ pub fn own_code() -> io::Result<Command> {
 
 /// The shared library that holds this code, or `None` if the executable does.
 pub fn own_library() -> io::Result<Option<(File, PathBuf)>> {
-    let object_at = |address: *const c_void| {
-        let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-        // SAFETY: any address may be asked about, and `info` is filled if the answer is not zero.
-        unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
-    };
     // SAFETY: it only reads the auxiliary vector.
     let program = object_at(unsafe { libc::getauxval(libc::AT_PHDR) } as *const c_void);
     let own = object_at(PRELOAD.as_ptr().cast());

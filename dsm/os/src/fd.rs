@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 pub use rustix::stdio::{stderr, stdin, stdout};
@@ -14,7 +14,10 @@ use rustix::{
     net::{self, RecvFlags, SendFlags, sockopt},
 };
 
-use crate::poll::{self, Interest};
+use crate::{
+    poll::{self, Interest},
+    sync::unpoisoned,
+};
 
 /// Makes reads and writes give `WouldBlock` instead of waiting, for all who share the descriptor.
 pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
@@ -121,7 +124,7 @@ fn claim_if(
     is_wanted: impl FnOnce(BorrowedFd<'_>) -> bool,
 ) -> Option<BorrowedFd<'static>> {
     static CLAIMING: Mutex<()> = Mutex::new(());
-    let _alone = CLAIMING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _alone = unpoisoned(CLAIMING.lock());
     // SAFETY: F_GETFD touches no memory, and fails on a number that is not open.
     if unsafe { libc::fcntl(number, libc::F_GETFD) } != 0 {
         return None;

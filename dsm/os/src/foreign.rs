@@ -2,15 +2,18 @@
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
-    mem::MaybeUninit,
     process, ptr,
     sync::{
-        Mutex, PoisonError, Weak,
+        Mutex, Weak,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
 
-use crate::signal::with_signals_blocked;
+use crate::{
+    library::object_at,
+    signal::{Signal, with_signals_blocked},
+    sync::unpoisoned,
+};
 
 /// Something that must be closed even if it is never dropped.
 pub trait Close: Send + Sync {
@@ -26,7 +29,7 @@ static OWNER: AtomicU32 = AtomicU32::new(0);
 /// program's other destructors, which may still use it, but before those of its libraries.
 #[inline(never)]
 pub fn close_at_exit(value: Weak<dyn Close>) {
-    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut open = unpoisoned(OPEN.lock());
     let is_inherited = OWNER.swap(process::id(), Relaxed) != process::id();
     open.retain(|other| !is_inherited && other.strong_count() > 0);
     open.push(value);
@@ -39,7 +42,7 @@ static DESTRUCTOR: extern "C" fn() = close_all;
 
 extern "C" fn close_all() {
     if OWNER.load(Relaxed) == process::id() {
-        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let open = unpoisoned(OPEN.lock());
         open.iter().filter_map(Weak::upgrade).for_each(|value| value.close());
     }
 }
@@ -62,12 +65,12 @@ const TAKEN_OVER: [c_int; 6] =
 pub fn keeping_signal_handlers<R>(start: impl FnOnce() -> R) -> R {
     // Otherwise one thread could take the handlers that another has let in for the program's.
     static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = unpoisoned(TURN.lock());
     with_signals_blocked(|| {
-        let before = TAKEN_OVER.map(action);
+        let before = TAKEN_OVER.map(|signal| Signal(signal).action());
         let result = start();
         for (signal, before) in TAKEN_OVER.into_iter().zip(before) {
-            if is_in_another_library(action(signal).sa_sigaction) {
+            if is_in_another_library(Signal(signal).action().sa_sigaction) {
                 // SAFETY: this was the signal's action a moment ago.
                 unsafe { libc::sigaction(signal, &before, ptr::null_mut()) };
             }
@@ -76,24 +79,9 @@ pub fn keeping_signal_handlers<R>(start: impl FnOnce() -> R) -> R {
     })
 }
 
-fn action(signal: c_int) -> libc::sigaction {
-    let mut action = MaybeUninit::zeroed();
-    // SAFETY: this only reads the action, into a struct that is valid as zeros too.
-    unsafe {
-        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
-        action.assume_init()
-    }
-}
-
 /// Tells a library's handler from one that another thread of the program has just installed.
 fn is_in_another_library(handler: libc::sighandler_t) -> bool {
-    let object = |code: *const c_void| {
-        let mut found = MaybeUninit::<libc::Dl_info>::zeroed();
-        // SAFETY: the address is only looked up, and the struct is valid as zeros too.
-        unsafe {
-            (libc::dladdr(code, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase)
-        }
-    };
-    let own = object(is_in_another_library as *const c_void);
-    object(handler as *const c_void).is_some_and(|other| Some(other) != own)
+    let base = |code| object_at(code).map(|object| object.dli_fbase);
+    let own = base(is_in_another_library as *const c_void);
+    base(handler as *const c_void).is_some_and(|other| Some(other) != own)
 }

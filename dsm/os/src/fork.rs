@@ -9,8 +9,10 @@ use std::{
     mem::{self, ManuallyDrop},
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
-    sync::{Mutex, MutexGuard, Once, PoisonError},
+    sync::{Mutex, MutexGuard, Once},
 };
+
+use crate::sync::unpoisoned;
 
 static LISTED: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 static FORKING: Forking = Forking(UnsafeCell::new(None));
@@ -35,7 +37,7 @@ impl<T: AsFd + Into<std::os::fd::OwnedFd>> CloseOnFork<T> {
         HANDLERS.call_once(|| unsafe {
             libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
         });
-        listed().insert(file.as_fd().as_raw_fd());
+        unpoisoned(LISTED.lock()).insert(file.as_fd().as_raw_fd());
         Self(file)
     }
 }
@@ -56,16 +58,12 @@ impl<T: AsFd> AsFd for CloseOnFork<T> {
 
 impl<T: AsFd> Drop for CloseOnFork<T> {
     fn drop(&mut self) {
-        listed().remove(&self.0.as_fd().as_raw_fd());
+        unpoisoned(LISTED.lock()).remove(&self.0.as_fd().as_raw_fd());
     }
 }
 
-fn listed() -> MutexGuard<'static, BTreeSet<RawFd>> {
-    LISTED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 extern "C" fn before() {
-    let listed = listed();
+    let listed = unpoisoned(LISTED.lock());
     // SAFETY: this thread holds the lock.
     unsafe { *FORKING.0.get() = Some(listed) };
 }

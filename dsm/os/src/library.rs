@@ -3,7 +3,7 @@
 use std::{
     error::Error,
     ffi::{CStr, c_char, c_void},
-    mem::ManuallyDrop,
+    mem::{ManuallyDrop, MaybeUninit},
     path::Path,
 };
 
@@ -51,6 +51,13 @@ impl Library {
 
 fn message(error: libloading::Error) -> String {
     error.source().unwrap_or(&error).to_string()
+}
+
+/// The executable or library that holds `address`.
+pub(crate) fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: any address may be asked about, and `info` is filled if the answer is not zero.
+    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
 }
 
 /// Copies a string of a library's. Null is empty.

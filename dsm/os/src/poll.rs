@@ -5,7 +5,10 @@ use std::{
     fmt, io,
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -14,6 +17,8 @@ use rustix::{
     event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
     io::retry_on_intr,
 };
+
+use crate::sync::unpoisoned;
 
 /// What a descriptor is watched for. An error or a hang-up counts as any of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,45 +94,16 @@ impl AsFd for Event {
 
 /// Watches any number of descriptors, and names those that are ready by tokens of type `T`.
 /// Clones share them.
-pub struct Poller<T>(Arc<Registry<T>>);
-
-struct Registry<T> {
-    poller: polling::Poller,
-    tokens: Mutex<Tokens<T>>,
-}
-
-struct Tokens<T> {
-    by_key: HashMap<usize, T>,
-    next_key: usize,
-}
-
-/// A [`Registry`] with tokens of any type.
-trait AnyRegistry: Send + Sync {
-    fn poller(&self) -> &polling::Poller;
-    fn forget(&self, key: usize);
-}
-
-impl<T> Registry<T> {
-    fn tokens(&self) -> MutexGuard<'_, Tokens<T>> {
-        self.tokens.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl<T: Send> AnyRegistry for Registry<T> {
-    fn poller(&self) -> &polling::Poller {
-        &self.poller
-    }
-
-    fn forget(&self, key: usize) {
-        self.tokens().by_key.remove(&key);
-    }
+#[derive(Clone, Debug)]
+pub struct Poller<T> {
+    poller: Arc<polling::Poller>,
+    tokens: Arc<Mutex<HashMap<usize, T>>>,
 }
 
 impl<T: Copy + Send + 'static> Poller<T> {
     /// One that watches nothing yet.
     pub fn new() -> io::Result<Self> {
-        let tokens = Mutex::new(Tokens { by_key: HashMap::new(), next_key: 0 });
-        Ok(Self(Arc::new(Registry { poller: polling::Poller::new()?, tokens })))
+        Ok(Self { poller: Arc::new(polling::Poller::new()?), tokens: Arc::default() })
     }
 
     /// Watches `source` until the result is dropped. With no `interest`, that has yet to begin.
@@ -137,13 +113,12 @@ impl<T: Copy + Send + 'static> Poller<T> {
         token: T,
         interest: impl Into<Option<Interest>>,
     ) -> io::Result<Watched<F>> {
-        let key = {
-            let tokens = &mut *self.0.tokens();
-            tokens.next_key += 1;
-            tokens.by_key.insert(tokens.next_key, token);
-            tokens.next_key
-        };
-        let mut watched = Watched { source, registry: self.0.clone(), key, interest: None };
+        static NEXT_KEY: AtomicUsize = AtomicUsize::new(0);
+        let (key, Self { poller, tokens }) =
+            (NEXT_KEY.fetch_add(1, Ordering::Relaxed), self.clone());
+        unpoisoned(tokens.lock()).insert(key, token);
+        let forget_token = Box::new(move || _ = unpoisoned(tokens.lock()).remove(&key));
+        let mut watched = Watched { source, poller, forget_token, key, interest: None };
         watched.set_interest(interest).map(|()| watched)
     }
 
@@ -152,27 +127,15 @@ impl<T: Copy + Send + 'static> Poller<T> {
         let mut events = Events::with_capacity(256.try_into().expect("it is not 0"));
         let limit = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         // A timer cannot hold every `Duration`. Callers wait again if they wake early.
-        self.0.poller.wait(&mut events, limit.map(|it| it.min(Duration::from_secs(86_400))))?;
-        let tokens = self.0.tokens();
-        Ok(events.iter().filter_map(|event| tokens.by_key.get(&event.key).copied()).collect())
+        self.poller.wait(&mut events, limit.map(|it| it.min(Duration::from_secs(86_400))))?;
+        let tokens = unpoisoned(self.tokens.lock());
+        Ok(events.iter().filter_map(|event| tokens.get(&event.key).copied()).collect())
     }
 
     /// Ends the current or the next wait.
     pub fn wake(&self) {
         // It cannot fail on Linux.
-        let _ = self.0.poller.notify();
-    }
-}
-
-impl<T> Clone for Poller<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T> fmt::Debug for Poller<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.poller.fmt(f)
+        let _ = self.poller.notify();
     }
 }
 
@@ -181,7 +144,8 @@ impl<T> fmt::Debug for Poller<T> {
 /// Dropping it ends the watch. Closing alone would not while a forked child holds a copy.
 pub struct Watched<F: AsFd> {
     source: F,
-    registry: Arc<dyn AnyRegistry>,
+    poller: Arc<polling::Poller>,
+    forget_token: Box<dyn Fn() + Send + Sync>,
     key: usize,
     interest: Option<Interest>,
 }
@@ -189,7 +153,7 @@ pub struct Watched<F: AsFd> {
 impl<F: AsFd> Watched<F> {
     /// With `None`, not even a hang-up is reported. That change cannot fail.
     pub fn set_interest(&mut self, interest: impl Into<Option<Interest>>) -> io::Result<()> {
-        let (poller, fd, interest) = (self.registry.poller(), self.source.as_fd(), interest.into());
+        let (poller, fd, interest) = (&self.poller, self.source.as_fd(), interest.into());
         let event = |it: Interest| polling::Event::new(self.key, it.reads(), it.writes());
         match (self.interest, interest) {
             (old, new) if old == new => {}
@@ -227,7 +191,7 @@ impl<F: AsFd> AsFd for Watched<F> {
 impl<F: AsFd> Drop for Watched<F> {
     fn drop(&mut self) {
         self.mute();
-        self.registry.forget(self.key);
+        (self.forget_token)();
     }
 }
 

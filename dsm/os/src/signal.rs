@@ -8,10 +8,12 @@ use std::{
     },
     process::ExitStatus,
     ptr,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use signal_hook::iterator::{backend::SignalDelivery, exfiltrator::SignalOnly};
+
+use crate::sync::unpoisoned;
 
 /// A signal. It displays as `SIGTERM` does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +50,15 @@ impl Signal {
 
     /// Whether this process ignores it, as under `nohup`.
     pub fn is_ignored(self) -> bool {
+        self.action().sa_sigaction == libc::SIG_IGN
+    }
+
+    pub(crate) fn action(self) -> libc::sigaction {
         // SAFETY: zeroes are a valid `sigaction`, and a null new action only reads the old one.
         unsafe {
-            let mut action: libc::sigaction = mem::zeroed();
+            let mut action = mem::zeroed();
             libc::sigaction(self.0, ptr::null(), &mut action);
-            action.sa_sigaction == libc::SIG_IGN
+            action
         }
     }
 }
@@ -86,7 +92,7 @@ impl Signals {
 
     /// Those that have come since the last call, each once.
     pub fn take(&self) -> Vec<Signal> {
-        self.delivery.lock().unwrap_or_else(PoisonError::into_inner).pending().map(Signal).collect()
+        unpoisoned(self.delivery.lock()).pending().map(Signal).collect()
     }
 }
 

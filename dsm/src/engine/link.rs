@@ -130,12 +130,6 @@ impl Link {
         self.stream.push();
     }
 
-    /// Whether a batch of chunks is ready besides the open one.
-    #[inline(always)]
-    pub(super) fn has_full_batch(&self) -> bool {
-        self.stream.has_full_batch()
-    }
-
     /// How much of `len` bytes the next frame should carry, so that chunks come out full.
     #[inline(always)]
     pub(super) fn next_piece(&mut self, len: usize) -> usize {
@@ -147,7 +141,7 @@ impl Link {
     /// Moves about one batch of replies into the stream. Returns whether it moved any.
     pub(super) fn write_replies(&mut self) -> bool {
         let mut wrote = false;
-        while self.stream.has_room() && (!wrote || !self.has_full_batch()) {
+        while self.stream.has_room() && (!wrote || !self.stream.has_full_batch()) {
             match self.replies.pop_front() {
                 None => break,
                 Some(Reply::Done(call, outcome)) => self.write(Frame::Done(call, outcome)),
@@ -183,7 +177,7 @@ impl Link {
             memory.gather_onto(place.placement(), place.position, len, chunk);
             place.position += len;
             *left -= len;
-            if self.has_full_batch() || !self.stream.has_room() {
+            if self.stream.has_full_batch() || !self.stream.has_room() {
                 return self.replies.push_front(Reply::Data(reading));
             }
         }

@@ -259,7 +259,7 @@ impl Engine {
 
     /// Readable when the service thread's tick is due.
     pub(crate) fn tick(&self) -> BorrowedFd<'_> {
-        self.tick.as_fd()
+        self.tick.timer.as_fd()
     }
 
     /// For the service thread: does what is due, and says what to sleep on.

@@ -117,7 +117,7 @@ impl Requester {
                     (piece, data) = data.split_at(link.next_piece(data.len()));
                     link.write(Frame::Post(self.serial, Posted::Put { offset, data: piece }));
                     offset += piece.len();
-                    if data.is_empty() || link.has_full_batch() {
+                    if data.is_empty() || link.stream.has_full_batch() {
                         break;
                     }
                 }
@@ -133,7 +133,7 @@ impl Requester {
         let before = link.stream.unsent_chunks();
         link.put(self.serial, offset, data);
         self.count_write();
-        if link.has_full_batch() && link.stream.unsent_chunks() > before {
+        if link.stream.has_full_batch() && link.stream.unsent_chunks() > before {
             self.engine.send(worker, self.link, Urgency::Coalesce);
         }
     }
@@ -306,7 +306,7 @@ impl Requester {
         let call = Call { requester: self.clone(), id: Some(id), confirms, undo: Undo::Nothing };
         // Only answers make room for more calls, so the last that fits must not be kept back.
         let urgency = if link.calls.has_room() { urgency } else { Urgency::Now };
-        if urgency == Urgency::Now || link.has_full_batch() {
+        if urgency == Urgency::Now || link.stream.has_full_batch() {
             self.engine.send(worker, self.link, urgency);
         }
         Ok(call)
@@ -354,7 +354,8 @@ impl Requester {
         let before = link.stream.unsent_chunks();
         write(link);
         self.count_write();
-        if urgency == Urgency::Now || link.has_full_batch() && link.stream.unsent_chunks() > before
+        if urgency == Urgency::Now
+            || link.stream.has_full_batch() && link.stream.unsent_chunks() > before
         {
             self.engine.send(worker, self.link, urgency);
         }

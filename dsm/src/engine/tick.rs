@@ -5,7 +5,6 @@
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -17,7 +16,7 @@ pub(super) const TICK: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(super) struct Tick {
-    timer: Timer,
+    pub(super) timer: Timer,
     origin: Instant,
     /// Nanoseconds from `origin` until it is worth restarting. A stale value only costs a tick.
     restart_at: AtomicU64,
@@ -42,11 +41,5 @@ impl Tick {
     #[inline]
     fn nanos(&self, at: Instant) -> u64 {
         (at - self.origin).as_nanos() as u64
-    }
-}
-
-impl AsFd for Tick {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.timer.as_fd()
     }
 }

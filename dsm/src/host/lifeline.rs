@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::OwnedFd,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -21,7 +21,7 @@ use crate::{Departure, Error, Key, NodeId, Peer, Result, unpoisoned};
 
 #[derive(Debug)]
 pub(crate) struct Lifelines {
-    watcher: Watcher,
+    pub(crate) watcher: Watcher,
     held: Mutex<HashMap<NodeId, (Peer, OwnedFd)>>,
     /// Peers that had not answered by a thread's deadline. The service thread keeps asking.
     awaited: Mutex<HashMap<NodeId, (Peer, Query)>>,
@@ -96,12 +96,6 @@ impl Lifelines {
                 departure.map(|departure| lose(peer, departure)).is_none()
             });
         }
-    }
-}
-
-impl AsFd for Lifelines {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.watcher.as_fd()
     }
 }
 

@@ -1,10 +1,6 @@
 //! The owner's side: hands descriptors to processes of the same user that have the key.
 
-use std::{
-    io,
-    os::fd::{AsFd, BorrowedFd},
-    sync::Arc,
-};
+use std::{io, os::fd::AsFd, sync::Arc};
 
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
 use farside_os::{fork::CloseOnFork, lifeline::Lifeline, local::LocalSocket};
@@ -17,7 +13,7 @@ const AT_A_TIME: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct HostServer {
-    socket: CloseOnFork<LocalSocket>,
+    pub(crate) socket: CloseOnFork<LocalSocket>,
     credential: Credential,
     lifeline: Lifeline,
 }
@@ -63,11 +59,5 @@ impl HostServer {
     pub(crate) fn close(self, note: u64) {
         self.lifeline.leave(note);
         self.socket.shut_down();
-    }
-}
-
-impl AsFd for HostServer {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, ptr::NonNull, sync::Arc};
 
-use crate::host::SharedFile;
+use super::{Keeper, SharedFile};
 
 /// Where a block is, in terms that only the driver understands.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub(crate) struct Block {
     pub(crate) place: Place,
     /// Dropping it frees the block. While the node runs, that happens only once no peer on the
     /// interconnect can write there any more.
-    pub(crate) keeper: Box<dyn Debug + Send + Sync>,
+    pub(crate) keeper: Keeper,
     /// Set if this host's caches do not notice peers' accesses.
     pub(crate) cache: Option<Arc<dyn Cache>>,
     /// Set if peers on this host may map the block too. The zeroed page before `data` then belongs

@@ -112,16 +112,8 @@ impl Memory {
             let header = Arc::<SegmentHeader>::default();
             (NonNull::from(&*header), Box::new((keeper, header)))
         };
-        Ok((
-            Self {
-                span: Span { data, len, header },
-                place: Some(place),
-                is_registered: false,
-                cache,
-                _keeper,
-            },
-            file,
-        ))
+        let span = Span { data, len, header };
+        Ok((Self { span, place: Some(place), is_registered: false, cache, _keeper }, file))
     }
 
     /// Maps the file of a segment of this process or another.

@@ -159,6 +159,10 @@ impl Miss {
         Self::Unreachable("it does not use that transport; give both the same");
     pub(crate) const NO_TRANSPORT: Self =
         Self::Unreachable("they share no memory and one has no UDP; use `auto` on both");
+    pub(crate) const OTHER_MEMORY: Self =
+        Self::Unreachable("it is attached to other memory; attach both to the same");
+    pub(crate) const LINK_DOWN: Self =
+        Self::Unreachable("the link to it is down; check the cables");
     pub(crate) const DAMAGED: Self =
         Self::Unreachable("its address is damaged; pass what `to_bytes` gave");
 }

@@ -13,14 +13,10 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::{
     fs::{self, FallocateFlags, MemfdFlags, SealFlags},
     io::{Errno, retry_on_intr},
+    param::page_size,
     process::{Resource, getrlimit},
 };
 pub use usage::free;
-
-/// The bytes in a page.
-pub fn page_size() -> usize {
-    rustix::param::page_size()
-}
 
 /// Memory that any process with its descriptor can map. It has no name, so it cannot be left behind.
 /// Its pages are reserved and its size sealed, so touching them cannot raise `SIGBUS`.

@@ -131,9 +131,12 @@ impl Tenancy {
 
     /// Whether no node of the job can use a block any more.
     fn are_all_done(&self) -> bool {
-        let tenant = Tenant { job: self.job, slots: self.superblock.slots, contested: false };
         let host = unpoisoned(self.slot.lock()).host;
-        all_are_dead_or(Slot::IS_DONE, &self.superblock, tenant, host)
+        all_are_dead_or(Slot::IS_DONE, &self.superblock, self.tenant(), host)
+    }
+
+    fn tenant(&self) -> Tenant {
+        Tenant { job: self.job, slots: self.superblock.slots, contested: false }
     }
 
     /// Returns only if this node may use the region.
@@ -186,10 +189,7 @@ impl Tenancy {
         if !written_back || !self.are_all_done() {
             return false;
         }
-        let end = wipe::end_of_use(
-            superblock,
-            Tenant { job: self.job, slots: superblock.slots, contested: false },
-        );
+        let end = wipe::end_of_use(superblock, self.tenant());
         // A rank that comes late either shows in the second look, or sees these claims.
         let used = (0..).take_while(|&chunk| superblock.chunk(superblock.slots, chunk).start < end);
         superblock.set_claims(self.rank, &Chunks::first(used.count()));

@@ -85,7 +85,7 @@ pub(super) struct Completion {
 /// Its objects close in the order of its fields.
 #[derive(Debug)]
 pub(super) struct Endpoint {
-    object: Object<fid_ep>,
+    pub(super) object: Object<fid_ep>,
     queue: Object<fid_cq>,
     addresses: Object<fid_av>,
     /// Only closing the endpoint ends the operations that never complete.
@@ -117,10 +117,6 @@ impl Endpoint {
         library.check("set up an endpoint", object.bind(queue, FI_SEND | FI_RECV))?;
         library.check("enable an endpoint", object.enable())?;
         Ok((endpoint, signal))
-    }
-
-    pub(super) fn object(&self) -> &Object<fid_ep> {
-        &self.object
     }
 
     /// What peers pass to [`Endpoint::resolve`].

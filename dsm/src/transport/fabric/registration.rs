@@ -12,7 +12,7 @@ use super::{
     domain::{Domain, Object},
     endpoint::Endpoint,
 };
-use crate::{Result, memory::Keeper, random::random_bytes};
+use crate::{Result, identity::random_bytes, memory::Keeper};
 
 /// Random keys collide only if the provider's are short.
 const KEY_ATTEMPTS: usize = 64;
@@ -56,7 +56,7 @@ impl Domain {
         if self.terms.needs(FI_MR_ENDPOINT) {
             let closed = || self.library.error(ACTION, -FI_ESHUTDOWN);
             let endpoint = registration.endpoint.insert(endpoint.upgrade().ok_or_else(closed)?);
-            self.library.check(ACTION, registration.object.bind(endpoint.object(), 0))?;
+            self.library.check(ACTION, registration.object.bind(&endpoint.object, 0))?;
             self.library.check(ACTION, registration.object.enable())?;
         }
         // Only peers use a key, and providers need not make one for local access.

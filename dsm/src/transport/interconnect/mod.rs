@@ -38,7 +38,7 @@ pub(crate) trait Interconnect: Debug + Send + Sync {
 
     /// Connects to the interrupt of the node that has this wire-up area.
     fn connect_interrupt(&self, _wireup: Place, _number: u32) -> Result<Box<dyn Interrupt>, Miss> {
-        Err(Miss::Unreachable("it is attached to other memory; attach both to the same"))
+        Err(Miss::OTHER_MEMORY)
     }
 
     /// Says that the node is leaving, so that peers may still write to blocks that drop later.

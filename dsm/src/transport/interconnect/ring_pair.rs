@@ -36,7 +36,7 @@ pub(super) const BYTES: usize = FIRST_SLOT + SLOTS * SLOT_BYTES;
 #[derive(Debug)]
 pub(super) struct RingPair {
     own: Address,
-    watch: Arc<Watch>,
+    pub(super) watch: Arc<Watch>,
     reader: Reader,
     writer: Writer,
     /// `None` once the link is down.
@@ -77,10 +77,6 @@ impl RingPair {
             unsent: Vec::new(),
             is_greeting_due: false,
         }
-    }
-
-    pub(super) fn watch(&self) -> &Arc<Watch> {
-        &self.watch
     }
 
     pub(super) fn is_up(&self) -> bool {

@@ -54,7 +54,7 @@ impl Driver for RingDriver {
     }
 
     fn advertise(&self, own: &mut Address) {
-        let (transport, place) = (self.transport(), self.wireup.memory().place());
+        let (transport, place) = (self.transport(), self.wireup.memory.place());
         own.contact = place.map(|place| Contact { transport, number: place.space, name: None });
     }
 
@@ -63,7 +63,7 @@ impl Driver for RingDriver {
     }
 
     fn is_coherent(&self) -> bool {
-        self.wireup.memory().is_coherent()
+        self.wireup.memory.is_coherent()
     }
 
     fn interface(self: Arc<Self>, own: &Address) -> Option<Box<dyn Interface>> {
@@ -115,11 +115,8 @@ impl Rings {
             let contact =
                 other.contact.as_ref().filter(|it| it.transport == interconnect.transport());
             let place = Place { space: contact.ok_or(Miss::OTHER_TRANSPORT)?.number, offset: 0 };
-            RemoteWireup::find(
-                &**interconnect,
-                (other.node, place),
-                seed(key, other.node, other.node),
-            )
+            let seed = seed(key, other.node, other.node);
+            RemoteWireup::find(&**interconnect, (other.node, place), seed)
         })
     }
 
@@ -259,7 +256,7 @@ impl Interface for Rings {
     }
 
     fn rma(&self, link: LinkId) -> Option<Opener> {
-        let watch = self.pairs.get(link)?.watch().clone();
+        let watch = self.pairs.get(link)?.watch.clone();
         let (driver, withdrawals) = (self.driver.clone(), watch.count(Watch::WITHDRAWALS));
         Some(Box::new(move |place, len| {
             let port = driver.interconnect.map(place, len).ok()?;

@@ -62,7 +62,7 @@ impl Greeting {
 /// This node's wire-up area.
 #[derive(Clone, Debug)]
 pub(super) struct Wireup {
-    memory: Arc<Memory>,
+    pub(super) memory: Arc<Memory>,
     seed: u64,
     /// The checksum of the latest greeting taken from each slot.
     taken: [[u8; 8]; SLOTS],
@@ -74,10 +74,6 @@ impl Wireup {
         let interrupt = interconnect.interrupt().map_or(0, |number| u64::from(number) + 1);
         memory.write_through(0, &[&node.0[..], &interrupt.to_le_bytes()].concat());
         Ok(Self { memory, seed, taken: Default::default() })
-    }
-
-    pub(super) fn memory(&self) -> &Memory {
-        &self.memory
     }
 
     /// The greetings that have come since the last call.
@@ -117,11 +113,9 @@ impl RemoteWireup {
     ) -> Result<Self, Miss> {
         let (mut port, mut id) = (interconnect.map(place, BYTES)?, [[0; 8]; 3]);
         retry(&mut *port, |port| port.read(0, id.as_flattened_mut()))
-            .map_err(|LinkDown| Miss::Unreachable("the link to it is down; check the cables"))?;
+            .map_err(|LinkDown| Miss::LINK_DOWN)?;
         if *id[..2].as_flattened() != node.0 {
-            return Err(Miss::Unreachable(
-                "it is attached to other memory; attach both to the same",
-            ));
+            return Err(Miss::OTHER_MEMORY);
         }
         let interrupt = u64::from_le_bytes(id[2])
             .checked_sub(1)

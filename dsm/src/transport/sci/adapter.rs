@@ -61,13 +61,8 @@ impl Adapter {
 
 impl fmt::Display for Adapter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "adapter {}, node {}, through {}",
-            self.number,
-            self.node,
-            self.library.path.display()
-        )
+        let Self { number, node, library, .. } = self;
+        write!(f, "adapter {number}, node {node}, through {}", library.path.display())
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     library::{Code, Raw, checked},
     unavailable,
 };
-use crate::{Result, random::random_bytes, transport::driver::Miss};
+use crate::{Result, identity::random_bytes, transport::driver::Miss};
 
 const SEGMENT_BITS: u32 = 31;
 const NAMING_ATTEMPTS: usize = 16;
@@ -40,7 +40,6 @@ pub(super) struct Exported {
     pub(super) name: SegmentName,
     raw: Raw,
     is_available: bool,
-    start: usize,
     /// Both are `None` only in `drop`.
     descriptor: Option<Descriptor>,
     memory: Option<Mapping>,
@@ -75,7 +74,6 @@ impl Exported {
             name: SegmentName { node: adapter.node, id },
             raw,
             is_available: false,
-            start: start.expose_provenance(),
             descriptor: Some(descriptor),
             memory: Some(memory),
         };
@@ -94,7 +92,7 @@ impl Exported {
     }
 
     pub(super) fn as_ptr(&self) -> *mut u8 {
-        ptr::with_exposed_provenance_mut(self.start)
+        self.memory.as_ref().expect("only `drop` takes it").as_ptr()
     }
 }
 

@@ -17,7 +17,7 @@ use crate::transport::{driver::Miss, interconnect::Interrupt};
 #[derive(Debug)]
 pub(super) struct LocalInterrupt {
     raw: Raw,
-    number: u32,
+    pub(super) number: u32,
     /// The library's thread has a pointer to it.
     waker: Arc<Event>,
     descriptor: Descriptor,
@@ -45,10 +45,6 @@ impl LocalInterrupt {
         // The library starts a thread for the callback.
         with_signals_blocked(|| checked(create))?;
         Ok(Self { raw, number, waker, descriptor })
-    }
-
-    pub(super) fn number(&self) -> u32 {
-        self.number
     }
 }
 

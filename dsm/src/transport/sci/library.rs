@@ -197,7 +197,6 @@ static USERS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 pub(super) struct Library {
     pub(super) api: Api,
     pub(super) path: PathBuf,
-    address: usize,
 }
 
 impl Library {
@@ -219,15 +218,15 @@ impl Library {
             })?;
         }
         users.push(address);
-        Ok(Self { api, path, address })
+        Ok(Self { api, path })
     }
 }
 
 impl Drop for Library {
     fn drop(&mut self) {
-        let mut users = unpoisoned(USERS.lock());
-        users.iter().position(|&user| user == self.address).map(|at| users.swap_remove(at));
-        if !users.contains(&self.address) {
+        let (mut users, address) = (unpoisoned(USERS.lock()), self.api.initialize as usize);
+        users.iter().position(|&user| user == address).map(|at| users.swap_remove(at));
+        if !users.contains(&address) {
             // SAFETY: every handle keeps its library alive, so none is left.
             let _ = checked(|_| unsafe { (self.api.terminate)() });
         }

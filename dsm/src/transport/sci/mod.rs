@@ -87,7 +87,7 @@ impl Interconnect for Sci {
     }
 
     fn interrupt(&self) -> Option<u32> {
-        self.interrupt.as_ref().map(LocalInterrupt::number)
+        Some(self.interrupt.as_ref()?.number)
     }
 
     fn connect_interrupt(&self, wireup: Place, number: u32) -> Result<Box<dyn Interrupt>, Miss> {

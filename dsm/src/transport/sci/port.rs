@@ -94,7 +94,7 @@ impl SciPort {
             .map_err(|_| scarce)?;
         let mut port = Self { sequence, map };
         match port.restart() {
-            Landing::Failed => Err(Miss::Unreachable("the link to it is down; check the cables")),
+            Landing::Failed => Err(Miss::LINK_DOWN),
             _ => Ok(port),
         }
     }
