@@ -6,7 +6,7 @@ use farside_pvm::{self as pvm, Buffer, Context, Encoding, Error, Ticket, Tid};
 
 use crate::{
     errors::{BAD_PARAM, NO_BUF, Result, call},
-    foreign::{int, store},
+    foreign::{Out, int},
     packing::Piece,
     session::{self, Global, with_task},
 };
@@ -339,18 +339,17 @@ impl Info {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_bufinfo(
+extern "C" fn pvm_bufinfo(
     id: c_int,
-    len: *mut c_int,
-    tag: *mut c_int,
-    source: *mut c_int,
+    len: Out<c_int>,
+    tag: Out<c_int>,
+    source: Out<c_int>,
 ) -> c_int {
     call("pvm_bufinfo", || {
         let info = Info::of(id)?;
-        for (place, value) in [(len, info.len), (tag, info.tag), (source, info.source)] {
-            // SAFETY: the C contract.
-            unsafe { store(place, value) };
-        }
+        len.set(info.len);
+        tag.set(info.tag);
+        source.set(info.source);
         Ok(0)
     })
 }

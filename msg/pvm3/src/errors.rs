@@ -10,7 +10,8 @@ use std::{
 use farside_pvm::Error;
 
 use crate::{
-    foreign, options,
+    foreign::Text,
+    options,
     session::{self, Global},
 };
 
@@ -159,9 +160,8 @@ extern "C" fn pvm_strerror() -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_perror(prefix: *const c_char) -> c_int {
-    // SAFETY: the C contract.
-    let prefix = unsafe { foreign::text(prefix) };
+extern "C" fn pvm_perror(prefix: Text) -> c_int {
+    let prefix = prefix.lossy();
     call("pvm_perror", || {
         log(&format!("{prefix}: {}\n", text(ERRNO.load(Ordering::Relaxed)).to_string_lossy()));
         Ok(0)
@@ -169,14 +169,12 @@ unsafe extern "C" fn pvm_perror(prefix: *const c_char) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn lpvmerr(name: *const c_char, code: c_int) -> c_int {
-    // SAFETY: the C contract.
-    report(&unsafe { foreign::text(name) }, Code(code))
+extern "C" fn lpvmerr(name: Text, code: c_int) -> c_int {
+    report(&name.lossy(), Code(code))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvmlogerror(text: *const c_char) -> c_int {
-    // SAFETY: the C contract.
-    log(&unsafe { foreign::text(text) });
+extern "C" fn pvmlogerror(text: Text) -> c_int {
+    log(&text.lossy());
     0
 }

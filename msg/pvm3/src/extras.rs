@@ -12,7 +12,7 @@ use farside_pvm::{Error, Task};
 
 use crate::{
     errors::{BAD_PARAM, call, log},
-    foreign::{self, Array, c_string, natural, store},
+    foreign::{Array, Out, Text, c_string, natural},
     handlers::HANDLERS,
     hosts::{microseconds, timeval},
     options,
@@ -59,10 +59,9 @@ extern "C" fn pvm_gettmask(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_settmask(whose: c_int, mask: *const c_char) -> c_int {
+extern "C" fn pvm_settmask(whose: c_int, mask: Text) -> c_int {
     call("pvm_settmask", || {
-        // SAFETY: the C contract.
-        let (mask, mut masks) = (unsafe { foreign::c_str(mask) }.ok_or(BAD_PARAM)?, MASKS.get()?);
+        let (mask, mut masks) = (mask.c_str().ok_or(BAD_PARAM)?, MASKS.get()?);
         let kept = &mut masks.get_mut(whose as usize).ok_or(BAD_PARAM)?[..MASK_LEN - 1];
         kept.iter_mut().zip(mask.to_bytes()).for_each(|(kept, letter)| *kept = *letter);
         Ok(0)
@@ -74,8 +73,8 @@ unsafe extern "C" fn pvm_settmask(whose: c_int, mask: *const c_char) -> c_int {
 unsafe extern "C" fn pvm_tickle(
     count: c_int,
     words: *const c_int,
-    result_count: *mut c_int,
-    results: *mut c_int,
+    result_count: Out<c_int>,
+    results: Out<c_int>,
 ) -> c_int {
     call("pvm_tickle", || {
         let mut result = None;
@@ -88,10 +87,9 @@ unsafe extern "C" fn pvm_tickle(
             [6, mask] => result = Some(options::set(options::DEBUG_MASK, mask).map(|_| mask)?),
             _ => return Err(BAD_PARAM),
         }
-        // SAFETY: the C contract.
-        unsafe {
-            store(result_count, result.is_some().into());
-            result.inspect(|result| store(results, *result));
+        result_count.set(result.is_some().into());
+        if let Some(result) = result {
+            results.set(result);
         }
         Ok(0)
     })
@@ -119,9 +117,8 @@ extern "C" fn pvmgetrsh() -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvmgetclock(time: *mut libc::timeval) -> c_int {
-    // SAFETY: the C contract.
-    unsafe { store(time, timeval(microseconds(SystemTime::now()))) };
+extern "C" fn pvmgetclock(time: Out<libc::timeval>) -> c_int {
+    time.set(timeval(microseconds(SystemTime::now())));
     0
 }
 
@@ -133,21 +130,15 @@ extern "C" fn pvmsleep(seconds: c_int) -> c_int {
 
 /// PVM names the tags of its own protocols. farside has none, so every tag is just its number.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvmnametag(tag: c_int, has_name: *mut c_int) -> *const c_char {
+extern "C" fn pvmnametag(tag: c_int, has_name: Out<c_int>) -> *const c_char {
     static KEPT: Global<Option<CString>> = Global::new(None);
-    // SAFETY: the C contract.
-    unsafe { store(has_name, 0) };
+    has_name.set(0);
     KEPT.get().map_or(c"".as_ptr(), |mut kept| kept.insert(c_string(tag.to_string())).as_ptr())
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvmdisplaymhfinfo(
-    caller: *const c_char,
-    note: *const c_char,
-    tid: c_int,
-) -> c_int {
-    // SAFETY: the C contract.
-    let (caller, note) = unsafe { (foreign::text(caller), foreign::text(note)) };
+extern "C" fn pvmdisplaymhfinfo(caller: Text, note: Text, tid: c_int) -> c_int {
+    let (caller, note) = (caller.lossy(), note.lossy());
     call("pvmdisplaymhfinfo", || {
         let mut table =
             format!("{caller} t{tid:x}: {note}\nhandler   source        tag    context\n");

@@ -1,5 +1,5 @@
 //! Reading and writing what C's arguments point to. A null pointer is checked for; all else about a
-//! pointer is the caller's promise, which is why these functions are unsafe.
+//! pointer is the caller's promise.
 
 use std::{
     borrow::Cow,
@@ -10,37 +10,47 @@ use std::{
 
 use farside_pvm::{Error, Item, Result};
 
-pub(crate) unsafe fn c_str<'a>(text: *const c_char) -> Option<&'a CStr> {
-    // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
-}
+/// A string, as C passes it. Only C makes one, so by the C contract it is null or valid.
+#[repr(transparent)]
+pub(crate) struct Text(*const c_char);
 
-/// Empty for a null pointer.
-pub(crate) unsafe fn os_str<'a>(text: *const c_char) -> &'a OsStr {
-    // SAFETY: the caller's promise.
-    OsStr::from_bytes(unsafe { c_str(text) }.unwrap_or_default().to_bytes())
-}
+impl Text {
+    #[inline(always)]
+    pub(crate) fn c_str(&self) -> Option<&CStr> {
+        // SAFETY: the C contract.
+        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })
+    }
 
-/// Empty for a null pointer.
-pub(crate) unsafe fn text<'a>(text: *const c_char) -> Cow<'a, str> {
-    // SAFETY: the caller's promise.
-    unsafe { os_str(text) }.to_string_lossy()
+    /// Empty for a null pointer.
+    pub(crate) fn os_str(&self) -> &OsStr {
+        OsStr::from_bytes(self.c_str().unwrap_or_default().to_bytes())
+    }
+
+    /// Empty for a null pointer.
+    pub(crate) fn lossy(&self) -> Cow<'_, str> {
+        self.os_str().to_string_lossy()
+    }
 }
 
 /// The first `count` strings of a list, or fewer if a null pointer ends it.
-pub(crate) unsafe fn strings<'a>(list: *const *const c_char, count: usize) -> Vec<&'a OsStr> {
+pub(crate) unsafe fn strings<'a>(list: *const Text, count: usize) -> Vec<&'a OsStr> {
     // SAFETY: the caller's promise. Nothing past the end is read.
-    let pointers = (0..count).map_while(|at| unsafe { list.as_ref().map(|_| *list.add(at)) });
-    // SAFETY: the caller's promise.
-    pointers.take_while(|text| !text.is_null()).map(|text| unsafe { os_str(text) }).collect()
+    let texts = (0..count).map_while(|at| unsafe { list.as_ref().map(|_| &*list.add(at)) });
+    texts.take_while(|text| !text.0.is_null()).map(Text::os_str).collect()
 }
 
-/// Stores a result, unless the caller does not want it.
-#[inline(always)]
-pub(crate) unsafe fn store<T>(place: *mut T, value: T) {
-    if !place.is_null() {
-        // SAFETY: the caller's promise.
-        unsafe { place.write_unaligned(value) }
+/// Where C wants a result. Only C makes one, so by the C contract it is null or can be written.
+#[repr(transparent)]
+pub(crate) struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    /// Does nothing for a null pointer.
+    #[inline(always)]
+    pub(crate) fn set(self, value: T) {
+        if !self.0.is_null() {
+            // SAFETY: the C contract.
+            unsafe { self.0.write_unaligned(value) }
+        }
     }
 }
 

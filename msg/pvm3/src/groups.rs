@@ -2,7 +2,7 @@
 
 use std::{
     cell::OnceCell,
-    ffi::{c_char, c_int, c_void},
+    ffi::{c_int, c_void},
 };
 
 use farside_pvm::{self as pvm, Error, Group, Item, Tid, fold};
@@ -10,63 +10,57 @@ use farside_pvm::{self as pvm, Error, Group, Item, Tid, fold};
 use crate::{
     buffers::BUFFERS,
     errors::{BAD_PARAM, Code, Result, call, call_silently},
-    foreign::{self, Array, int, natural, natural_or_any, with_type},
+    foreign::{Array, Out, Text, int, natural, natural_or_any, with_type},
     messages::tag_to_send,
     session::with_task,
 };
 
 type Fold = unsafe extern "C" fn(*mut c_int, *mut c_void, *mut c_void, *mut c_int, *mut c_int);
 
-/// A group's name, as C passes it: null, or by the C contract a string.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Name(*const c_char);
-
-impl Name {
-    fn with<R>(self, act: impl FnOnce(&mut Group<'_>) -> pvm::Result<R>) -> Result<R> {
-        // SAFETY: the C contract.
-        let name = unsafe { foreign::text(self.0) };
-        with_task(|task| act(&mut task.group(&name)))
+impl Text {
+    /// Acts on the group of this name.
+    fn with<R>(&self, act: impl FnOnce(&mut Group<'_>) -> pvm::Result<R>) -> Result<R> {
+        with_task(|task| act(&mut task.group(&self.lossy())))
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_joingroup(name: Name) -> c_int {
+extern "C" fn farside_pvm_joingroup(name: Text) -> c_int {
     call_silently(|| name.with(|group| int(group.join()?)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_lvgroup(name: Name) -> c_int {
+extern "C" fn farside_pvm_lvgroup(name: Text) -> c_int {
     call_silently(|| name.with(|group| group.leave().map(|()| 0)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_gsize(name: Name) -> c_int {
+extern "C" fn farside_pvm_gsize(name: Text) -> c_int {
     call_silently(|| name.with(|group| int(group.members()?.len())))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_gettid(name: Name, instance: c_int) -> c_int {
+extern "C" fn farside_pvm_gettid(name: Text, instance: c_int) -> c_int {
     call_silently(|| name.with(|group| group.tid(instance as u32).map(Tid::raw)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_getinst(name: Name, tid: c_int) -> c_int {
+extern "C" fn farside_pvm_getinst(name: Text, tid: c_int) -> c_int {
     call_silently(|| name.with(|group| int(group.instance(Tid::from_raw(tid))?)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_barrier(name: Name, count: c_int) -> c_int {
+extern "C" fn farside_pvm_barrier(name: Text, count: c_int) -> c_int {
     call_silently(|| name.with(|group| group.barrier(natural_or_any(count)?).map(|()| 0)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_freezegroup(name: Name, size: c_int) -> c_int {
+extern "C" fn farside_pvm_freezegroup(name: Text, size: c_int) -> c_int {
     call_silently(|| name.with(|group| int(group.freeze(natural_or_any(size)?)?)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn farside_pvm_bcast(name: Name, tag: c_int) -> c_int {
+extern "C" fn farside_pvm_bcast(name: Text, tag: c_int) -> c_int {
     call_silently(|| {
         let (tag, mut buffers) = (tag_to_send(tag)?, BUFFERS.get()?);
         let message = buffers.outgoing()?.contents()?;
@@ -81,7 +75,7 @@ unsafe extern "C" fn farside_pvm_reduce(
     count: c_int,
     datatype: c_int,
     tag: c_int,
-    name: Name,
+    name: Text,
     root: c_int,
 ) -> c_int {
     call("pvm_reduce", || {
@@ -110,7 +104,7 @@ unsafe extern "C" fn farside_pvm_gather(
     count: c_int,
     datatype: c_int,
     tag: c_int,
-    name: Name,
+    name: Text,
     root: c_int,
 ) -> c_int {
     call("pvm_gather", || {
@@ -133,7 +127,7 @@ unsafe extern "C" fn farside_pvm_scatter(
     count: c_int,
     datatype: c_int,
     tag: c_int,
-    name: Name,
+    name: Text,
     root: c_int,
 ) -> c_int {
     call("pvm_scatter", || {
@@ -171,14 +165,13 @@ unsafe fn apply<T: Item>(
 macro_rules! folds {
     ($($name:ident: $fold:ident, from $first_type:literal;)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(datatype: &c_int, into: *mut c_void, other: *mut c_void, count: &c_int, status: *mut c_int) {
+        unsafe extern "C" fn $name(datatype: &c_int, into: *mut c_void, other: *mut c_void, count: &c_int, status: Out<c_int>) {
             let datatype = natural(*datatype).ok().filter(|datatype| *datatype >= $first_type);
             let outcome = datatype.ok_or(Error::BadParam).and_then(|datatype| {
                 // SAFETY: the C contract.
                 with_type!(datatype, T => unsafe { apply::<T>(fold::$fold, into, other, *count) })
             });
-            // SAFETY: the C contract.
-            unsafe { foreign::store(status, outcome.map_or_else(|error| error.code(), |()| 0)) };
+            status.set(outcome.map_or_else(|error| error.code(), |()| 0));
         }
     )*};
 }

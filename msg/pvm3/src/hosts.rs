@@ -11,7 +11,7 @@ use farside_pvm::{self as pvm, Daemon, Error, HostInfo, Task, Tid};
 
 use crate::{
     errors::{BAD_PARAM, Result, call, expecting},
-    foreign::{self, Array, c_string, int, natural, store},
+    foreign::{self, Array, Out, Text, c_string, int, natural},
     session::{self, Global, with_any_task, with_task},
 };
 
@@ -26,11 +26,7 @@ struct Info {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_config(
-    count: *mut c_int,
-    formats: *mut c_int,
-    list: *mut *mut Info,
-) -> c_int {
+extern "C" fn pvm_config(count: Out<c_int>, formats: Out<c_int>, list: Out<*mut Info>) -> c_int {
     static KEPT: Global<(Vec<Info>, BTreeSet<CString>)> =
         Global::new((Vec::new(), BTreeSet::new()));
     call("pvm_config", || {
@@ -51,39 +47,35 @@ unsafe extern "C" fn pvm_config(
             data_signature: host.data_signature,
         }));
         let signatures: BTreeSet<_> = hosts.iter().map(|host| host.data_signature).collect();
-        // SAFETY: the C contract.
-        unsafe {
-            store(count, int(hosts.len())?);
-            store(formats, int(signatures.len())?);
-            store(list, infos.as_mut_ptr());
-        }
+        count.set(int(hosts.len())?);
+        formats.set(int(signatures.len())?);
+        list.set(infos.as_mut_ptr());
         Ok(0)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_archcode(name: *const c_char) -> c_int {
+extern "C" fn pvm_archcode(name: Text) -> c_int {
     call("pvm_archcode", || {
-        // SAFETY: the C contract.
-        let name = unsafe { foreign::c_str(name) }.ok_or(BAD_PARAM)?;
+        let name = name.c_str().ok_or(BAD_PARAM)?;
         let is_it = |host: &&HostInfo| host.architecture.as_bytes() == name.to_bytes();
         Ok(with_task(Task::hosts)?.iter().find(is_it).ok_or(Error::NotFound)?.data_signature)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_mstat(name: *const c_char) -> c_int {
+extern "C" fn pvm_mstat(name: Text) -> c_int {
     call("pvm_mstat", || {
-        // SAFETY: the C contract.
-        let name =
-            unsafe { foreign::c_str(name) }.filter(|name| !name.is_empty()).ok_or(BAD_PARAM)?;
+        let name = name.c_str().filter(|name| !name.is_empty()).ok_or(BAD_PARAM)?;
         expecting(Error::NoHost, with_task(|task| task.host(&name.to_string_lossy())).map(|_| 0))
     })
 }
 
 /// Acts on the named hosts, stores each outcome, and counts the successes.
 unsafe fn for_each_host(
-    (names, count, outcomes): (*const *const c_char, c_int, *mut c_int),
+    names: *const Text,
+    count: c_int,
+    outcomes: *mut c_int,
     act: impl Fn(&mut Task, &[Cow<'_, str>]) -> pvm::Result<Vec<pvm::Result<c_int>>>,
 ) -> Result<c_int> {
     // SAFETY: the C contract.
@@ -102,29 +94,21 @@ unsafe fn for_each_host(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_addhosts(
-    names: *const *const c_char,
-    count: c_int,
-    outcomes: *mut c_int,
-) -> c_int {
+unsafe extern "C" fn pvm_addhosts(names: *const Text, count: c_int, outcomes: *mut c_int) -> c_int {
     let add = |task: &mut Task, lines: &[Cow<'_, str>]| {
         Ok(task.add_hosts(lines)?.into_iter().map(|added| added.map(Tid::raw)).collect())
     };
     // SAFETY: the C contract.
-    call("pvm_addhosts", || unsafe { for_each_host((names, count, outcomes), add) })
+    call("pvm_addhosts", || unsafe { for_each_host(names, count, outcomes, add) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_delhosts(
-    names: *const *const c_char,
-    count: c_int,
-    outcomes: *mut c_int,
-) -> c_int {
+unsafe extern "C" fn pvm_delhosts(names: *const Text, count: c_int, outcomes: *mut c_int) -> c_int {
     let delete = |task: &mut Task, names: &[Cow<'_, str>]| {
         Ok(task.delete_hosts(names)?.into_iter().map(|deleted| deleted.map(|_| 0)).collect())
     };
     // SAFETY: the C contract.
-    call("pvm_delhosts", || unsafe { for_each_host((names, count, outcomes), delete) })
+    call("pvm_delhosts", || unsafe { for_each_host(names, count, outcomes, delete) })
 }
 
 pub(crate) fn microseconds(time: SystemTime) -> i64 {
@@ -136,31 +120,24 @@ pub(crate) fn timeval(micros: i64) -> libc::timeval {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_hostsync(
+extern "C" fn pvm_hostsync(
     host: c_int,
-    clock: *mut libc::timeval,
-    lead: *mut libc::timeval,
+    clock: Out<libc::timeval>,
+    lead: Out<libc::timeval>,
 ) -> c_int {
     call("pvm_hostsync", || {
         let ask = |task: &mut Task| {
             Ok([SystemTime::now(), task.clock(Tid::from_raw(host))?, SystemTime::now()])
         };
         let [before, there, after] = with_task(ask)?.map(microseconds);
-        // SAFETY: the C contract.
-        unsafe {
-            store(clock, timeval(there));
-            store(lead, timeval(before.midpoint(after) - there));
-        }
+        clock.set(timeval(there));
+        lead.set(timeval(before.midpoint(after) - there));
         Ok(0)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_start_pvmd(
-    count: c_int,
-    arguments: *const *const c_char,
-    _block: c_int,
-) -> c_int {
+unsafe extern "C" fn pvm_start_pvmd(count: c_int, arguments: *const Text, _block: c_int) -> c_int {
     call("pvm_start_pvmd", || {
         // SAFETY: the C contract.
         let arguments = unsafe { foreign::strings(arguments, count.max(0) as usize) };

@@ -7,7 +7,7 @@ use farside_pvm::{Buffer, Encoding, Error, Get, MailboxEntry, Put, Slot};
 use crate::{
     buffers::BUFFERS,
     errors::{Result, call, expecting},
-    foreign::{self, c_string, int, natural, natural_or_any, store},
+    foreign::{Out, Text, c_string, int, natural, natural_or_any},
     session::{Global, with_task},
 };
 
@@ -21,25 +21,21 @@ fn ask(name: &'static str, body: impl FnOnce() -> Result<c_int>) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_putinfo(name: *const c_char, id: c_int, flags: c_int) -> c_int {
-    // SAFETY: the C contract.
-    let name = unsafe { foreign::text(name) };
+extern "C" fn pvm_putinfo(name: Text, id: c_int, flags: c_int) -> c_int {
     ask("pvm_putinfo", || {
         let how = Put::from_flags(natural(flags)?);
         let message = BUFFERS.get()?.view(id, Buffer::clone)?;
-        with_task(|task| int(task.put_entry(&name, &message, how)?))
+        with_task(|task| int(task.put_entry(&name.lossy(), &message, how)?))
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_recvinfo(name: *const c_char, index: c_int, flags: c_int) -> c_int {
-    // SAFETY: the C contract.
-    let name = unsafe { foreign::text(name) };
+extern "C" fn pvm_recvinfo(name: Text, index: c_int, flags: c_int) -> c_int {
     ask("pvm_recvinfo", || {
         let [or_later, delete, wait] =
             [FIRST_AVAILABLE, READ_AND_DELETE, WAIT].map(|bit| flags & bit != 0);
         let how = Get { index: natural(index)?, or_later, delete, wait };
-        let (_, message) = with_task(|task| task.get_entry(&name, how))?;
+        let (_, message) = with_task(|task| task.get_entry(&name.lossy(), how))?;
         let mut buffers = BUFFERS.get()?;
         let old = buffers.receiving;
         buffers.free(old);
@@ -49,11 +45,9 @@ unsafe extern "C" fn pvm_recvinfo(name: *const c_char, index: c_int, flags: c_in
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_delinfo(name: *const c_char, index: c_int, _flags: c_int) -> c_int {
-    // SAFETY: the C contract.
-    let name = unsafe { foreign::text(name) };
+extern "C" fn pvm_delinfo(name: Text, index: c_int, _flags: c_int) -> c_int {
     ask("pvm_delinfo", || {
-        with_task(|task| task.delete_entry(&name, natural(index)?)).map(|()| index)
+        with_task(|task| task.delete_entry(&name.lossy(), natural(index)?)).map(|()| index)
     })
 }
 
@@ -98,57 +92,42 @@ impl Class {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_getmboxinfo(
-    pattern: *const c_char,
-    count: *mut c_int,
-    list: *mut *mut Info,
-) -> c_int {
+extern "C" fn pvm_getmboxinfo(pattern: Text, count: Out<c_int>, list: Out<*mut Info>) -> c_int {
     static KEPT: Global<(Vec<Info>, Vec<Class>)> = Global::new((Vec::new(), Vec::new()));
-    // SAFETY: the C contract.
-    let pattern = unsafe { foreign::text(pattern) };
     call("pvm_getmboxinfo", || {
-        let entries = with_task(|task| task.entries(&pattern))?;
+        let entries = with_task(|task| task.entries(&pattern.lossy()))?;
         let (infos, classes) = &mut *KEPT.get()?;
         *classes = entries.chunk_by(|a, b| a.name == b.name).map(Class::of).collect();
         *infos = classes.iter_mut().map(Class::info).collect();
-        // SAFETY: the C contract.
-        unsafe {
-            store(count, int(infos.len())?);
-            store(list, infos.as_mut_ptr());
-        }
+        count.set(int(infos.len())?);
+        list.set(infos.as_mut_ptr());
         Ok(0)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_insert(name: *const c_char, index: c_int, value: c_int) -> c_int {
-    // SAFETY: the C contract.
-    let name = unsafe { foreign::text(name) };
+extern "C" fn pvm_insert(name: Text, index: c_int, value: c_int) -> c_int {
     ask("pvm_insert", || {
         let slot = natural_or_any(index)?.map_or(Slot::Next, Slot::Vacant);
         let how = Put { slot, persistent: true, overwritable: true };
         with_task(|task| {
-            int(task.put_entry(&name, Buffer::new(Encoding::Xdr).pack(&[value])?, how)?)
+            int(task.put_entry(&name.lossy(), Buffer::new(Encoding::Xdr).pack(&[value])?, how)?)
         })
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_lookup(name: *const c_char, index: c_int, value: *mut c_int) -> c_int {
-    // SAFETY: the C contract.
-    let name = unsafe { foreign::text(name) };
+extern "C" fn pvm_lookup(name: Text, index: c_int, value: Out<c_int>) -> c_int {
     ask("pvm_lookup", || {
         let index = natural_or_any(index)?;
         let how = Get { index: index.unwrap_or(0), or_later: index.is_none(), ..Get::default() };
-        let (index, mut message) = with_task(|task| task.get_entry(&name, how))?;
-        // SAFETY: the C contract.
-        unsafe { store(value, message.unpack_one()?) };
+        let (index, mut message) = with_task(|task| task.get_entry(&name.lossy(), how))?;
+        value.set(message.unpack_one()?);
         Ok(int(index)?)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_delete(name: *const c_char, index: c_int) -> c_int {
-    // SAFETY: the C contract.
-    unsafe { pvm_delinfo(name, index, 0) }
+extern "C" fn pvm_delete(name: Text, index: c_int) -> c_int {
+    pvm_delinfo(name, index, 0)
 }

@@ -10,7 +10,7 @@ use farside_pvm::{self as pvm, Filter, Header, Item, Tag, Task, Ticket, Tid};
 use crate::{
     buffers::{BUFFERS, Message},
     errors::{BAD_PARAM, Code, Result, call},
-    foreign::{Array, int, store, with_type},
+    foreign::{Array, Out, int, with_type},
     options,
     packing::Piece,
     session::{Global, with_task},
@@ -98,21 +98,18 @@ unsafe extern "C" fn pvm_precv(
     data: *mut c_void,
     count: c_int,
     datatype: c_int,
-    actual_source: *mut c_int,
-    actual_tag: *mut c_int,
-    actual_len: *mut c_int,
+    actual_source: Out<c_int>,
+    actual_tag: Out<c_int>,
+    actual_len: Out<c_int>,
 ) -> c_int {
     call("pvm_precv", || {
         let (header, len) = with_type!(datatype, T => {
             // SAFETY: the C contract.
             receive_array(source, tag, unsafe { Array::<T>::new(data.cast(), count, 1) }?)
         })?;
-        // SAFETY: the C contract.
-        unsafe {
-            store(actual_source, header.source.raw());
-            store(actual_tag, header.tag as c_int);
-            store(actual_len, int(len)?);
-        }
+        actual_source.set(header.source.raw());
+        actual_tag.set(header.tag as c_int);
+        actual_len.set(int(len)?);
         Ok(0)
     })
 }
@@ -241,13 +238,12 @@ extern "C" fn pvm_recvf(matcher: Option<Matcher>) -> Option<Matcher> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_getfds(list: *mut *mut c_int) -> c_int {
+extern "C" fn pvm_getfds(list: Out<*mut c_int>) -> c_int {
     static DESCRIPTOR: Global<c_int> = Global::new(-1);
     call("pvm_getfds", || {
         let mut descriptor = DESCRIPTOR.get()?;
         *descriptor = with_task(|task| Ok(std::os::fd::AsRawFd::as_raw_fd(&task.readiness()?)))?;
-        // SAFETY: the C contract.
-        unsafe { store(list, &raw mut *descriptor) };
+        list.set(&raw mut *descriptor);
         Ok(1)
     })
 }

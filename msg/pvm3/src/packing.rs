@@ -7,7 +7,7 @@ use farside_pvm::{self as pvm, Buffer, Complex, Encoding, Error, InPlace, Item};
 use crate::{
     buffers::{BUFFERS, Message},
     errors::{BAD_PARAM, Result, call},
-    foreign::{self, Array},
+    foreign::{Array, Text},
 };
 
 type Gather = Box<dyn Fn(&mut Buffer) -> pvm::Result<()>>;
@@ -129,10 +129,9 @@ functions! {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_pkstr(text: *const c_char) -> c_int {
+extern "C" fn pvm_pkstr(text: Text) -> c_int {
     call("pvm_pkstr", || {
-        // SAFETY: the C contract.
-        let text = unsafe { foreign::c_str(text) }.ok_or(BAD_PARAM)?;
+        let text = text.c_str().ok_or(BAD_PARAM)?;
         pack_copy(|buffer| buffer.pack_c_str(text))
     })
 }

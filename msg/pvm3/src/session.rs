@@ -3,10 +3,13 @@
 use std::{
     cell::{Cell, RefCell, RefMut},
     ptr::NonNull,
-    sync::Once,
+    sync::{
+        Once,
+        atomic::{AtomicI32, Ordering},
+    },
 };
 
-use farside_pvm::{Task, Tid};
+use farside_pvm::{Context, Task, Tid};
 
 use crate::errors::{ALREADY, Result};
 
@@ -46,6 +49,13 @@ static SESSION: Session = Session {
     lent: Cell::new(false),
     has_left: Cell::new(false),
 };
+
+#[unsafe(export_name = "pvmmyctx")]
+static CONTEXT: AtomicI32 = AtomicI32::new(0);
+
+pub(crate) fn publish_context(context: Context) {
+    CONTEXT.store(context.raw(), Ordering::Relaxed);
+}
 
 /// Puts the task back, after a panic too.
 struct InUse(NonNull<Task>);
@@ -141,7 +151,7 @@ fn enrol() -> Result<NonNull<Task>> {
     });
     let task = Task::enrol()?;
     SESSION.tid.set(Some(task.tid()));
-    crate::tasks::publish_context(task.context());
+    publish_context(task.context());
     crate::handlers::forget_all();
     Ok(Box::leak(Box::new(task)).into())
 }

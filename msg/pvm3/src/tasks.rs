@@ -4,24 +4,16 @@ use std::{
     env,
     ffi::{CString, OsStr, c_char, c_int},
     os::unix::ffi::OsStrExt,
-    sync::atomic::{AtomicI32, Ordering},
 };
 
 use farside_pvm::{Context, Error, Hosts, Spawn, Task, Tid};
 
 use crate::{
     errors::{BAD_PARAM, Code, Result, call, expecting},
-    foreign::{self, Array, c_string, int, natural, store},
+    foreign::{self, Array, Out, Text, c_string, int, natural},
     messages::tag_to_send,
     session::{self, Global, with_any_task, with_task},
 };
-
-#[unsafe(export_name = "pvmmyctx")]
-static CONTEXT: AtomicI32 = AtomicI32::new(0);
-
-pub(crate) fn publish_context(context: Context) {
-    CONTEXT.store(context.raw(), Ordering::Relaxed);
-}
 
 #[unsafe(no_mangle)]
 extern "C" fn pvm_mytid() -> c_int {
@@ -59,10 +51,10 @@ extern "C" fn pvm_tidtohost(tid: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn pvm_spawn(
-    program: *const c_char,
-    arguments: *const *const c_char,
+    program: Text,
+    arguments: *const Text,
     flags: c_int,
-    place: *const c_char,
+    place: Text,
     count: c_int,
     tids: *mut c_int,
 ) -> c_int {
@@ -72,9 +64,8 @@ unsafe extern "C" fn pvm_spawn(
     const COMPLEMENT: c_int = 32;
     const NO_PARENT: c_int = 64;
     // SAFETY: the C contract.
-    let (program, arguments, place) = unsafe {
-        (foreign::os_str(program), foreign::strings(arguments, usize::MAX), foreign::os_str(place))
-    };
+    let arguments = unsafe { foreign::strings(arguments, usize::MAX) };
+    let (program, place) = (program.os_str(), place.os_str());
     call("pvm_spawn", || {
         let mut place = place.as_bytes().splitn(2, |byte| *byte == b':').map(OsStr::from_bytes);
         let name = place.next().unwrap_or_default().to_string_lossy().into_owned();
@@ -105,35 +96,28 @@ unsafe extern "C" fn pvm_spawn(
 }
 
 /// Gives the program a list of tids that lasts until the next call with the same `keep`.
-unsafe fn hand_out(
-    tids: Vec<Tid>,
-    keep: &Global<Vec<c_int>>,
-    list: *mut *mut c_int,
-) -> Result<c_int> {
+fn hand_out(tids: Vec<Tid>, keep: &Global<Vec<c_int>>, list: Out<*mut c_int>) -> Result<c_int> {
     let (mut kept, tids) = (keep.get()?, tids.into_iter().map(Tid::raw).collect());
     if *kept != tids {
         *kept = tids;
     }
-    // SAFETY: the C contract.
-    unsafe { store(list, kept.as_mut_ptr()) };
+    list.set(kept.as_mut_ptr());
     Ok(int(kept.len())?)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_siblings(list: *mut *mut c_int) -> c_int {
+extern "C" fn pvm_siblings(list: Out<*mut c_int>) -> c_int {
     static KEPT: Global<Vec<c_int>> = Global::new(Vec::new());
-    // SAFETY: the C contract.
-    call("pvm_siblings", || unsafe { hand_out(with_task(Task::siblings)?, &KEPT, list) })
+    call("pvm_siblings", || hand_out(with_task(Task::siblings)?, &KEPT, list))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_getnoresets(list: *mut *mut c_int, count: *mut c_int) -> c_int {
+extern "C" fn pvm_getnoresets(list: Out<*mut c_int>, count: Out<c_int>) -> c_int {
     static KEPT: Global<Vec<c_int>> = Global::new(Vec::new());
     call("pvm_getnoresets", || {
         let all = with_task(|task| task.tasks(None))?.into_iter();
         let tids = all.filter(|task| task.survives_reset).map(|task| task.tid).collect();
-        // SAFETY: the C contract.
-        unsafe { store(count, hand_out(tids, &KEPT, list)?) };
+        count.set(hand_out(tids, &KEPT, list)?);
         Ok(0)
     })
 }
@@ -150,7 +134,7 @@ struct Info {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_tasks(scope: c_int, count: *mut c_int, list: *mut *mut Info) -> c_int {
+extern "C" fn pvm_tasks(scope: c_int, count: Out<c_int>, list: Out<*mut Info>) -> c_int {
     static KEPT: Global<(Vec<Info>, Vec<CString>)> = Global::new((Vec::new(), Vec::new()));
     call("pvm_tasks", || {
         let scope = (natural(scope)? != 0).then_some(Tid::from_raw(scope));
@@ -166,11 +150,8 @@ unsafe extern "C" fn pvm_tasks(scope: c_int, count: *mut c_int, list: *mut *mut 
             pid: task.pid as c_int,
         };
         *infos = tasks.iter().zip(&*programs).map(describe).collect();
-        // SAFETY: the C contract.
-        unsafe {
-            store(count, int(infos.len())?);
-            store(list, infos.as_mut_ptr());
-        }
+        count.set(int(infos.len())?);
+        list.set(infos.as_mut_ptr());
         Ok(0)
     })
 }
@@ -244,15 +225,13 @@ fn edit_exports(name: &OsStr, wanted: bool) -> Result<c_int> {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_export(name: *const c_char) -> c_int {
-    // SAFETY: the C contract.
-    call("pvm_export", || edit_exports(unsafe { foreign::os_str(name) }, true))
+extern "C" fn pvm_export(name: Text) -> c_int {
+    call("pvm_export", || edit_exports(name.os_str(), true))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn pvm_unexport(name: *const c_char) -> c_int {
-    // SAFETY: the C contract.
-    call("pvm_unexport", || edit_exports(unsafe { foreign::os_str(name) }, false))
+extern "C" fn pvm_unexport(name: Text) -> c_int {
+    call("pvm_unexport", || edit_exports(name.os_str(), false))
 }
 
 #[unsafe(no_mangle)]
@@ -265,7 +244,7 @@ extern "C" fn pvm_setcontext(context: c_int) -> c_int {
     let context = Context::from_raw(context);
     call("pvm_setcontext", || {
         let old = with_task(|task| Ok(task.set_context(context)))?;
-        publish_context(context);
+        session::publish_context(context);
         Ok(old.raw())
     })
 }
