@@ -74,16 +74,14 @@ impl Contacts {
         let block = self.blocks.get(index / BLOCK).ok_or(full)?;
         let block = block.get_or_init(|| (0..BLOCK).map(|_| OnceLock::new()).collect());
         block[index % BLOCK].get_or_init(|| {
-            let (return_address, send_state, delivery, fastbox_slot, fastbox_state) =
-                Default::default();
             Box::new(ContactState {
                 address: address.clone(),
                 peer,
-                return_address,
-                send_state,
-                delivery,
-                fastbox_slot,
-                fastbox_state,
+                return_address: OnceLock::new(),
+                send_state: Default::default(),
+                delivery: Delivery::default(),
+                fastbox_slot: OnceLock::new(),
+                fastbox_state: Arc::default(),
             })
         });
         Ok(*by_node.entry(address.node()).or_insert(Contact(index as u32)))

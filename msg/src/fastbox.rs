@@ -33,7 +33,7 @@ pub(crate) struct FastboxState {
 pub(crate) struct Fastbox {
     slot: NonNull<FastboxCell>,
     _control: Remote,
-    fastbox_state: Arc<FastboxState>,
+    state: Arc<FastboxState>,
 }
 
 // SAFETY: only atomics are reached through the pointer, in a mapping that belongs to no thread.
@@ -45,14 +45,14 @@ impl Fastbox {
         control: &Remote,
         fastbox_slot: FastboxSlot,
         to_owner: bool,
-        fastbox_state: Arc<FastboxState>,
+        state: Arc<FastboxState>,
     ) -> Option<Self> {
         let offset = fastbox_slot.offset() + usize::from(to_owner) * size_of::<FastboxCell>();
         let base =
             control.mapping().filter(|_| offset + size_of::<FastboxCell>() <= control.len())?;
         // SAFETY: the slot lies in the segment.
         let slot = unsafe { base.add(offset).cast() };
-        Some(Self { slot, _control: control.clone(), fastbox_state })
+        Some(Self { slot, _control: control.clone(), state })
     }
 
     #[inline(always)]
@@ -66,25 +66,25 @@ impl Fastbox {
     /// the ring, where the sender need not look before it writes.
     #[inline(always)]
     pub(crate) fn take_turn(&self) -> bool {
-        let last_was_received = self.fastbox_state.last_was_received.load(Relaxed);
-        self.fastbox_state.last_was_received.store(false, Relaxed);
+        let last_was_received = self.state.last_was_received.load(Relaxed);
+        self.state.last_was_received.store(false, Relaxed);
         last_was_received
     }
 
     #[inline(always)]
     pub(crate) fn has_turn(&self) -> bool {
-        self.fastbox_state.last_was_received.load(Relaxed)
+        self.state.last_was_received.load(Relaxed)
     }
 
     #[inline(always)]
     pub(crate) fn give_turn(&self) {
-        self.fastbox_state.last_was_received.store(true, Relaxed);
+        self.state.last_was_received.store(true, Relaxed);
     }
 
     /// Pauses after a send by the fastbox, so that polling does not take the line from the receiver.
     #[inline(always)]
     pub(crate) fn back_off(&self) {
-        let FastboxState { polls, backoff, .. } = &*self.fastbox_state;
+        let FastboxState { polls, backoff, .. } = &*self.state;
         backoff.learn(polls.load(Relaxed));
         polls.store(0, Relaxed);
         backoff.pause();
@@ -93,7 +93,7 @@ impl Fastbox {
     /// Precedes a poll. It fetches the line for writing, if a reply is due.
     #[inline(always)]
     pub(crate) fn prefetch(&self) {
-        let FastboxState { last_was_received, polls, .. } = &*self.fastbox_state;
+        let FastboxState { last_was_received, polls, .. } = &*self.state;
         if !last_was_received.load(Relaxed) {
             prefetch_to_write(self.slot.as_ptr().cast());
             polls.store(polls.load(Relaxed).saturating_add(1), Relaxed);

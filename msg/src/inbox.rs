@@ -35,7 +35,7 @@ pub(crate) struct Search<'a, C, D: ?Sized> {
 #[derive(Debug)]
 pub(crate) struct Inbox {
     /// By the ring's number. That of a sender which is gone is used again.
-    receive_rings: Vec<Option<Box<ReceiveRing>>>,
+    rings: Vec<Option<Box<ReceiveRing>>>,
     /// Each contact's ring.
     numbers: Vec<Option<usize>>,
     /// The one that was served last comes last.
@@ -51,9 +51,9 @@ pub(crate) struct Inbox {
 
 impl Inbox {
     pub(crate) fn new(limit: usize) -> Self {
-        let (receive_rings, numbers, watched, told_full, sleepers, must_wake) = Default::default();
+        let (rings, numbers, watched, told_full, sleepers, must_wake) = Default::default();
         let unexpected = UnexpectedQueue::new(limit);
-        Self { receive_rings, numbers, watched, unexpected, told_full, sleepers, must_wake }
+        Self { rings, numbers, watched, unexpected, told_full, sleepers, must_wake }
     }
 
     #[inline(always)]
@@ -64,51 +64,46 @@ impl Inbox {
     /// The contact's ring, if no message could come before what is in it.
     #[inline(always)]
     pub(crate) fn ring_if_oldest(&self, contact: Contact) -> Option<&ReceiveRing> {
-        self.receive_rings
-            .get(self.ring_of(contact)?)?
-            .as_deref()
-            .filter(|_| self.unexpected.is_empty())
+        self.rings.get(self.ring_of(contact)?)?.as_deref().filter(|_| self.unexpected.is_empty())
     }
 
     /// The lowest free number. All below it are in use.
     pub(crate) fn free_number(&self) -> usize {
-        self.receive_rings.iter().position(Option::is_none).unwrap_or(self.receive_rings.len())
+        self.rings.iter().position(Option::is_none).unwrap_or(self.rings.len())
     }
 
-    pub(crate) fn add(&mut self, number: usize, receive_ring: ReceiveRing) {
-        let index = receive_ring.sender.contact.index();
+    pub(crate) fn add(&mut self, number: usize, ring: ReceiveRing) {
+        let index = ring.sender.contact.index();
         self.numbers.resize(self.numbers.len().max(index + 1), None);
-        self.receive_rings.resize_with(self.receive_rings.len().max(number + 1), || None);
+        self.rings.resize_with(self.rings.len().max(number + 1), || None);
         self.numbers[index] = Some(number);
-        self.receive_rings[number] = Some(Box::new(receive_ring));
+        self.rings[number] = Some(Box::new(ring));
     }
 
     #[inline(always)]
     fn watch(&mut self, number: usize) {
-        if let Some(receive_ring) = self.receive_rings[number].as_mut().filter(|it| !it.watched) {
-            receive_ring.watched = true;
-            receive_ring.ring.poll_flag().inspect(|poll_flag| poll_flag.set());
+        if let Some(ring) = self.rings[number].as_mut().filter(|it| !it.watched) {
+            ring.watched = true;
+            ring.memory.poll_flag().inspect(|flag| flag.set());
             self.watched.push_back(number);
             self.must_wake = true;
         }
     }
 
     /// Returns false, and goes on watching, if something has arrived.
-    fn unwatch(receive_ring: &mut ReceiveRing) -> bool {
-        receive_ring.ring.poll_flag().inspect(|poll_flag| poll_flag.clear());
-        receive_ring.watched = receive_ring.has_arrival();
-        if receive_ring.watched {
-            receive_ring.ring.poll_flag().inspect(|poll_flag| poll_flag.set());
+    fn unwatch(ring: &mut ReceiveRing) -> bool {
+        ring.memory.poll_flag().inspect(|flag| flag.clear());
+        ring.watched = ring.has_arrival();
+        if ring.watched {
+            ring.memory.poll_flag().inspect(|flag| flag.set());
         }
-        !receive_ring.watched
+        !ring.watched
     }
 
     /// Leaves all rings to the doorbell, unless something has arrived.
     pub(crate) fn unwatch_all(&mut self) -> bool {
-        let receive_rings = &mut self.receive_rings;
-        self.watched.retain(|&it| {
-            receive_rings[it].as_mut().is_some_and(|receive_ring| !Self::unwatch(receive_ring))
-        });
+        let rings = &mut self.rings;
+        self.watched.retain(|&it| rings[it].as_mut().is_some_and(|ring| !Self::unwatch(ring)));
         self.watched.is_empty()
     }
 
@@ -116,8 +111,8 @@ impl Inbox {
     fn read_doorbell(&mut self, control: &Segment) -> Result<()> {
         if control::read(control, control::DOORBELL)? != 0 {
             let groups = control.fetch_op(control::DOORBELL, Op::Replace, 0_u64)?;
-            for number in RingGroup::rings_in(groups, self.receive_rings.len()) {
-                if self.receive_rings[number].as_ref().is_some_and(|it| it.has_arrival()) {
+            for number in RingGroup::rings_in(groups, self.rings.len()) {
+                if self.rings[number].as_ref().is_some_and(|it| it.has_arrival()) {
                     self.watch(number);
                 }
             }
@@ -130,14 +125,14 @@ impl Inbox {
     pub(crate) fn poll(&mut self, control: &Segment, from: Option<Contact>) -> bool {
         let deadline = Some(Instant::now() + POLLING);
         let polled =
-            |number: usize| self.receive_rings[number].as_ref().filter(|it| it.ring.is_coherent());
+            |number: usize| self.rings[number].as_ref().filter(|it| it.memory.is_coherent());
         let outcome = if let Some(from) = from {
             let Some(number) = self.ring_of(from).filter(|&it| polled(it).is_some()) else {
                 return false;
             };
             self.watch(number);
-            let Some(receive_ring) = &self.receive_rings[number] else { return false };
-            control.wait(control::DOORBELL, |_| receive_ring.has_arrival(), &[], deadline)
+            let Some(ring) = &self.rings[number] else { return false };
+            control.wait(control::DOORBELL, |_| ring.has_arrival(), &[], deadline)
         } else if self.watched.is_empty() {
             return false;
         } else {
@@ -189,9 +184,9 @@ impl Inbox {
             if let found @ Some(_) = self.search_ring(number, search)? {
                 return Ok(found);
             }
-            if let Some(receive_ring) = &mut self.receive_rings[number]
-                && (self.watched.len() > MAX_IDLE_WATCHED || !receive_ring.ring.is_coherent())
-                && Self::unwatch(receive_ring)
+            if let Some(ring) = &mut self.rings[number]
+                && (self.watched.len() > MAX_IDLE_WATCHED || !ring.memory.is_coherent())
+                && Self::unwatch(ring)
             {
                 self.watched.pop_back();
             }
@@ -211,12 +206,12 @@ impl Inbox {
         D: Destination + ?Sized,
     {
         let mut cells = 0;
-        while let Some(receive_ring) = &mut self.receive_rings[number]
-            && cells < receive_ring.capacity()
-            && let Some(arrival) = receive_ring.peek()?
+        while let Some(ring) = &mut self.rings[number]
+            && cells < ring.capacity()
+            && let Some(arrival) = ring.peek()?
         {
             cells += 1;
-            let envelope = receive_ring.envelope(&arrival);
+            let envelope = ring.envelope(&arrival);
             if arrival.header.first
                 && search.from.is_none_or(|from| from == envelope.from)
                 && envelope.len <= self.unexpected.limit
@@ -224,7 +219,7 @@ impl Inbox {
                 && let Some(out) = search.into.prepare(&envelope)
                 && let Some(out) = out.get_mut(..envelope.len)
             {
-                if receive_ring.stream(&arrival, out, &mut self.unexpected)? {
+                if ring.stream(&arrival, out, &mut self.unexpected)? {
                     return Ok(Some(envelope));
                 }
             } else if self.queue_fragment(number, &arrival)?
@@ -267,14 +262,11 @@ impl Inbox {
 
     /// Moves a fragment towards the unexpected queue. Returns whether that completed a message.
     fn queue_fragment(&mut self, number: usize, arrival: &Arrival) -> Result<bool> {
-        let Some(receive_ring) = &mut self.receive_rings[number] else { return Ok(false) };
-        let queued = receive_ring.queue_fragment(arrival, &mut self.unexpected);
+        let Some(ring) = &mut self.rings[number] else { return Ok(false) };
+        let queued = ring.queue_fragment(arrival, &mut self.unexpected);
         self.must_wake |= matches!(queued, Ok(true));
-        if !matches!(queued, Ok(false))
-            && self.unexpected.is_full()
-            && !receive_ring.was_told_full()
-        {
-            receive_ring.send_credit(true);
+        if !matches!(queued, Ok(false)) && self.unexpected.is_full() && !ring.was_told_full() {
+            ring.send_credit(true);
             self.told_full.push(number);
         }
         self.announce_room();
@@ -286,8 +278,8 @@ impl Inbox {
         while !self.unexpected.is_full()
             && let Some(number) = self.told_full.pop()
         {
-            if let Some(receive_ring) = &mut self.receive_rings[number] {
-                receive_ring.send_credit(false);
+            if let Some(ring) = &mut self.rings[number] {
+                ring.send_credit(false);
             }
         }
     }
@@ -295,9 +287,9 @@ impl Inbox {
     /// Moves a lap of one ring to the unexpected queue. Returns false if memory ran out first.
     fn drain(&mut self, number: usize) -> Result<bool> {
         let mut cells = 0;
-        while let Some(receive_ring) = &self.receive_rings[number]
-            && cells < receive_ring.capacity()
-            && let Some(arrival) = receive_ring.peek()?
+        while let Some(ring) = &self.rings[number]
+            && cells < ring.capacity()
+            && let Some(arrival) = ring.peek()?
         {
             match self.queue_fragment(number, &arrival) {
                 Err(Error::OutOfMemory { .. }) => return Ok(false),
@@ -309,8 +301,7 @@ impl Inbox {
     }
 
     pub(crate) fn drain_groups(&mut self, groups: u64) -> Result<()> {
-        RingGroup::rings_in(groups, self.receive_rings.len())
-            .try_for_each(|it| self.drain(it).map(drop))
+        RingGroup::rings_in(groups, self.rings.len()).try_for_each(|it| self.drain(it).map(drop))
     }
 
     /// Moves all that has been sent to the unexpected queue, as far as memory allows.
@@ -321,15 +312,13 @@ impl Inbox {
 
     /// Frees the rings of senders that are gone, after saving their messages.
     pub(crate) fn reap(&mut self) -> Result<()> {
-        for number in 0..self.receive_rings.len() {
-            if self.receive_rings[number]
-                .as_ref()
-                .is_some_and(|it| it.sender.control.owner().is_gone())
+        for number in 0..self.rings.len() {
+            if self.rings[number].as_ref().is_some_and(|it| it.sender.control.owner().is_gone())
                 && self.drain(number)?
             {
-                if let Some(mut receive_ring) = self.receive_rings[number].take() {
-                    receive_ring.abandon(&mut self.unexpected);
-                    self.numbers[receive_ring.sender.contact.index()] = None;
+                if let Some(mut ring) = self.rings[number].take() {
+                    ring.abandon(&mut self.unexpected);
+                    self.numbers[ring.sender.contact.index()] = None;
                 }
                 self.watched.retain(|&watched| watched != number);
             }

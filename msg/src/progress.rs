@@ -116,13 +116,10 @@ impl ProgressThread {
         let ring = RingMemory::new(Remote::clone(&segment), shape, grant.coherent);
         let ring = ring.ok_or(Error::Corrupt { contact })?;
         let entry = self.shared.contacts.get(contact)?;
-        let fastbox_slot = grant
-            .coherent
-            .then(|| request.fastbox_slot().or_else(|| self.shared.fastbox_slot_for(entry)));
-        let fastbox = fastbox_slot
-            .flatten()
-            .and_then(|slot| self.shared.fastbox(entry, &control, slot, true));
-        grant.fastbox_slot = fastbox_slot.flatten().filter(|_| fastbox.is_some());
+        let slot = || request.fastbox_slot().or_else(|| self.shared.fastbox_slot_for(entry));
+        let slot = grant.coherent.then(slot).flatten();
+        let fastbox = slot.and_then(|slot| self.shared.fastbox(entry, &control, slot, true));
+        grant.fastbox_slot = slot.filter(|_| fastbox.is_some());
         let sender = Sender { contact, label: request.label, control, credit_slot };
         self.shared.inbox().add(number, ReceiveRing::new(sender, ring, segment, fastbox));
         Ok(grant)

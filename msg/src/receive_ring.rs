@@ -43,7 +43,7 @@ pub(crate) struct Sender {
 #[derive(Debug)]
 pub(crate) struct ReceiveRing {
     pub(crate) sender: Sender,
-    pub(crate) ring: RingMemory,
+    pub(crate) memory: RingMemory,
     segment: Segment,
     fastbox: Option<Fastbox>,
     /// Whether the last fragment came that way, so that the next is likely to.
@@ -60,19 +60,19 @@ pub(crate) struct ReceiveRing {
 impl ReceiveRing {
     pub(crate) fn new(
         sender: Sender,
-        ring: RingMemory,
+        memory: RingMemory,
         segment: Segment,
         fastbox: Option<Fastbox>,
     ) -> Self {
         let (used_fastbox, read, credit, partial, watched) = Default::default();
-        Self { sender, ring, segment, fastbox, used_fastbox, read, credit, partial, watched }
+        Self { sender, memory, segment, fastbox, used_fastbox, read, credit, partial, watched }
     }
 
     #[inline(always)]
     fn header(&self) -> Option<FragmentHeader> {
-        let word = match self.ring.cell(self.read) {
+        let word = match self.memory.cell(self.read) {
             Some(cell) => cell.header(),
-            None => control::read(&self.segment, self.ring.cell_offset(self.read)).ok()?,
+            None => control::read(&self.segment, self.memory.cell_offset(self.read)).ok()?,
         };
         FragmentHeader::from_word(word, self.read)
     }
@@ -89,7 +89,7 @@ impl ReceiveRing {
     /// The most fragments that can be waiting: one in each cell, and one in the fastbox.
     #[inline(always)]
     pub(crate) fn capacity(&self) -> u32 {
-        self.ring.geometry.cells + 1
+        self.memory.geometry.cells + 1
     }
 
     #[inline(always)]
@@ -105,10 +105,10 @@ impl ReceiveRing {
         }
         let Some(header) = in_cell else { return Ok(None) };
         let mut body = Body::default();
-        match self.ring.cell(self.read) {
+        match self.memory.cell(self.read) {
             Some(cell) => body = cell.body(),
             None => {
-                let offset = self.ring.cell_offset(self.read) + 8;
+                let offset = self.memory.cell_offset(self.read) + 8;
                 self.segment.get(offset, bytemuck::bytes_of_mut(&mut body))?;
             }
         }
@@ -158,11 +158,11 @@ impl ReceiveRing {
     /// Copies a fragment to the start of `out`, or nowhere, frees its room, and returns its length.
     #[inline(always)]
     fn consume(&mut self, arrival: &Arrival, out: Option<&mut [u8]>) -> Result<usize> {
-        let fragment = self.read.fragment(arrival.header.remaining, self.ring.geometry);
+        let fragment = self.read.fragment(arrival.header.remaining, self.memory.geometry);
         if let Some(out) = out.and_then(|out| out.get_mut(..fragment.len)) {
             let inline: &[u8] = bytemuck::cast_slice(&arrival.body[1..]);
             match fragment.bulk {
-                Some(offset) => self.ring.read_bulk(offset, out)?,
+                Some(offset) => self.memory.read_bulk(offset, out)?,
                 None if out.len() == 8 => out.copy_from_slice(&inline[..8]),
                 None => out.copy_from_slice(&inline[..fragment.len]),
             }
@@ -176,7 +176,7 @@ impl ReceiveRing {
             }
         }
         self.read = fragment.next;
-        if self.read.owes(self.credit, self.ring.geometry) {
+        if self.read.owes(self.credit, self.memory.geometry) {
             self.send_credit(self.credit.is_full());
         }
         Ok(fragment.len)
@@ -272,8 +272,8 @@ impl ReceiveRing {
         let arrived = |word| FragmentHeader::from_word(word, at).is_some();
         // In slices too short to sleep in, as a sender in coherent memory wakes nobody here.
         let wait = || {
-            let slice = Some(Instant::now() + self.ring.grace());
-            self.segment.wait(self.ring.cell_offset(at), arrived, sender, slice)
+            let slice = Some(Instant::now() + self.memory.grace());
+            self.segment.wait(self.memory.cell_offset(at), arrived, sender, slice)
         };
         // Whatever ends the wait, the caller reads the cell next.
         while matches!(wait(), Err(TimedOut)) && Instant::now() < end {}
@@ -308,7 +308,7 @@ impl ReceiveRing {
 
     /// Whether the sender can write `len` more bytes without a new credit.
     fn fits(&self, len: usize) -> bool {
-        len <= self.ring.geometry.bulk as usize + INLINE
+        len <= self.memory.geometry.bulk as usize + INLINE
     }
 
     /// A message that fits in the ring may already count as sent, so it is never refused: without

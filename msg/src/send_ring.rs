@@ -68,7 +68,7 @@ pub(crate) fn wait(
 
 #[derive(Debug)]
 pub(crate) struct SendRing {
-    ring: RingMemory,
+    memory: RingMemory,
     fastbox: Option<Fastbox>,
     /// The receiver's.
     control: Remote,
@@ -82,7 +82,7 @@ pub(crate) struct SendRing {
 
 impl SendRing {
     pub(crate) fn new(
-        ring: RingMemory,
+        memory: RingMemory,
         fastbox: Option<Fastbox>,
         control: Remote,
         credit_slot: CreditSlot,
@@ -90,7 +90,7 @@ impl SendRing {
         in_flight: Option<Arc<InFlight>>,
     ) -> Self {
         let (written, store_timer) = Default::default();
-        Self { ring, fastbox, control, credit_slot, group, written, in_flight, store_timer }
+        Self { memory, fastbox, control, credit_slot, group, written, in_flight, store_timer }
     }
 
     /// Sends a reply by the fastbox. Each instruction here adds to a round trip.
@@ -109,7 +109,7 @@ impl SendRing {
         let header =
             FragmentHeader { remaining: data.len(), first: true, kind }.to_word(self.written);
         if credit.is_full()
-            || self.ring.remote.is_withdrawn()
+            || self.memory.remote.is_withdrawn()
             || !fastbox.cell().offer(header, &body(tag, data))
         {
             return None;
@@ -123,7 +123,7 @@ impl SendRing {
         let credit = Credit(control::read(own, self.credit_slot.credit())?);
         if credit.is_full() && !message.is_urgent {
             return Err(message.refusal());
-        } else if self.ring.remote.is_withdrawn() {
+        } else if self.memory.remote.is_withdrawn() {
             return Err(Error::NoEndpoint { contact: message.to });
         }
         let fastbox = self.fastbox.as_ref().filter(|fastbox| fastbox.take_turn());
@@ -137,8 +137,8 @@ impl SendRing {
             {
                 return self.announce().map(|()| fastbox.back_off());
             }
-            let next = self.written.fragment(data.len(), self.ring.geometry).next;
-            if next.is_within(credit, self.ring.geometry) {
+            let next = self.written.fragment(data.len(), self.memory.geometry).next;
+            if next.is_within(credit, self.memory.geometry) {
                 return self.publish(header, &body, next);
             }
         }
@@ -168,8 +168,8 @@ impl SendRing {
         let stores = self.store_timer.choose(message.len);
         let began = (message.len >= LEAST_TIMED).then(Instant::now);
         loop {
-            let fragment = self.written.fragment(header.remaining, self.ring.geometry);
-            if !fragment.next.is_within(credit, self.ring.geometry) {
+            let fragment = self.written.fragment(header.remaining, self.memory.geometry);
+            if !fragment.next.is_within(credit, self.memory.geometry) {
                 credit =
                     self.wait_for_room(own, fragment.next, &mut receiver_is_active, message)?;
                 if control::read(own, self.credit_slot.refusal())? == message_id && !header.first {
@@ -178,7 +178,7 @@ impl SendRing {
             }
             let mut body = body(message.tag, &[]);
             source.take(fragment.len, |at, piece| match fragment.bulk {
-                Some(bulk) => self.ring.write_bulk(bulk + at, piece, stores),
+                Some(bulk) => self.memory.write_bulk(bulk + at, piece, stores),
                 None => {
                     bytemuck::cast_slice_mut(&mut body[1..])[at..][..piece.len()]
                         .copy_from_slice(piece);
@@ -203,7 +203,7 @@ impl SendRing {
 
     #[inline(always)]
     fn publish(&mut self, header: FragmentHeader, body: &Body, next: Cursor) -> Result<()> {
-        let (at, ring) = (self.written, &self.ring);
+        let (at, ring) = (self.written, &self.memory);
         if let Some(cell) = ring.cell(at) {
             cell.publish(header.to_word(at), body);
             self.written = next;
@@ -227,7 +227,7 @@ impl SendRing {
     /// The fragment is out, so this must not time out: the send would fail and still deliver.
     #[inline(always)]
     fn announce(&self) -> Result<()> {
-        if !self.ring.poll_flag().is_some_and(|poll_flag| poll_flag.is_set()) {
+        if !self.memory.poll_flag().is_some_and(|poll_flag| poll_flag.is_set()) {
             self.control.signal_unthrottled(control::DOORBELL, Op::Or, self.group.bit())?;
         }
         Ok(())
@@ -243,9 +243,9 @@ impl SendRing {
         receiver_is_active: &mut bool,
         message: &Outgoing<'_>,
     ) -> Result<Credit> {
-        let (offset, geometry) = (self.credit_slot.credit(), self.ring.geometry);
+        let (offset, geometry) = (self.credit_slot.credit(), self.memory.geometry);
         let has_room = |word| end.is_within(Credit(word), geometry);
-        let mut limit = if *receiver_is_active { self.ring.grace() } else { Duration::ZERO };
+        let mut limit = if *receiver_is_active { self.memory.grace() } else { Duration::ZERO };
         loop {
             if let Some(word) = wait(own, offset, has_room, &self.control, limit, message)? {
                 return Ok(Credit(word));

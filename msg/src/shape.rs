@@ -11,7 +11,6 @@ use crate::{
     stores::StoreMode,
 };
 
-// The loom models compile `ring.rs` without the platform layer, so that has its own constant.
 /// The first rings of an endpoint are sized for speed, and the rest for their number.
 const LARGE_RINGS: usize = 16;
 /// From these lengths on, a write and a read gain from [`bulk_copy`].

@@ -136,12 +136,8 @@ impl Shared {
         reads: bool,
     ) -> Option<Fastbox> {
         let hosts = self.hosts_fastbox_with(other);
-        Fastbox::new(
-            if hosts { &self.control } else { control },
-            fastbox_slot,
-            hosts == reads,
-            other.fastbox_state.clone(),
-        )
+        let control = if hosts { &self.control } else { control };
+        Fastbox::new(control, fastbox_slot, hosts == reads, other.fastbox_state.clone())
     }
 
     /// Frees what was kept for sending to endpoints that are gone.

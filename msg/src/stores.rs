@@ -50,26 +50,22 @@ mod tests {
 
     #[test]
     fn short_messages_stay_in_the_caches_until_both_ways_are_timed() {
-        let mut store_timer = StoreTimer::default();
+        let mut timer = StoreTimer::default();
         for (stores, micros) in [(StoreMode::Streamed, 50), (StoreMode::Cached, 100)] {
-            assert_eq!(store_timer.choose(4096), StoreMode::Cached);
-            store_timer.note(stores, LEAST_TIMED, Duration::from_micros(micros));
+            assert_eq!(timer.choose(4096), StoreMode::Cached);
+            timer.note(stores, LEAST_TIMED, Duration::from_micros(micros));
         }
-        assert_eq!(store_timer.choose(4096), StoreMode::Streamed);
+        assert_eq!(timer.choose(4096), StoreMode::Streamed);
     }
 
     #[test]
     fn it_settles_on_the_faster_way_and_follows_a_change() {
-        let mut store_timer = StoreTimer::default();
+        let mut timer = StoreTimer::default();
         for (faster, micros) in [(StoreMode::Cached, [200, 100]), (StoreMode::Streamed, [50, 100])]
         {
             let mut send = || {
-                let stores = store_timer.choose(LEAST_TIMED);
-                store_timer.note(
-                    stores,
-                    LEAST_TIMED,
-                    Duration::from_micros(micros[stores as usize]),
-                );
+                let stores = timer.choose(LEAST_TIMED);
+                timer.note(stores, LEAST_TIMED, Duration::from_micros(micros[stores as usize]));
                 stores
             };
             (0..TRIAL_PERIOD).for_each(|_| _ = send());

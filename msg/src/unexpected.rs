@@ -83,8 +83,7 @@ impl UnexpectedQueue {
         self.budget = self.budget.min(self.held() + STEP);
     }
 
-    /// Counts a message that is arriving, until it is pushed or
-    /// [released](UnexpectedQueue::release).
+    /// Counts a message that is arriving, until it is pushed or released.
     pub(crate) fn reserve(&mut self, len: usize) {
         self.arriving += cost(len);
         self.renew_budget();

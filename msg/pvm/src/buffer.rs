@@ -399,6 +399,6 @@ impl fmt::Debug for Buffer {
     }
 }
 
-pub(super) fn strided_count(len: usize, stride: usize) -> Result<usize> {
+fn strided_count(len: usize, stride: usize) -> Result<usize> {
     if stride == 0 { Err(Error::BadParam) } else { Ok(len.div_ceil(stride)) }
 }

@@ -84,13 +84,11 @@ impl fmt::Debug for Tid {
 }
 
 /// Keeps conversations apart: a message is received only in the context that it was sent in.
+/// The default is that of a task that was started by hand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Context(i32);
 
 impl Context {
-    /// The context of a task that was started by hand.
-    pub const BASE: Self = Self(0);
-
     /// The context that has this number, as one unpacked from a message.
     #[inline]
     pub const fn from_raw(raw: i32) -> Self {

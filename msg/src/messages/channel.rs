@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     ops::Deref,
     sync::{
-        Arc, Mutex, OnceLock, PoisonError,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -16,7 +16,7 @@ use farside_runtime::{
 };
 
 use super::deferred::{self, End};
-use crate::{self as msg, Choice, Contact, Destination, Endpoint, Envelope, Wait};
+use crate::{self as msg, Choice, Contact, Destination, Endpoint, Envelope, Wait, unpoisoned};
 
 /// Messages of different kinds never match each other's receives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -308,7 +308,7 @@ fn endpoint(processes: &Arc<ProcessTable>) -> Result<&'static Endpoint> {
     static ENDPOINT: OnceLock<Endpoint> = OnceLock::new();
     static OPENING: Mutex<()> = Mutex::new(());
 
-    let _one_at_a_time = OPENING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _one_at_a_time = unpoisoned(OPENING.lock());
     if let Some(endpoint) = ENDPOINT.get() {
         return Ok(endpoint);
     }

@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     process,
-    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock},
     thread,
     time::Instant,
 };
@@ -15,7 +15,7 @@ use farside_dsm::Deadline;
 use farside_os::signal::with_signals_blocked;
 use farside_runtime::join::before_leaving;
 
-use crate::{Contact, Endpoint, Error, Result};
+use crate::{Contact, Endpoint, Error, Result, unpoisoned};
 
 /// A stream's last piece.
 #[derive(Debug)]
@@ -36,7 +36,7 @@ static SENT: Condvar = Condvar::new();
 static PROCESS: OnceLock<u32> = OnceLock::new();
 
 fn queues() -> MutexGuard<'static, Queues> {
-    QUEUES.lock().unwrap_or_else(PoisonError::into_inner)
+    unpoisoned(QUEUES.lock())
 }
 
 pub(super) fn defer(endpoint: &'static Endpoint, to: Contact, end: End) -> Result<()> {
@@ -76,10 +76,8 @@ fn wait_for(matters: impl Fn(Contact, &End) -> bool, deadline: Option<Instant>) 
     let mut all = queues();
     while all.iter().any(|(to, ends)| ends.iter().any(|end| matters(*to, end))) {
         all = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
-            None => SENT.wait(all).unwrap_or_else(PoisonError::into_inner),
-            Some(Some(left)) => {
-                SENT.wait_timeout(all, left).unwrap_or_else(PoisonError::into_inner).0
-            }
+            None => unpoisoned(SENT.wait(all)),
+            Some(Some(left)) => unpoisoned(SENT.wait_timeout(all, left)).0,
             Some(None) => return Err(Error::TimedOut),
         };
     }

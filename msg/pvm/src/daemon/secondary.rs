@@ -104,11 +104,10 @@ impl SecondaryDaemon {
 
     fn beat(&mut self) {
         self.primary.send(&ToPrimary::Beat);
-        self.is_over |=
-            match self.configured.as_ref().and_then(|configured| configured.peer.as_ref()) {
-                Some(peer) => self.heartbeat.fault(peer).is_some(),
-                None => self.heartbeat.has_stopped(),
-            };
+        self.is_over |= match self.configured.as_ref().and_then(|it| it.peer.as_ref()) {
+            Some(peer) => self.heartbeat.fault(peer).is_some(),
+            None => self.heartbeat.has_stopped(),
+        };
     }
 
     fn handle(&mut self, source: Source) -> Result<()> {

@@ -65,22 +65,17 @@ impl Task {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn notify(&mut self, subjects: &[Tid], tag: Tag) -> Result<()> {
-        self.daemon.call(&Request::Notify {
-            subjects: subjects.to_vec(),
-            tag,
-            context: self.context,
-            cancel: false,
-        })
+        self.request_notices(subjects, tag, false)
     }
 
     /// Has the notices that were asked for in this way sent now, and not later.
     pub fn cancel_notify(&mut self, subjects: &[Tid], tag: Tag) -> Result<()> {
-        self.daemon.call(&Request::Notify {
-            subjects: subjects.to_vec(),
-            tag,
-            context: self.context,
-            cancel: true,
-        })
+        self.request_notices(subjects, tag, true)
+    }
+
+    fn request_notices(&mut self, subjects: &[Tid], tag: Tag, cancel: bool) -> Result<()> {
+        let (subjects, context) = (subjects.to_vec(), self.context);
+        self.daemon.call(&Request::Notify { subjects, tag, context, cancel })
     }
 }
 

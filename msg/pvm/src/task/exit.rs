@@ -80,6 +80,8 @@ pub(super) fn leave_node(endpoint: &Endpoint) {
     Deadline::within(PATIENCE, || endpoint.node().leave(0));
 }
 
+/// Not by `tracing`: at exit a subscriber's thread-locals are gone, and a signal may have
+/// interrupted it.
 fn warn(text: &str) {
     let _ = io::stderr().write_all(format!("farside: warning: {text}\n").as_bytes());
 }

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use farside_msg::{Choice, Wait};
+use farside_msg::{Choice, Message, MessageQueue, Wait};
 
 use super::{
     Task,
@@ -13,7 +13,6 @@ use super::{
     readiness::Readiness,
 };
 use crate::{Buffer, Context, Error, Header, Result, Tag, Tid};
-use farside_msg::{Message, MessageQueue};
 
 /// Which messages a receive takes, among those of the task's context.
 ///

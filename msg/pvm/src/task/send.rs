@@ -1,4 +1,4 @@
-//! Sending, and outcome the task to send to.
+//! Sending, and finding the task to send to.
 
 use farside_dsm::Address;
 use farside_msg::Contact;

@@ -33,11 +33,7 @@ const TYPING: Duration = Duration::from_secs(120);
 const LOOK_UP: Duration = Duration::from_secs(1);
 
 /// What a thread has found out about a host that is joining.
-#[derive(Debug)]
-pub(super) enum JoinResult {
-    Reached(NetworkInfo, AddressPair),
-    Failed(Error),
-}
+pub(super) type JoinResult = Result<(NetworkInfo, AddressPair)>;
 
 impl Machine {
     /// `None` stands for a line that is not understood. `own` is the asker's host.
@@ -127,10 +123,7 @@ impl Machine {
                     *deadline += time_to_join(self.config.peer_timeout);
                 }
                 let search = network.search(&theirs, usual);
-                self.in_background(host, move || match search() {
-                    Ok(ends) => JoinResult::Reached(theirs, ends),
-                    Err(error) => JoinResult::Failed(error),
-                });
+                self.in_background(host, move || search().map(|ends| (theirs, ends)));
             }
             ToPrimary::Beat | ToPrimary::Event(_) => {}
         }
@@ -150,8 +143,8 @@ impl Machine {
         let target = secondary.line.target().to_owned();
         self.log.note(format_args!("could not start on {target}: {reason}"));
         self.in_background(host, move || match (target, 0).to_socket_addrs() {
-            Ok(_) => JoinResult::Failed(Error::CantStart { reason }),
-            Err(_) => JoinResult::Failed(Error::NoHost),
+            Ok(_) => Err(Error::CantStart { reason }),
+            Err(_) => Err(Error::NoHost),
         });
     }
 
@@ -163,16 +156,11 @@ impl Machine {
 
     pub(crate) fn take_join_results(&mut self) {
         for (host, outcome) in self.background.take() {
-            if !self
-                .secondary(host)
-                .is_some_and(|secondary| matches!(secondary.phase, Phase::Joining { .. }))
+            if !matches!(self.secondary(host), Some(Secondary { phase: Phase::Joining { .. }, .. }))
             {
                 continue;
             }
-            let admitted = match outcome {
-                JoinResult::Reached(theirs, ends) => self.admit(host, &theirs, ends),
-                JoinResult::Failed(error) => Err(error),
-            };
+            let admitted = outcome.and_then(|(theirs, ends)| self.admit(host, &theirs, ends));
             admitted.unwrap_or_else(|error| self.remove_host(host, error));
         }
     }

@@ -138,10 +138,9 @@ impl Machine {
         let lines: Vec<_> = listed.cloned().map(Some).collect();
         self.is_starting = !lines.is_empty();
         if self.is_starting {
-            self.add_hosts(Purpose::Start, Tid::FIRST_HOST, lines)
-        } else {
-            Ok(())
+            self.add_hosts(Purpose::Start, Tid::FIRST_HOST, lines)?;
         }
+        Ok(())
     }
 
     pub(super) fn has_other_hosts(&self) -> bool {
@@ -240,9 +239,7 @@ impl Machine {
             Request::Clock(host) => self.ask_time(host.host(), caller)?,
             Request::Siblings => {
                 let wait_context = self.entry(me)?.wait_context;
-                if !wait_context.is_some_and(|wait_context| {
-                    self.wait_contexts.await_siblings(wait_context, caller)
-                }) {
+                if !wait_context.is_some_and(|id| self.wait_contexts.await_siblings(id, caller)) {
                     answer!(self.entry(me)?.siblings.to_vec());
                 }
             }

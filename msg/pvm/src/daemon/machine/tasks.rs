@@ -98,10 +98,8 @@ impl TaskEntry {
     }
 
     pub(super) fn signal(&self, tid: Tid, signal: i32) -> (Tid, Action) {
-        (
-            tid.host(),
-            Action::Signal { tid, client: self.member.map(|member| member.client.number), signal },
-        )
+        let client = self.member.map(|member| member.client.number);
+        (tid.host(), Action::Signal { tid, client, signal })
     }
 
     /// `None` until it has a process.

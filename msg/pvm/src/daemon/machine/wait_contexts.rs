@@ -1,6 +1,9 @@
 //! Requests whose parts are done by several hosts, and that are answered when the last is.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    rc::Rc,
+};
 
 use super::{Machine, clients::Caller};
 use crate::{Error, Result, Tid};
@@ -43,43 +46,39 @@ impl WaitContexts {
     /// `count` must not be zero.
     pub(super) fn open(&mut self, purpose: Purpose, count: usize) -> Vec<Part> {
         self.issued += 1;
-        let wait_context = WaitContextId(self.issued);
+        let id = WaitContextId(self.issued);
         let outcomes = (0..count).map(|_| Err(Error::SysErr)).collect();
         self.open.insert(
-            wait_context,
+            id,
             WaitContext { purpose, outcomes, missing: count, sibling_askers: Vec::new() },
         );
-        (0..count).map(|index| Part { wait_context, index }).collect()
+        (0..count).map(|index| Part { wait_context: id, index }).collect()
     }
 
     /// Has a spawn's tasks told to `caller` once they are known. Returns false if they are already.
-    pub(super) fn await_siblings(&mut self, wait_context: WaitContextId, caller: Caller) -> bool {
-        self.open
-            .get_mut(&wait_context)
-            .map(|wait_context| wait_context.sibling_askers.push(caller))
-            .is_some()
+    pub(super) fn await_siblings(&mut self, id: WaitContextId, caller: Caller) -> bool {
+        self.open.get_mut(&id).map(|open| open.sibling_askers.push(caller)).is_some()
     }
 }
 
 impl Machine {
     pub(super) fn complete(&mut self, part: Part, outcome: Result<Tid>) {
-        let Some(wait_context) = self.wait_contexts.open.get_mut(&part.wait_context) else {
+        let Entry::Occupied(mut open) = self.wait_contexts.open.entry(part.wait_context) else {
             return;
         };
-        wait_context.outcomes[part.index] = outcome;
-        wait_context.missing -= 1;
-        if wait_context.missing > 0 {
+        open.get_mut().outcomes[part.index] = outcome;
+        open.get_mut().missing -= 1;
+        if open.get().missing > 0 {
             return;
         }
-        let Some(wait_context) = self.wait_contexts.open.remove(&part.wait_context) else { return };
-        let done: Rc<[Tid]> = wait_context.outcomes.iter().flatten().copied().collect();
-        let caller = match wait_context.purpose {
+        let WaitContext { purpose, outcomes, sibling_askers, .. } = open.remove();
+        let done: Rc<[Tid]> = outcomes.iter().flatten().copied().collect();
+        let caller = match purpose {
             Purpose::Spawn(caller) => {
                 for tid in &*done {
                     self.tasks.entry(*tid).and_modify(|entry| entry.siblings = done.clone());
                 }
-                wait_context
-                    .sibling_askers
+                sibling_askers
                     .into_iter()
                     .for_each(|to| self.clients.answer(to, Ok(done.to_vec())));
                 caller
@@ -91,6 +90,6 @@ impl Machine {
             Purpose::Start => return self.is_starting = false,
             Purpose::Delete(caller) => caller,
         };
-        self.clients.answer(caller, Ok(wait_context.outcomes));
+        self.clients.answer(caller, Ok(outcomes));
     }
 }
