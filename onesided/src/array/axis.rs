@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::{distribution::Split, selection::Run};
+use crate::team;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Axis {
@@ -198,11 +199,7 @@ fn cuts(sizes: &[usize], len: usize, slots: usize) -> Result<Vec<usize>, String>
     if total != len as u128 {
         return Err(format!("has {len} indices, but its sizes add up to {total}"));
     }
-    let ends = sizes.iter().scan(0, |end, size| {
-        *end += size;
-        Some(*end)
-    });
-    Ok([0].into_iter().chain(ends).collect())
+    Ok(team::cuts(sizes.iter().copied(), 1))
 }
 
 /// Quotient and remainder. Powers of two are common, and a division would dominate an update.

@@ -229,7 +229,8 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         let _reserved = self.team.reserve()?;
         let call = format_args!("update the ghost cells of {}", self.label);
         let guard = AbortGuard::after(&self.team, call, Ok(()))?;
-        let abort = |error: &_| self.halo.iter_mut().for_each(|halo| halo.abort(error));
+        // The other ranks would wait for this one in the inbox's fence.
+        let abort = |error: &_| self.halo.iter_mut().for_each(|halo| halo.inbox.abort(error));
         let storage = self.window.local_mut().inspect_err(abort)?;
         let mut part = PartMut { storage, frame: self.frame };
         let Some(halo) = &mut self.halo else {

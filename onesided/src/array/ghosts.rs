@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, iter};
 
 use bytemuck::Pod;
-use farside_runtime::{Error, Result};
+use farside_runtime::Result;
 
 use super::{
     axis::Axis,
@@ -23,7 +23,7 @@ use crate::{team::Team, window::Window};
 #[derive(Debug)]
 pub(super) struct Halo<T> {
     schedule: Schedule,
-    inbox: Window<T>,
+    pub(super) inbox: Window<T>,
     /// Where this rank's cells go in each rank's inbox.
     offsets: Vec<usize>,
     /// Room for any one message.
@@ -81,9 +81,8 @@ fn ghost_mappings(axis: &Axis, slot: usize) -> BTreeMap<usize, Mapping> {
 
 /// The elements that `slot` owns.
 fn own_mapping(axis: &Axis, slot: usize) -> Mapping {
-    let mut mapping = Mapping::default();
-    mapping.add(axis.ghosts, axis.ghosts, axis.count(slot));
-    mapping
+    let owned = vec![Run::single(axis.ghosts, axis.count(slot))];
+    Mapping { from: owned.clone(), to: owned }
 }
 
 /// All the cells of `slot`, by the slots that own them.
@@ -113,11 +112,9 @@ impl Schedule {
             let other = geometry.rank_at(sides.iter().map(|side| side.0));
             let sent = Selection::new(shape.clone(), sides.iter().map(|side| side.1.clone()));
             let received = Selection::new(shape.clone(), sides.iter().map(|side| side.2.clone()));
-            schedule.neighbours.extend((other != rank).then_some(Neighbour {
-                rank: other,
-                sent,
-                received,
-            }));
+            if other != rank {
+                schedule.neighbours.push(Neighbour { rank: other, sent, received });
+            }
             Ok(())
         })?;
 
@@ -155,11 +152,6 @@ impl<T: Pod + Send + Sync> Halo<T> {
         }
         team.all_to_all(&starts, &mut offsets)?;
         Ok(Self { schedule, inbox: team.window(len)?, offsets, packed })
-    }
-
-    /// Ends the other ranks' waits in an update that `error` keeps this rank from.
-    pub(super) fn abort(&mut self, error: &Error) {
-        self.inbox.abort(error);
     }
 
     #[track_caller]

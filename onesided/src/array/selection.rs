@@ -153,7 +153,7 @@ impl Selection {
         &self,
         array: &'a [T],
         spare: &'a mut Vec<T>,
-    ) -> crate::Result<&'a [T]> {
+    ) -> farside_runtime::Result<&'a [T]> {
         if let Some(range) = self.as_range() {
             return Ok(&array[range]);
         }

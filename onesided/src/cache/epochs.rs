@@ -13,7 +13,7 @@ use farside_runtime::{
 };
 
 use super::protocol::{Change, Memory, Place};
-use crate::{Epoch, Request};
+use crate::window::Epoch;
 
 /// [`Epochs`] without their lifetimes, which would otherwise show in [`Cache`](super::Cache).
 pub(super) trait Backing<T>: Memory<T, Error = Error> {
@@ -82,5 +82,5 @@ fn flush<T: Pod + Send + Sync>(epoch: &Epoch<'_, '_, T>, ranks: &[usize]) -> Res
         return epoch.flush(rank);
     }
     let flushes: Result<Vec<_>> = ranks.iter().map(|&rank| epoch.start_flush(rank)).collect();
-    flushes?.into_iter().try_for_each(|flush| Request::wait(flush).map(drop))
+    flushes?.into_iter().try_for_each(|flush| flush.wait().map(drop))
 }

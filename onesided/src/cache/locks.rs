@@ -5,7 +5,7 @@ use farside_dsm::Broken;
 use farside_runtime::{Error, Result};
 
 use super::Cache;
-use crate::{Team, Window};
+use crate::{team::Team, window::Window};
 
 /// A set of locks for [`Cache::lock`], one for each rank of a team.
 #[derive(Debug)]

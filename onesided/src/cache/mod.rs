@@ -36,9 +36,9 @@ use self::{
 };
 pub use self::{locks::Locks, protocol::Statistics, settings::Settings};
 use crate::{
-    Team, Window,
     array::{Array, Partition, call},
-    team::{Call, Tag},
+    team::{Call, Tag, Team},
+    window::Window,
 };
 
 /// One rank's cache of an array, for the length of the closure given to [`Array::cached`].

@@ -27,7 +27,7 @@ impl Blocks<'_> {
 }
 
 /// The cuts between blocks of `counts` elements.
-pub(super) fn cuts(counts: impl IntoIterator<Item = usize>, element_size: usize) -> Vec<usize> {
+pub(crate) fn cuts(counts: impl IntoIterator<Item = usize>, element_size: usize) -> Vec<usize> {
     let ends = counts.into_iter().scan(0_usize, |end, count| {
         *end = end.saturating_add(count.saturating_mul(element_size));
         Some(*end)

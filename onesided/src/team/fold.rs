@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 use farside_dsm::{Op, Scalar};
 
-use super::bulk::CHUNK;
+/// The most bytes that an element of a reduction may have.
+pub(super) const MAX_ELEMENT: usize = 64 << 10;
 
 /// An associative operation on arrays of elements, apart from their type.
 #[derive(Clone, Copy)]
@@ -43,7 +44,7 @@ pub(super) fn scalars<T: Scalar>(op: Op, left: &mut [u8], right: &[u8]) {
 pub(super) fn elements<T: Pod>(combine: &impl Fn(T, T) -> T, left: &mut [u8], right: &[u8]) {
     const {
         assert!(size_of::<T>() > 0, "a reduction's elements need at least one byte");
-        assert!(size_of::<T>() <= CHUNK, "a reduction's elements have at most 64 KiB");
+        assert!(size_of::<T>() <= MAX_ELEMENT, "a reduction's elements have at most 64 KiB");
     }
     each(left, right, combine);
 }

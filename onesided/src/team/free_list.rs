@@ -69,10 +69,7 @@ impl FreeList {
         let entries = unpoisoned(self.entries.lock());
         self.has_changed.store(false, Relaxed);
         let bits = |eight: &[(Name, Option<_>)]| {
-            eight
-                .iter()
-                .rev()
-                .fold(0, |bits, (_, segments)| bits << 1 | u8::from(segments.is_some()))
+            eight.iter().rfold(0, |bits, (_, segments)| bits << 1 | u8::from(segments.is_some()))
         };
         entries.chunks(8).map(bits).collect()
     }

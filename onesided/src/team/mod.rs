@@ -23,9 +23,9 @@ mod shrink;
 mod splitting;
 mod survivors;
 
-#[cfg(feature = "arrays")]
-pub(crate) use self::agreement::Vote;
 pub use self::handle::Team;
+#[cfg(feature = "arrays")]
+pub(crate) use self::{agreement::Vote, blocks::cuts};
 pub(crate) use self::{
     call::{Call, Tag},
     members::Members,

@@ -13,7 +13,7 @@ use super::{
     Array, Partition,
     scratch::{Pool, Scratch},
 };
-use crate::Epoch;
+use crate::window::Epoch;
 
 /// Access to all of an [`Array`] by global indices, for the length of a closure.
 ///

@@ -29,7 +29,7 @@ use super::{
     call::{AbortGuard, agree},
     geometry::Geometry,
 };
-use crate::Team;
+use crate::team::Team;
 
 /// All ranks must reach the file, though their paths to it may differ. A rank that cannot use
 /// it gets [`Error::Argument`], which names the path and the cause.

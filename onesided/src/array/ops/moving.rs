@@ -8,13 +8,13 @@ use farside_runtime::Result;
 
 use super::tiles::{Order, for_each_tile, reverse_axes};
 use crate::{
-    Epoch,
     array::{
         Array, Distribution,
         call::{AbortGuard, agree},
         geometry::Geometry,
         scratch::room,
     },
+    window::Epoch,
 };
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {

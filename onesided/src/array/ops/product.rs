@@ -15,13 +15,13 @@ use super::{
     tiles::{Strip, strips},
 };
 use crate::{
-    Epoch, Window,
     array::{
         Array,
         call::{AbortGuard, agree},
         geometry::{Geometry, Piece},
         selection::{Run, Selection},
     },
+    window::{Epoch, Window},
 };
 
 /// Wide enough for `gemm` to run at full speed.

@@ -105,10 +105,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
             _ => row[1..].iter().fold(row[0], |all, &element| all.combine(op, element)),
         });
         // The second word says whether the first counts.
-        let encode = |value: Option<T>| match value {
-            Some(value) => [value.to_word(), 1],
-            None => [0; 2],
-        };
+        let encode = |value: Option<T>| value.map_or([0; 2], |value| [value.to_word(), 1]);
         let decode = |[word, is_some]: [u64; 2]| (is_some == 1).then(|| T::from_word(word));
         let combine = |all: T, value| all.combine(op, value);
         let mut all = [encode(own.reduce(combine))];

@@ -8,4 +8,4 @@ mod hierarchy;
 mod port;
 mod subgroup;
 
-pub(super) use self::port::{CHUNK, Port, Transfer};
+pub(super) use self::port::{Port, Transfer};

@@ -17,10 +17,13 @@ use farside_dsm::{Barrier, Deadline, Op, Remote, Segment};
 use farside_os::cpu::CACHE_LINE;
 use farside_runtime::{Error, Name, Result};
 
-use crate::team::{fold::Fold, members::Members};
+use crate::team::{
+    fold::{self, Fold},
+    members::Members,
+};
 
-/// The bytes of a receive buffer.
-pub(crate) const CHUNK: usize = 64 << 10;
+/// The bytes of a receive buffer. An element must fit, to be folded on arrival.
+const CHUNK: usize = fold::MAX_ELEMENT;
 const BUFFERS: u64 = 4;
 /// Chunks that a rank sends before it first receives. With more than `BUFFERS`, ranks that send in
 /// a ring would all wait for grants; with none, a chunk could be overwritten before it is sent.
