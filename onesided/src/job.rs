@@ -6,7 +6,7 @@ use std::{
 };
 
 use farside_dsm::{Node, Segment};
-use farside_runtime::{Group, Name, Result, join};
+use farside_runtime::{Group, Name, Result, error::argument, join};
 
 use crate::{team::Team, unpoisoned};
 
@@ -45,7 +45,7 @@ impl Job {
 
     /// Makes a job of processes that something else has connected, such as those of an MPI
     /// communicator. This one is `rank` of `size`. Collective, unless the process has joined already,
-    /// in which case it returns that job.
+    /// in which case it returns that job, if the rank and the size are the same.
     ///
     /// `allgather(own, all)` must fill `all` with every rank's `own`, in the order of the ranks, as
     /// `MPI_Allgather` does with bytes. It is called some tens of times, on this thread, and never
@@ -65,7 +65,11 @@ impl Job {
         size: usize,
         mut allgather: impl FnMut(&[u8], &mut [u8]) -> Result<()>,
     ) -> Result<Self> {
-        Self::once(|| join::join_with(rank, size, &mut allgather))
+        let job = Self::once(|| join::join_with(rank, size, &mut allgather))?;
+        let joined = (job.rank(), job.size());
+        let problem =
+            || format!("this process is already rank {} of another job of {}", joined.0, joined.1);
+        if joined == (rank, size) { Ok(job) } else { Err(argument(problem())) }
     }
 
     fn once(join: impl FnOnce() -> Result<World>) -> Result<Self> {

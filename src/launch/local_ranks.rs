@@ -1,6 +1,5 @@
 //! The ranks that run on this host.
 
-use std::fs::File;
 use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -23,7 +22,7 @@ use super::spec::Spec;
 pub(super) struct LocalRanks {
     started: Vec<LocalRank>,
     /// The program's script, once a rank has needed it.
-    script: Option<File>,
+    script: Option<OwnedFd>,
 }
 
 struct LocalRank {
@@ -54,13 +53,15 @@ impl LocalRanks {
         setup: RankSetup<'_>,
         poller: &Poller,
     ) -> Result<Vec<PipeReader>, LaunchError> {
-        let RankSetup { rank, control, mut stdin, streams, processors } = setup;
+        let RankSetup { rank, control, stdin, streams, processors } = setup;
+        let control = fd::out_of_reach(control).map_err(LaunchError::set_up)?;
+        let mut stdin = stdin.map(fd::out_of_reach).transpose().map_err(LaunchError::set_up)?;
         let mut command = command(spec, program, rank);
         let output = pipe_output(&mut command, streams).map_err(LaunchError::set_up)?;
         if let (None, Some(script)) = (&self.script, &program.script) {
             let mut file = fd::anonymous_file("farside-replay").map_err(LaunchError::set_up)?;
             file.write_all(&codec::to_bytes(script)).map_err(LaunchError::set_up)?;
-            self.script = Some(file);
+            self.script = Some(fd::out_of_reach(file).map_err(LaunchError::set_up)?);
         }
         // A program on its way to the call must not eat the job's input, so that is passed aside.
         command

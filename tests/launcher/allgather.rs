@@ -42,6 +42,7 @@ fn the_job_works_and_hears_of_a_failure() {
         let mut sum = [Job::join()?.rank()];
         job.allreduce(&mut sum, Op::Sum)?;
         assert_eq!((sum, job.size()), ([6], 4));
+        assert!(matches!(Job::join_with(0, 1, |_, _| Ok(())), Err(Error::Argument { .. })));
         job.barrier()?;
         if job.rank() == 2 {
             exit(3);
@@ -54,11 +55,14 @@ fn the_job_works_and_hears_of_a_failure() {
 
 #[test]
 fn one_rank_s_bad_setting_is_everyone_s_error() {
-    let launch = Launch::new(4).rank_env(1, "FARSIDE_PEER_TIMEOUT", "soon");
-    let codes = codes(launch, "one_rank_s_bad_setting_is_everyone_s_error", |joined| {
-        let Err(Error::Refused { rank: 1, reason }) = joined else { panic!("{joined:?}") };
-        assert!(reason.contains("FARSIDE_PEER_TIMEOUT"), "{reason}");
-        Ok(())
-    });
-    assert_eq!(codes, [Some(0); 4]);
+    // One is read before the ranks have each other's addresses, and one after.
+    for setting in ["FARSIDE_PEER_TIMEOUT", "FARSIDE_STATS"] {
+        let launch = Launch::new(4).rank_env(1, setting, "soon").env("SETTING", setting);
+        let codes = codes(launch, "one_rank_s_bad_setting_is_everyone_s_error", |joined| {
+            let Err(Error::Refused { rank: 1, reason }) = joined else { panic!("{joined:?}") };
+            assert!(reason.contains(&env::var("SETTING").unwrap()), "{reason}");
+            Ok(())
+        });
+        assert_eq!(codes, [Some(0); 4]);
+    }
 }

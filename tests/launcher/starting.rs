@@ -43,6 +43,12 @@ fn ranks_are_bound_only_if_they_fit() {
 }
 
 #[test]
+fn a_wrapper_may_use_the_descriptors_up_to_9() {
+    let script = r#"test "${FARSIDE_CONTROL%%:*}" -gt 9"#;
+    run(sh("-n 3", script)).ends(0, "");
+}
+
+#[test]
 fn cards_reach_every_rank() {
     let Some((launcher, welcome)) = Launcher::connect().unwrap() else {
         run(run_this_test("-n 5")).ends(0, "");

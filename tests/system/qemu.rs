@@ -43,7 +43,7 @@ pub fn initial_file_system(
     for (name, program) in programs {
         shell(&format!(
             "cd '{at}'
-             strip -o {name} '{}'
+             strip --strip-debug -o {name} '{}'
              cp --dereference --parents $(ldd {name} | grep -o '/[^ ]*') .",
             program.display()
         ));

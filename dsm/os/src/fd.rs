@@ -90,6 +90,11 @@ pub fn anonymous_file(label: &str) -> io::Result<File> {
     Ok(memfd_create(label, MemfdFlags::CLOEXEC)?.into())
 }
 
+/// Moves a descriptor for a child to inherit above 9. A wrapper script may use those up to 9 for itself.
+pub fn out_of_reach(fd: impl Into<OwnedFd>) -> io::Result<OwnedFd> {
+    Ok(rustix::io::fcntl_dupfd_cloexec(fd.into(), 10)?)
+}
+
 /// The name by which a child that inherits `fd` can [`claim`] it.
 ///
 /// A name outlives its descriptor in the child's subprocesses, where the number may belong to

@@ -35,6 +35,8 @@ use crate::{
 
 /// A batch is sent once it has this many bytes.
 const BATCH: usize = 32 << 10;
+/// Or at the first call after this long, so that a rank which is killed loses little.
+const BATCH_AGE: Duration = Duration::from_millis(100);
 /// Shorter calls are counted, but would only clutter the timeline.
 const SHORTEST_EVENT: Duration = Duration::from_micros(1);
 /// A smaller transfer that does not wait is over before it is worth reading the clock.
@@ -67,6 +69,7 @@ struct Log {
     /// `None` once the totals are sent.
     sink: Option<Sink>,
     batch: Vec<u8>,
+    sent_at: Instant,
     events: usize,
 }
 
@@ -116,7 +119,12 @@ impl Meter {
             calls: Default::default(),
             waited_ns: 0.into(),
             traffic: (0..size).map(|_| Default::default()).collect(),
-            log: Mutex::new(Log { sink: Some(sink), batch: Vec::new(), events: 0 }),
+            log: Mutex::new(Log {
+                sink: Some(sink),
+                batch: Vec::new(),
+                sent_at: Instant::now(),
+                events: 0,
+            }),
         })))
     }
 
@@ -207,13 +215,14 @@ impl Drop for Timing {
 impl Log {
     fn add(&mut self, rank: usize, record: &Record<'_>) {
         codec::append(&mut self.batch, record);
-        if self.batch.len() >= BATCH {
+        if self.batch.len() >= BATCH || self.sent_at.elapsed() >= BATCH_AGE {
             self.send(rank);
         }
     }
 
     fn send(&mut self, rank: usize) {
         let batch = mem::take(&mut self.batch);
+        self.sent_at = Instant::now();
         match &mut self.sink {
             Some(Sink::Launcher(launcher)) => launcher.relay(batch),
             Some(Sink::Own(collector)) => collector.take(rank, &batch),

@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, io};
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::store::{Client, Store};
 use crate::{
@@ -50,8 +50,16 @@ impl Decision<()> {
     pub const NONE: Self = Self { for_all: (), answers: Vec::new() };
 }
 
-/// A value's bytes, or the rank that failed and why.
-type Entry = Result<Vec<u8>, (usize, String)>;
+type Entry = Result<Vec<u8>, Complaint>;
+
+/// Of several, the least is the one that all ranks get.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Complaint {
+    /// It is about a peer that has gone, perhaps with a complaint of its own.
+    is_secondary: bool,
+    rank: usize,
+    reason: String,
+}
 
 impl<'a> KeyValueExchange<'a> {
     pub fn new(Client { store, rank, size }: Client<'a>) -> Self {
@@ -121,7 +129,9 @@ impl<'a> KeyValueExchange<'a> {
         self.with_store(|store| store.fence())?;
         if self.rank == 0 || self.is_replicated() {
             let reports = (0..self.size).map(|rank| self.get(rank, "report", rank));
-            let reports: Result<_, _> = reports.collect::<Result<Vec<_>>>()?.into_iter().collect();
+            let reports = reports.collect::<Result<Vec<_>>>()?;
+            let first = reports.iter().filter_map(|report| report.as_ref().err()).min().cloned();
+            let reports = first.map_or_else(|| reports.into_iter().collect(), Err);
             let decision = reports.and_then(|it| decide(it).map_err(|error| complaint(0, &error)));
             let for_all = decision.map(|Decision { for_all, answers }| {
                 for (rank, answer) in answers {
@@ -180,11 +190,13 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     codec::from_bytes(bytes).ok_or_else(garbled)
 }
 
-fn complaint(rank: usize, error: &Error) -> (usize, String) {
-    (rank, error.to_string().chars().take(MAX_REASON).collect())
+fn complaint(rank: usize, error: &Error) -> Complaint {
+    use farside_dsm::Error::{PeerLost, Withdrawn};
+    let is_secondary = matches!(error, Error::Dsm(PeerLost { .. } | Withdrawn { .. }));
+    Complaint { is_secondary, rank, reason: error.to_string().chars().take(MAX_REASON).collect() }
 }
 
-fn refused((rank, reason): (usize, String)) -> Error {
+fn refused(Complaint { rank, reason, .. }: Complaint) -> Error {
     Error::Refused { rank, reason: format!("could not join the job: {reason}") }
 }
 
