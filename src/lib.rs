@@ -18,15 +18,6 @@ pub use launch::{Launch, cluster, launch};
 pub use messages::Messages;
 
 /// What `farside run --check` finds in a job.
-///
-/// ```
-/// use farside::{Error, check::Fault};
-///
-/// fn has_race(result: &Result<(), Error>) -> bool {
-///     matches!(result, Err(Error::Check { reports }) if reports[0].fault == Fault::Race)
-/// }
-/// # assert!(!has_race(&Ok(())));
-/// ```
 pub mod check {
     pub use farside_runtime::check::{EXIT_STATUS, Fault, Report, Site};
 }

@@ -17,7 +17,7 @@ const MAGIC: [u8; 3] = *b"far";
 
 /// Equal for processes that can pass descriptors to each other: those of one user, in one
 /// network namespace, under one running kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct HostId(pub(crate) [u8; 16]);
 
 impl HostId {

@@ -10,7 +10,9 @@ use ring::{
 use crate::{Error, Result};
 
 /// Names one node for all time: 128 random bits, drawn when the node starts.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct NodeId(pub(crate) [u8; 16]);
 
 impl NodeId {

@@ -4,8 +4,9 @@
 
 use farside_dsm::{
     Address, Handle,
-    probing::{Card, Findings},
+    probing::{Card, Findings, MAX_ADDRESSES},
 };
+use farside_runtime::control::codec;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(handle) = Handle::from_bytes(input) {
@@ -14,13 +15,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(address) = Address::from_bytes(input) {
         assert_eq!(address.to_bytes(), input);
     }
-    if let Some(card) = Card::from_bytes(input) {
-        assert_eq!(
-            Card::from_bytes(&card.to_bytes()).map(|it| it.to_string()),
-            Some(card.to_string())
-        );
-    }
-    if let Some(bytes) = Findings::from_bytes(input).map(|it| it.to_bytes()) {
-        assert_eq!(Findings::from_bytes(&bytes).map(|it| it.to_bytes()), Some(bytes));
+    if let Some((card, findings)) = codec::from_bytes::<(Card, Findings)>(input) {
+        assert!(findings.paths(0, &card, &card).len() <= MAX_ADDRESSES.pow(2));
+        assert_eq!(codec::from_bytes(&codec::to_bytes(&card)), Some(card));
     }
 });

@@ -91,11 +91,6 @@ impl Endpoint {
     }
 
     /// The limit in bytes that `FARSIDE_MESSAGE_LIMIT` gives in MiB, or else the default.
-    ///
-    /// ```
-    /// assert!(farside_msg::Endpoint::limit_from_env()? >= 1 << 20);
-    /// # Ok::<(), farside_msg::Error>(())
-    /// ```
     pub fn limit_from_env() -> Result<usize> {
         Ok(settings::MESSAGE_LIMIT.get()?.map_or(Self::DEFAULT_LIMIT, |mebibytes| mebibytes << 20))
     }

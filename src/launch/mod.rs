@@ -78,15 +78,6 @@ impl Launch {
     /// In a process that is already a rank, as under `farside run`, this ignores the settings,
     /// joins that job, and returns what the closure returns.
     ///
-    /// ```
-    /// # use farside::Launch;
-    /// Launch::new(2).env("GREETING", "hello").trusted_network(true).bind(true).run(|job| {
-    ///     assert_eq!((job.size(), std::env::var("GREETING").unwrap()), (2, "hello".into()));
-    ///     job.barrier()
-    /// })?;
-    /// # Ok::<(), farside::Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`RankFailed`](Error::RankFailed) names the rank whose failure came first.

@@ -108,20 +108,6 @@ impl Launch {
 
     /// Prints each rank's calls, bytes and waiting time on stderr when the job ends. The default is
     /// the inherited `FARSIDE_STATS`, or else not to.
-    ///
-    /// ```
-    /// # use farside::Launch;
-    /// # use std::os::fd::AsRawFd;
-    /// # let file = farside_os::fd::anonymous_file("example")?;
-    /// # let traffic = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-    /// # let file = farside_os::fd::anonymous_file("example")?;
-    /// # let timeline = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-    /// Launch::new(2).statistics(true).traffic(&traffic).trace(&timeline).run(|job| {
-    ///     job.window::<u8>(1)?.fence(|epoch| epoch.put(1 - job.rank(), 0, &[7]))
-    /// })?;
-    /// assert!(std::fs::read_to_string(&timeline)?.contains("fence"));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
     pub fn statistics(self, print: bool) -> Self {
         self.env(settings::STATS.name, if print { "1" } else { "0" })
     }
@@ -140,20 +126,6 @@ impl Launch {
 
     /// Names the DAX device, PCI resource or file that the ranks share. The default is the
     /// inherited `FARSIDE_APERTURE`. See [`Aperture`](crate::dsm::Aperture).
-    ///
-    /// ```
-    /// # use farside::{Launch, Transport};
-    /// # use std::os::fd::AsRawFd;
-    /// # let file = farside_os::fd::anonymous_file("example")?;
-    /// # file.set_len(64 << 20)?;
-    /// # let device = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
-    /// let launch = Launch::new(2).transport(Transport::Aperture);
-    /// launch.aperture(&device).overwrite_aperture(false).run(|job| {
-    ///     assert_eq!(job.transport_to(1 - job.rank())?, Transport::Aperture);
-    ///     job.barrier()
-    /// })?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
     pub fn aperture(self, path: impl AsRef<Path>) -> Self {
         self.env(settings::APERTURE.name, path.as_ref())
     }

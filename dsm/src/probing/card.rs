@@ -5,42 +5,25 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
 use super::MAX_ADDRESSES;
-use crate::{
-    NodeId,
-    address::HostId,
-    codec::{Reader, put_socket},
-};
+use crate::{NodeId, address::HostId};
 
 /// Where a host's [`Prober`](super::Prober) listens. It holds no secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
     pub(super) prober: NodeId,
     pub(super) host: HostId,
     /// From 1 to [`MAX_ADDRESSES`], the most wanted first.
+    #[serde(deserialize_with = "sockets")]
     pub(super) sockets: Vec<SocketAddr>,
 }
 
-impl Card {
-    /// Under 340 bytes.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = [self.prober.0, self.host.0].concat();
-        self.sockets.iter().for_each(|&socket| put_socket(&mut bytes, socket));
-        bytes
-    }
-
-    /// Reads what [`Card::to_bytes`] wrote.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let mut reader = Reader(bytes);
-        let (prober, host) = (NodeId(reader.array()?), HostId(reader.array()?));
-        let mut sockets = Vec::new();
-        while !reader.0.is_empty() && sockets.len() < MAX_ADDRESSES {
-            sockets.push(reader.socket()?);
-        }
-        (reader.0.is_empty() && !sockets.is_empty()).then_some(Self { prober, host, sockets })
-    }
+fn sockets<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<SocketAddr>, D::Error> {
+    let sockets = Vec::deserialize(from)?;
+    let fits = (1..=MAX_ADDRESSES).contains(&sockets.len());
+    fits.then_some(sockets).ok_or_else(|| Error::custom("a card has too few or too many addresses"))
 }
 
 /// Lists the addresses.
@@ -55,8 +38,7 @@ impl fmt::Display for Card {
 pub(super) type Paths = [u16; MAX_ADDRESSES];
 
 /// What came of the probes to one host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Probed {
     pub(super) answered: Paths,
     /// Those of them on which the other host could also speak first.
@@ -64,7 +46,7 @@ pub(super) struct Probed {
 }
 
 /// The paths that worked from one host to each of those that it tried.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Findings(pub(super) Vec<Probed>);
 
 impl Findings {
@@ -86,16 +68,5 @@ impl Findings {
     pub(super) fn admits_only_replies(&self, nth: usize) -> bool {
         let none = Paths::default();
         self.0.get(nth).is_some_and(|it| it.answered != none && it.working == none)
-    }
-
-    /// 64 bytes for each host that was tried.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        bytemuck::cast_slice(&self.0).to_vec()
-    }
-
-    /// Reads what [`Findings::to_bytes`] wrote.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let is_whole = bytes.len().is_multiple_of(size_of::<Probed>());
-        is_whole.then(|| Self(bytemuck::pod_collect_to_vec(bytes)))
     }
 }

@@ -263,8 +263,7 @@ mod tests {
     }
 
     fn paths(from: &Prober, to: &Card, timeout: Duration) -> Vec<(IpAddr, IpAddr)> {
-        let findings = from.trial(slice::from_ref(to), timeout);
-        Findings::from_bytes(&findings.to_bytes()).unwrap().paths(0, from.card(), to)
+        from.trial(slice::from_ref(to), timeout).paths(0, from.card(), to)
     }
 
     #[test]
@@ -274,17 +273,18 @@ mod tests {
         assert_eq!(paths(&first, stranger.card(), brief), []);
         let impostor = Card { prober: stranger.card().prober, ..second.card().clone() };
         assert_eq!(paths(&first, &impostor, brief), []);
-        let card = Card::from_bytes(&second.card().to_bytes()).unwrap();
-        assert_eq!(paths(&first, &card, Duration::from_secs(60)), [(LOOPBACK, LOOPBACK)]);
+        assert_eq!(paths(&first, second.card(), Duration::from_secs(60)), [(LOOPBACK, LOOPBACK)]);
     }
 
     #[test]
     fn a_card_has_from_one_to_the_most_addresses() {
         let prober = Prober::open(&Key::from_bytes([0; 32]), &[LOOPBACK; 20], None).unwrap();
-        let bytes = prober.card().to_bytes();
-        assert_eq!(Card::from_bytes(&bytes).unwrap().sockets.len(), MAX_ADDRESSES);
-        for damaged in [&bytes[..32], &bytes[..40], &[&bytes[..], &bytes[32..39]].concat()] {
-            assert_eq!(Card::from_bytes(damaged), None);
+        let card = prober.card();
+        assert_eq!(card.sockets.len(), MAX_ADDRESSES);
+        for (len, is_valid) in [(0, false), (MAX_ADDRESSES, true), (MAX_ADDRESSES + 1, false)] {
+            let sent = Card { sockets: vec![card.sockets[0]; len], ..card.clone() };
+            let read = postcard::from_bytes::<Card>(&postcard::to_stdvec(&sent).unwrap());
+            assert_eq!(read.ok(), is_valid.then_some(sent));
         }
     }
 }

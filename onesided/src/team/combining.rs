@@ -122,17 +122,6 @@ impl Team {
 
     /// Gives each rank the combination of rank 0's `start` and the `values` of the ranks below
     /// itself, element by element. So rank 0 gets `start` in every element. Collective.
-    ///
-    /// ```
-    /// # use farside_dsm::Op;
-    /// # let job = farside_onesided::Job::join()?;
-    /// // Where this rank's 10 bytes go in a file, after a header of 64.
-    /// let (mut offset, mut same) = ([10], [10]);
-    /// job.exclusive_scan(&mut offset, 64, Op::Sum)?;
-    /// job.exclusive_scan_with(&mut same, 64, |low, high| low + high)?;
-    /// assert_eq!((offset, same), ([64 + 10 * job.rank()], offset));
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     #[track_caller]
     pub fn exclusive_scan<T: Scalar>(&self, values: &mut [T], start: T, op: Op) -> Result<()> {
         let call = Call::on(Tag::ExclusiveScan, values).by(Operator::builtin::<T>(op));

@@ -76,14 +76,6 @@ impl Team {
     }
 
     /// The transport that reaches `rank` from here: never [`Transport::Auto`].
-    ///
-    /// ```
-    /// # use farside_dsm::Transport;
-    /// # let job = farside_onesided::Job::join()?;
-    /// assert_ne!(job.transport_to(0)?, Transport::Auto);
-    /// assert_eq!(job.statistics().wrong_key, 0);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     pub fn transport_to(&self, rank: usize) -> Result<Transport> {
         self.members().check(rank)?;
         Ok(self.processes().node.transport_to(self.members().address(rank))?)

@@ -7,7 +7,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, io, io::Write, thread};
 
-use farside_dsm::probing::{Card, Interfaces, Prober};
+use farside_dsm::probing::{Interfaces, Prober};
 use farside_os::signal::{self, Signal};
 use farside_runtime::control::{Connection, Welcome, codec::malformed};
 
@@ -160,16 +160,13 @@ impl<'a> Agent<'a> {
     fn take_part_in_survey(&mut self) -> Result<Start, Stop> {
         let prober = self.plan.survey.as_ref().map(|survey| self.open_prober(survey)).transpose();
         let prober = prober.map_err(|error| LaunchError::refused(error.to_string()))?;
-        let card = prober.as_ref().map(|prober| prober.card().to_bytes());
+        let card = prober.as_ref().map(|prober| prober.card().clone());
         self.link.send(FromAgent::Ready { processors: self.processors.identity(), card });
         loop {
             match (next(self.link, self.poller).map_err(Stop::Link)?, &prober) {
                 (ToAgent::Try(cards), Some(prober)) => {
-                    let cards: Option<Vec<_>> =
-                        cards.iter().map(|it| Card::from_bytes(it)).collect();
-                    let cards = cards.ok_or_else(|| Stop::Link(malformed()))?;
                     let findings = prober.trial(&cards, TRIAL.min(self.plan.timeout / 4));
-                    self.link.send(FromAgent::Found(findings.to_bytes()));
+                    self.link.send(FromAgent::Found(findings));
                 }
                 (ToAgent::Start(start), _) => return Ok(start),
                 _ => return Err(Stop::Link(malformed())),

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use farside_dsm::Key;
+use farside_dsm::probing::{Card, Findings};
 use farside_runtime::control::codec::{self, Message};
 use farside_runtime::control::{self, MAX_RANKS};
 use farside_runtime::hosts::remote_shell::Greeting;
@@ -32,7 +33,7 @@ pub(super) fn greeting() -> Greeting {
 pub(super) enum ToAgent {
     Plan(Box<Plan>),
     /// The cards of the host's witnesses.
-    Try(Vec<Vec<u8>>),
+    Try(Vec<Card>),
     Start(Start),
     Post(Parcel),
     Signal(i32),
@@ -83,10 +84,9 @@ pub(super) struct Start {
 pub(super) enum FromAgent {
     Ready {
         processors: String,
-        card: Option<Vec<u8>>,
+        card: Option<Card>,
     },
-    /// The findings of a trial.
-    Found(Vec<u8>),
+    Found(Findings),
     /// Instead of any other. It is the agent's last.
     Refused(LaunchError),
     /// On its channel. No bytes mean that it has closed that.

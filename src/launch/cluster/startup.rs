@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::time::Instant;
 use std::{env, iter};
 
-use farside_dsm::probing::{self, Card, Findings};
+use farside_dsm::probing::{self, Card};
 use farside_dsm::{Key, Transport, settings};
 use farside_os::signal::Signals;
 use farside_runtime::control::codec;
@@ -127,9 +127,6 @@ impl Startup<'_> {
                         send_plan(hosts, nth, plan.clone());
                     }
                     HostEvent::Message(FromAgent::Ready { processors, card }) => {
-                        let card = card
-                            .map(|it| self.decode(hosts, nth, Card::from_bytes(&it)))
-                            .transpose()?;
                         (answers[nth], ready) = ((processors, card), ready + 1);
                     }
                     event => return Err(self.failure(hosts, nth, event)),
@@ -145,7 +142,7 @@ impl Startup<'_> {
         let mut findings = vec![Default::default(); cards.len()];
         loop {
             for nth in 1..cards.len() {
-                let witnesses = probing::witnesses(nth).into_iter().map(|it| cards[it].to_bytes());
+                let witnesses = probing::witnesses(nth).into_iter().map(|it| cards[it].clone());
                 hosts.send(nth, ToAgent::Try(witnesses.collect()));
             }
             let mut answered = 1;
@@ -154,8 +151,7 @@ impl Startup<'_> {
                     let HostEvent::Message(FromAgent::Found(found)) = event else {
                         return Err(self.failure(hosts, nth, event));
                     };
-                    (findings[nth], answered) =
-                        (self.decode(hosts, nth, Findings::from_bytes(&found))?, answered + 1);
+                    (findings[nth], answered) = (found, answered + 1);
                 }
             }
             match probing::choose(cards, &findings) {
@@ -188,12 +184,6 @@ impl Startup<'_> {
             }
             _ => Ok(hosts.events(&ready)),
         }
-    }
-
-    fn decode<T>(&self, hosts: &Hosts, nth: usize, value: Option<T>) -> Result<T, LaunchError> {
-        value.ok_or_else(|| {
-            self.failure(hosts, nth, HostEvent::Broken(codec::malformed().to_string()))
-        })
     }
 
     fn failure(&self, hosts: &Hosts, nth: usize, event: HostEvent) -> LaunchError {

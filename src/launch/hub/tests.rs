@@ -1,7 +1,6 @@
 //! Both ends of the channel in one process.
 
 use std::io::Write;
-use std::ops::{Deref, DerefMut};
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::thread;
@@ -15,49 +14,33 @@ use crate::launch::source::Source;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-struct Served(Hub, Poller);
+thread_local!(static POLLER: Poller = Poller::new().unwrap());
 
-impl Served {
-    fn turn(&mut self) {
-        for source in self.1.wait(Some(Instant::now() + Duration::from_millis(1))).unwrap() {
-            let Source::Channel(rank) = source else { panic!("{source:?}") };
-            self.0.serve(rank);
-        }
-    }
+fn hub(size: usize) -> Hub {
+    POLLER.with(|poller| Hub::new(size, Key::from_bytes([7; 32]), true, poller))
 }
 
-impl Deref for Served {
-    type Target = Hub;
-
-    fn deref(&self) -> &Hub {
-        &self.0
+fn turn(hub: &mut Hub) {
+    let deadline = Instant::now() + Duration::from_millis(1);
+    for source in POLLER.with(|poller| poller.wait(Some(deadline))).unwrap() {
+        let Source::Channel(rank) = source else { panic!("{source:?}") };
+        hub.serve(rank);
     }
-}
-
-impl DerefMut for Served {
-    fn deref_mut(&mut self) -> &mut Hub {
-        &mut self.0
-    }
-}
-
-fn hub(size: usize) -> Served {
-    let poller = Poller::new().unwrap();
-    Served(Hub::new(size, Key::from_bytes([7; 32]), true, &poller), poller)
 }
 
 fn join(hub: &mut Hub, rank: usize) -> Launcher {
     Launcher::over(hub.open(rank).unwrap().into()).unwrap().0
 }
 
-fn serve_until(hub: &mut Served, mut done: impl FnMut(&Hub) -> bool) {
+fn serve_until(hub: &mut Hub, mut done: impl FnMut(&Hub) -> bool) {
     let start = Instant::now();
     while !done(hub) {
         assert!(start.elapsed() < PATIENCE, "the ranks are stuck");
-        hub.turn();
+        turn(hub);
     }
 }
 
-fn serve<R: Send + 'static>(hub: &mut Served, rank: impl FnOnce() -> R + Send + 'static) -> R {
+fn serve<R: Send + 'static>(hub: &mut Hub, rank: impl FnOnce() -> R + Send + 'static) -> R {
     let rank = thread::spawn(rank);
     serve_until(hub, |_| rank.is_finished());
     rank.join().unwrap()
@@ -133,7 +116,7 @@ fn no_failure_is_missed_whenever_a_rank_starts_to_listen() {
 fn blame_survives_an_exit_with_unread_notices() {
     let mut hub = hub(2);
     let launcher = join(&mut hub, 0);
-    hub.turn();
+    turn(&mut hub);
     hub.announce_failure(1);
     [0, 1, 1, 99].into_iter().for_each(|rank| launcher.blame(rank));
     drop(launcher);

@@ -12,7 +12,7 @@ use std::{
 
 use farside_dsm::{
     Address, Config, Deadline, Key, Node, Peer, Transport,
-    probing::{Card, Interfaces, Prober},
+    probing::{Interfaces, Prober},
 };
 
 use farside_os::socket;
@@ -49,8 +49,8 @@ impl Network {
     }
 
     pub(super) fn info(&self) -> NetworkInfo {
-        let (node, card) = (self.node.address().to_bytes(), self.prober.card().to_bytes());
-        NetworkInfo { node: node.into(), card: card.into(), has_ipv6: self.has_ipv6 }
+        let (node, card) = (self.node.address().to_bytes(), self.prober.card().clone());
+        NetworkInfo { node: node.into(), card, has_ipv6: self.has_ipv6 }
     }
 
     /// Work that tries another daemon's addresses. It favours the network of `usual`, an address
@@ -60,10 +60,10 @@ impl Network {
         other: &NetworkInfo,
         usual: Option<IpAddr>,
     ) -> impl FnOnce() -> Result<AddressPair> + Send + use<> {
-        let (prober, card) = (self.prober.clone(), Card::from_bytes(&other.card));
+        let (prober, card) = (self.prober.clone(), other.card.clone());
         let patience = time_to_join(self.timeout) / 2;
         move || {
-            let (own, card) = (prober.card(), card.ok_or(Error::BadVersion)?);
+            let own = prober.card();
             let paths = prober.trial(slice::from_ref(&card), patience).paths(0, own, &card);
             let best = paths.iter().find(|(first, _)| Some(*first) == usual).or(paths.first());
             best.map(|&(first, secondary)| AddressPair { first, secondary }).ok_or_else(|| Error::CantStart {

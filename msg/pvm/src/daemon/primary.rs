@@ -26,10 +26,8 @@ const LINGER: Duration = Duration::from_secs(2);
 ///
 /// ```
 /// # use farside_pvm::{Daemon, Error, Settings, Spawn, Task};
-/// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-/// # std::fs::create_dir_all(&tmp)?;
-/// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
-/// # let host_file = tmp.join("hosts");
+/// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
+/// # let host_file = _site.0.join("hosts");
 /// # std::fs::write(&host_file, "")?;
 /// let mut settings = Settings::from_arguments(&["-nfirst".into()])?;
 /// settings.read_host_file(&host_file)?;
@@ -48,7 +46,6 @@ const LINGER: Duration = Duration::from_secs(2);
 /// });
 /// daemon.run()?;
 /// assert_eq!(client.join().unwrap()?, "first");
-/// # std::fs::remove_dir_all(tmp)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]

@@ -74,7 +74,7 @@ pub(crate) struct Paths {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct NetworkInfo {
     pub(super) node: ByteBuf,
-    pub(super) card: ByteBuf,
+    pub(super) card: farside_dsm::probing::Card,
     pub(super) has_ipv6: bool,
 }
 

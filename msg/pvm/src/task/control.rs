@@ -41,9 +41,7 @@ impl Task {
     ///
     /// ```
     /// # use farside_pvm::{Filter, Result, Sink, Spawn, Task};
-    /// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-    /// # std::fs::create_dir_all(&tmp)?;
-    /// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+    /// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
     /// let mut task = Task::enrol()?;
     /// assert_eq!(task.siblings()?, [task.tid()]);
     /// let sink = Sink { tid: task.tid(), tag: 9, context: task.context() };
@@ -61,7 +59,6 @@ impl Task {
     /// task.cancel_notify(&tids[1..], 1)?;
     /// task.signal(tids[1], libc::SIGKILL)?;
     /// # task.halt()?;
-    /// # std::fs::remove_dir_all(tmp)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn notify(&mut self, subjects: &[Tid], tag: Tag) -> Result<()> {
@@ -85,9 +82,7 @@ impl Task {
     ///
     /// ```
     /// # use farside_pvm::{Error, Filter, Task};
-    /// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-    /// # std::fs::create_dir_all(&tmp)?;
-    /// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+    /// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
     /// let mut task = Task::enrol()?;
     /// let here = task.host(".")?;
     /// assert_eq!((task.hosts()?.len(), here.tid), (1, task.tid().host()));
@@ -103,7 +98,6 @@ impl Task {
     /// task.cancel_notify_additions(1)?;
     /// assert_eq!(task.receive(Filter::ANY.tag(1))?.unpack_one::<i32>()?, 0);
     /// # task.halt()?;
-    /// # std::fs::remove_dir_all(tmp)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn hosts(&mut self) -> Result<Vec<HostInfo>> {

@@ -16,9 +16,7 @@ use crate::{
 ///
 /// ```
 /// # use farside_pvm::{Buffer, Task, fold};
-/// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-/// # std::fs::create_dir_all(&tmp)?;
-/// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+/// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
 /// let mut task = Task::enrol()?;
 /// let tid = task.tid();
 /// let mut group = task.group("workers");
@@ -35,7 +33,6 @@ use crate::{
 /// group.reduce(0, 4, &mut part, fold::sum)?;
 /// group.leave()?;
 /// # task.halt()?;
-/// # std::fs::remove_dir_all(tmp)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]

@@ -68,9 +68,7 @@ impl Task {
     ///
     /// ```
     /// # use farside_pvm::{Filter, Task};
-    /// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-    /// # std::fs::create_dir_all(&tmp)?;
-    /// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+    /// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
     /// let mut task = Task::enrol()?;
     /// let private = task.new_context()?;
     /// let old = task.set_context(private);
@@ -85,7 +83,6 @@ impl Task {
     /// task.set_context(old);
     /// task.free_context(private)?;
     /// # task.halt()?;
-    /// # std::fs::remove_dir_all(tmp)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn add_handler(

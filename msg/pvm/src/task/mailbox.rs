@@ -13,9 +13,7 @@ impl Task {
     ///
     /// ```
     /// # use farside_pvm::{Buffer, Encoding, Get, Put, Slot, Task};
-    /// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-    /// # std::fs::create_dir_all(&tmp)?;
-    /// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+    /// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
     /// let mut task = Task::enrol()?;
     /// let mut message = Buffer::new(Encoding::Xdr);
     /// message.pack_str("ready")?;
@@ -26,7 +24,6 @@ impl Task {
     /// assert_eq!(task.entries("serv*")?[0].owner, Some(task.tid()));
     /// task.delete_entry("server", index)?;
     /// # task.halt()?;
-    /// # std::fs::remove_dir_all(tmp)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn put_entry(&mut self, name: &str, message: &Buffer, how: Put) -> Result<u32> {

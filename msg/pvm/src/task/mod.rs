@@ -46,9 +46,7 @@ use super::{
 /// ```
 /// # use farside_pvm::{Buffer, Encoding, Filter, InPlace, Task};
 /// # use std::time::Duration;
-/// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-/// # std::fs::create_dir_all(&tmp)?;
-/// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+/// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
 /// // The two tasks would normally be in two processes.
 /// let (mut task, mut other) = (Task::enrol()?, Task::enrol()?);
 /// let (to, from) = (task.tid(), Filter::from(other.tid()));
@@ -68,7 +66,6 @@ use super::{
 /// assert!(task.receive_timeout(Filter::ANY, Duration::ZERO)?.is_none());
 /// other.exit()?;
 /// # task.halt()?;
-/// # std::fs::remove_dir_all(tmp)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]

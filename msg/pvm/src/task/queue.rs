@@ -103,9 +103,7 @@ impl Task {
     ///
     /// ```
     /// # use farside_pvm::{Filter, Task};
-    /// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-    /// # std::fs::create_dir_all(&tmp)?;
-    /// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+    /// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
     /// let mut task = Task::enrol()?;
     /// task.readiness()?; // For `poll`, in a program that waits for other things too.
     /// task.send_slice(task.tid(), 1, &[10])?;
@@ -117,7 +115,6 @@ impl Task {
     /// assert_eq!(task.peek(ticket).unwrap().header().tag, 2);
     /// assert_eq!(task.take(ticket).unwrap().unpack_one::<i32>()?, 20);
     /// # task.halt()?;
-    /// # std::fs::remove_dir_all(tmp)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn probe(&mut self, filter: Filter) -> Result<Option<Ticket>> {

@@ -37,9 +37,7 @@ const ALWAYS_EXPORTED: [&str; 10] = [
 ///
 /// ```
 /// # use farside_pvm::{Hosts, Output, Spawn, Task};
-/// # let tmp = std::env::temp_dir().join(format!("farside-pvm-{}", std::process::id()));
-/// # std::fs::create_dir_all(&tmp)?;
-/// # unsafe { std::env::set_var("PVM_TMP", &tmp) };
+/// # let _site = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/site.in"));
 /// let mut task = Task::enrol()?;
 /// let (lines, printed) = std::sync::mpsc::channel();
 /// task.catch_output(move |_, output| {
@@ -54,7 +52,6 @@ const ALWAYS_EXPORTED: [&str; 10] = [
 /// assert_eq!(printed.recv()?, b"hello from /\n");
 /// # let task = Task::enrol()?;
 /// # task.halt()?;
-/// # std::fs::remove_dir_all(tmp)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Default)]

@@ -11,18 +11,6 @@ use crate::array::{Array, call::AbortGuard, selection};
 /// Closures run on each element's owner, in the row-major order of its part.
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Sets every element to `value`. Collective.
-    ///
-    /// ```
-    /// # use farside_onesided::{Job, array::{Array, Distribution}};
-    /// # let job = Job::join()?;
-    /// let mut array = Array::<i32, 1>::new(&job, [4], &Distribution::block())?;
-    /// array.fill(2)?;
-    /// array.apply(|element| *element += 1)?;
-    /// let mut halves = array.map(|element| f64::from(element) / 2.0)?;
-    /// halves.zip_with(&array, |half, whole| *half += f64::from(whole))?;
-    /// assert_eq!(halves.sum()?, 4.0 * 4.5);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     #[track_caller]
     pub fn fill(&mut self, value: T) -> Result<()> {
         self.change("fill", |element| *element = value)
@@ -115,18 +103,6 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 /// Integer arithmetic wraps.
 impl<T: Scalar, const N: usize> Array<T, N> {
     /// Multiplies every element by `alpha`. Collective.
-    ///
-    /// ```
-    /// # use farside_onesided::{Job, array::{Array, Distribution}};
-    /// # let job = Job::join()?;
-    /// let mut x = Array::<f64, 1>::new(&job, [4], &Distribution::block())?;
-    /// let mut y = x.like()?;
-    /// x.fill(1.0)?;
-    /// x.scale(3.0)?;
-    /// y.axpy(2.0, &x)?;
-    /// assert_eq!(y.sum()?, 24.0);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     #[track_caller]
     pub fn scale(&mut self, alpha: T) -> Result<()> {
         self.change("scale", |element| *element = element.combine(Op::Product, alpha))

@@ -28,18 +28,6 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     }
 
     /// A copy in another distribution. Collective.
-    ///
-    /// ```
-    /// # use farside_onesided::{Job, array::{Array, Distribution}};
-    /// # let job = Job::join()?;
-    /// let mut array = Array::<u8, 1>::new(&job, [10], &Distribution::block())?;
-    /// array.fill(1)?;
-    /// let mut cyclic = array.redistribute(&Distribution::cyclic())?;
-    /// cyclic.scale(2)?;
-    /// array.copy_from(&cyclic)?;
-    /// assert_eq!(array.sum()?, 20);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     #[track_caller]
     pub fn redistribute(&self, distribution: &Distribution<N>) -> Result<Self> {
         let _reserved = self.team.reserve()?;

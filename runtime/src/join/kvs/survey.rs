@@ -10,7 +10,7 @@ use farside_dsm::{
     probing::{self, Card, Findings, Interfaces, Prober},
 };
 
-use super::exchange::{Decision, KeyValueExchange, garbled};
+use super::exchange::{Decision, KeyValueExchange};
 use crate::{Result, error::refusal};
 
 /// The longest trial. There are more if it takes more.
@@ -31,15 +31,14 @@ pub(super) fn choose_interface(
     leader: usize,
 ) -> Result<IpAddr> {
     let prober = (leader == exchange.rank).then(|| open_prober(config)).transpose()?;
-    let report = prober.as_ref().map(|it| (farside_os::system::host_name(), it.card().to_bytes()));
+    let report = prober.as_ref().map(|it| (farside_os::system::host_name(), it.card().clone()));
     let mut hosts = Hosts::default();
-    exchange.round(&report, |reports| hosts.enrol(reports))?;
-    let witnesses: Vec<Vec<u8>> = exchange.answer(leader)?;
-    let witnesses = witnesses.iter().map(|it| card(it)).collect::<Result<Vec<_>>>()?;
+    exchange.round(&report, |reports| Ok(hosts.enrol(reports)))?;
+    let witnesses: Vec<Card> = exchange.answer(leader)?;
     let give_up = Instant::now() + config.peer_timeout / 2;
     loop {
         let findings = prober.as_ref().map(|prober| prober.trial(&witnesses, TRIAL));
-        let report = (findings.unwrap_or_default().to_bytes(), Instant::now() >= give_up);
+        let report = (findings.unwrap_or_default(), Instant::now() >= give_up);
         if exchange.round(&report, |reports| hosts.choose(&reports))? {
             let interface = exchange.answer(leader)?;
             // The leader's ports are free before any rank here needs one.
@@ -49,36 +48,28 @@ pub(super) fn choose_interface(
     }
 }
 
-fn card(bytes: &[u8]) -> Result<Card> {
-    Card::from_bytes(bytes).ok_or_else(garbled)
-}
-
 fn open_prober(config: &Config) -> Result<Prober> {
     Ok(Prober::open(&config.key, &Interfaces::from_env()?.addresses()?, config.ports.clone())?)
 }
 
 impl Hosts {
     /// Answers each leader with its witnesses' cards.
-    fn enrol(
-        &mut self,
-        reports: Vec<Option<(String, Vec<u8>)>>,
-    ) -> Result<Decision<(), Vec<Vec<u8>>>> {
+    fn enrol(&mut self, reports: Vec<Option<(String, Card)>>) -> Decision<(), Vec<Card>> {
         let mut answers = Vec::new();
         for (rank, report) in reports.into_iter().enumerate() {
-            let Some((name, bytes)) = report else { continue };
+            let Some((name, card)) = report else { continue };
             let witnesses = probing::witnesses(self.cards.len()).into_iter();
-            answers.push((rank, witnesses.map(|host| self.cards[host].to_bytes()).collect()));
+            answers.push((rank, witnesses.map(|host| self.cards[host].clone()).collect()));
             self.leaders.push(rank);
             self.names.push(name);
-            self.cards.push(card(&bytes)?);
+            self.cards.push(card);
         }
-        Ok(Decision { for_all: (), answers })
+        Decision { for_all: (), answers }
     }
 
     /// Answers each leader with its address, or decides that all try again, until rank 0 is late.
-    fn choose(&self, reports: &[(Vec<u8>, bool)]) -> Result<Decision<bool, IpAddr>> {
-        let findings = self.leaders.iter().map(|&rank| Findings::from_bytes(&reports[rank].0));
-        let findings: Vec<_> = findings.collect::<Option<_>>().ok_or_else(garbled)?;
+    fn choose(&self, reports: &[(Findings, bool)]) -> Result<Decision<bool, IpAddr>> {
+        let findings: Vec<_> = self.leaders.iter().map(|&rank| reports[rank].0.clone()).collect();
         match probing::choose(&self.cards, &findings) {
             Ok(addresses) => {
                 let answers = self.leaders.iter().copied().zip(addresses).collect();
