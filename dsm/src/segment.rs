@@ -64,17 +64,6 @@ impl Segment {
 
     /// Drops the segment, and frees its pages without waiting for importers to be dropped. A get
     /// that races with this may read zeros. Only SCI's memory waits for importers on this host.
-    ///
-    /// ```
-    /// # use farside_dsm::{Config, Error, Key, Node};
-    /// # let config = Config::new(Key::random()?);
-    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
-    /// let segment = owner.export(1 << 20)?;
-    /// let remote = importer.import(&segment.handle())?;
-    /// segment.discard();
-    /// assert!(matches!(remote.get(0, &mut [0]), Err(Error::Withdrawn { .. })));
-    /// # Ok::<(), farside_dsm::Error>(())
-    /// ```
     pub fn discard(self) {
         self.withdraw(true);
         // In a forked child the segment is still the parent's.

@@ -106,12 +106,8 @@ fn command(spec: &Spec, program: &Program, rank: usize) -> Command {
     if let Some(environment) = &program.environment {
         command.env_clear().envs(environment.iter().cloned());
     }
-    for variable in spec.variables.iter().filter(|it| it.rank.is_none_or(|only| only == rank)) {
-        match &variable.value {
-            Some(value) => command.env(&variable.key, value),
-            None => command.env_remove(&variable.key),
-        };
-    }
+    let own = spec.variables.iter().filter(|it| it.rank.is_none_or(|only| only == rank));
+    command.envs(own.map(|it| (&it.key, &it.value)));
     command.env(settings::RANK.name, rank.to_string());
     command.env(settings::SIZE.name, spec.size.to_string());
     command

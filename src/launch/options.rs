@@ -49,11 +49,7 @@ impl Launch {
     /// Sends packets without encryption. The default is the inherited `FARSIDE_TRUSTED_NETWORK`, or
     /// else to encrypt.
     pub fn trusted_network(self, trusted: bool) -> Self {
-        self.variable(
-            None,
-            settings::TRUSTED_NETWORK.name.as_ref(),
-            trusted.then_some("1".as_ref()),
-        )
+        self.switch(settings::TRUSTED_NETWORK, trusted)
     }
 
     /// Looks for races, mismatched collectives and deadlocks, and holds puts back until they are
@@ -71,7 +67,7 @@ impl Launch {
     /// assert!(matches!(result, Err(Error::Check { reports }) if reports[0].fault == Fault::Race));
     /// ```
     pub fn check(self, check: bool) -> Self {
-        self.variable(None, settings::CHECK.name.as_ref(), check.then_some("1".as_ref()))
+        self.switch(settings::CHECK, check)
     }
 
     /// Lets the other ranks carry on when one fails. By default they get 0.7 s to exit, then
@@ -93,12 +89,12 @@ impl Launch {
 
     /// Sets an environment variable in every rank.
     pub fn env(self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.variable(None, key.as_ref(), Some(value.as_ref()))
+        self.variable(None, key.as_ref(), value.as_ref())
     }
 
     /// Sets an environment variable in one rank. Of two settings of a variable, the later wins.
     pub fn rank_env(self, rank: usize, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.variable(Some(rank), key.as_ref(), Some(value.as_ref()))
+        self.variable(Some(rank), key.as_ref(), value.as_ref())
     }
 
     /// Starts the ranks on the hosts of `cluster`, as `farside run --hosts` does.
@@ -109,7 +105,7 @@ impl Launch {
     /// Prints each rank's calls, bytes and waiting time on stderr when the job ends. The default is
     /// the inherited `FARSIDE_STATS`, or else not to.
     pub fn statistics(self, print: bool) -> Self {
-        self.env(settings::STATS.name, if print { "1" } else { "0" })
+        self.switch(settings::STATS, print)
     }
 
     /// Saves the bytes that pass between each pair of ranks. The default is the inherited
@@ -133,11 +129,15 @@ impl Launch {
     /// Uses the aperture even if it holds other data or a live job, whose processes then end. The
     /// default is the inherited `FARSIDE_APERTURE_OVERWRITE`, or else to refuse.
     pub fn overwrite_aperture(self, overwrite: bool) -> Self {
-        self.env(settings::APERTURE_OVERWRITE.name, if overwrite { "1" } else { "0" })
+        self.switch(settings::APERTURE_OVERWRITE, overwrite)
     }
 
-    fn variable(mut self, rank: Option<usize>, key: &OsStr, value: Option<&OsStr>) -> Self {
-        self.spec.variables.push(Variable { rank, key: key.into(), value: value.map(Into::into) });
+    fn switch(self, setting: settings::Setting<bool>, is_on: bool) -> Self {
+        self.env(setting.name, if is_on { "1" } else { "0" })
+    }
+
+    fn variable(mut self, rank: Option<usize>, key: &OsStr, value: &OsStr) -> Self {
+        self.spec.variables.push(Variable { rank, key: key.into(), value: value.into() });
         self
     }
 }

@@ -25,8 +25,7 @@ pub(super) struct Variable {
     /// `None` for every rank.
     pub rank: Option<usize>,
     pub key: OsString,
-    /// `None` to remove it.
-    pub value: Option<OsString>,
+    pub value: OsString,
 }
 
 impl Spec {
@@ -34,7 +33,7 @@ impl Spec {
     /// for them to refuse.
     pub fn setting<T>(&self, setting: &Setting<T>) -> Option<T> {
         let set = self.variables.iter().rfind(|it| it.rank.is_none() && it.key == setting.name);
-        let value = set.map_or_else(|| env::var_os(setting.name), |it| it.value.clone());
+        let value = set.map_or_else(|| env::var_os(setting.name), |it| Some(it.value.clone()));
         setting.parse(&value?).ok()?
     }
 

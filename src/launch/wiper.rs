@@ -22,7 +22,7 @@ impl Wiper {
     ) -> Self {
         let values = |name| {
             let set = variables.iter().filter(|it| it.key == name).map(|it| it.value.clone());
-            set.chain([inherited(name)]).map(Option::unwrap_or_default).collect::<BTreeSet<_>>()
+            set.chain([inherited(name).unwrap_or_default()]).collect::<BTreeSet<_>>()
         };
         // Ranks may differ in both. A pair that none of them had names no job, and wipes nothing.
         let (paths, names) = (values(settings::APERTURE.name), values(settings::JOB_NAME.name));

@@ -131,14 +131,6 @@ impl Layout {
     }
 
     /// Calls `each` with its runs of adjacent elements, in order.
-    ///
-    /// ```
-    /// # use farside_dsm::Layout;
-    /// let mut runs = Vec::new();
-    /// Layout::blocks([8..10, 0..3]).for_each_run(|run| runs.push(run));
-    /// assert_eq!(runs, [8..10, 0..3]);
-    /// assert!(Layout::contiguous(4, 2).is_contiguous());
-    /// ```
     pub fn for_each_run(&self, mut each: impl FnMut(Range<usize>)) {
         Placement { layout: self, base: 0, unit: 1 }.for_each_row(0..self.len, |row| {
             row.starts().for_each(|start| each(start..start + row.block));

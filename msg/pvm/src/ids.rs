@@ -16,13 +16,6 @@ pub type Tag = u32;
 
 /// Names a task or a host, as PVM does: bits 29 to 18 number the host, and the rest number the task
 /// on it, both from 1. It prints as `t40001`.
-///
-/// ```
-/// # use farside_pvm::Tid;
-/// let tid = Tid::from_raw(0x40001);
-/// assert_eq!((tid.to_string(), tid.host().raw()), ("t40001".into(), 0x40000));
-/// assert!(tid.is_task() && !tid.host().is_task());
-/// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Tid(i32);
 

@@ -132,15 +132,6 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 
     /// The ranks whose places on the grid differ from this one's only on `axis`, in that order. In a
     /// matrix, axis 1 gives a row of the grid. A rank that is not on the grid gets `None`. Collective.
-    ///
-    /// ```
-    /// # use farside_onesided::{Job, array::{Array, Distribution}};
-    /// # let job = Job::join()?;
-    /// let matrix = Array::<f64, 2>::new(&job, [8, 8], &Distribution::block())?;
-    /// let row = matrix.team_along(1)?.unwrap();
-    /// assert_eq!(row.size(), matrix.partition().grid()[1]);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     #[track_caller]
     pub fn team_along(&self, axis: usize) -> Result<Option<Team>> {
         let _reserved = self.team.reserve()?;

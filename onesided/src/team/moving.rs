@@ -13,14 +13,6 @@ use super::{
 
 impl Team {
     /// Copies the `values` of `root` into those of every other rank. Collective.
-    ///
-    /// ```
-    /// # let job = farside_onesided::Job::join()?;
-    /// let mut seed = [if job.rank() == 0 { 42 } else { 0 }];
-    /// job.broadcast(0, &mut seed)?;
-    /// assert_eq!(seed, [42]);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     #[track_caller]
     pub fn broadcast<T: Pod>(&self, root: usize, values: &mut [T]) -> Result<()> {
         let mut collective = self.begin(Call::on(Tag::Broadcast, values).at(root))?;

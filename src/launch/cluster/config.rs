@@ -67,5 +67,5 @@ impl Cluster {
 
 /// Tells a rank its host's name, as the user gave it. It goes before the user's own variables.
 pub(in crate::launch) fn host_variable(host: &Host, rank: Option<usize>) -> Variable {
-    Variable { rank, key: settings::HOST.name.into(), value: Some(host.to_string().into()) }
+    Variable { rank, key: settings::HOST.name.into(), value: host.to_string().into() }
 }

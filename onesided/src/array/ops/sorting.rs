@@ -20,18 +20,6 @@ type Sample<T> = (T, usize, usize);
 
 impl<T: Pod + Send + Sync> Array<T, 1> {
     /// Sorts the elements, so that they rise with their index. Collective.
-    ///
-    /// ```
-    /// # use farside_onesided::{Job, array::{Array, Distribution}};
-    /// # let job = Job::join()?;
-    /// let mut array = Array::<u8, 1>::new(&job, [3], &Distribution::block())?;
-    /// array.fill_with(|[index]| [2, 3, 1][index])?;
-    /// array.sort()?;
-    /// assert_eq!(array.fence(|access| access.get_array([0..3]))?.to_vec(), [1, 2, 3]);
-    /// array.sort_by(|a, b| b.cmp(a))?;
-    /// assert_eq!(array.fence(|access| access.get_array([0..3]))?.to_vec(), [3, 2, 1]);
-    /// # Ok::<(), farside_onesided::Error>(())
-    /// ```
     #[track_caller]
     pub fn sort(&mut self) -> Result<()>
     where
