@@ -53,6 +53,7 @@ fn launched_rank() -> Option<usize> {
 }
 
 /// The arguments that make this executable run only the calling test.
-fn this_test() -> [String; 3] {
-    [thread::current().name().unwrap(), "--exact", "--nocapture"].map(String::from)
+fn this_test() -> [String; 4] {
+    [thread::current().name().unwrap(), "--exact", "--nocapture", "--include-ignored"]
+        .map(String::from)
 }
