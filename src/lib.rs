@@ -15,7 +15,7 @@ pub use farside_onesided::{array, cache};
 #[doc(inline)]
 pub use farside_pvm as pvm;
 pub use launch::{Launch, cluster, launch};
-pub use messages::Messages;
+pub use messages::{Messages, scope};
 
 /// What `farside run --check` finds in a job.
 pub mod check {

@@ -1,6 +1,10 @@
 #![doc = include_str!("../docs/messages.md")]
 
-pub use farside_msg::messages::{Reader, ReplyHandler, RequestHandler, Status, Token, Writer};
+pub use farside_msg::messages::{
+    AnyRequest, Buffer, Lent, LentMut, Matched, Outcome, OwnedBuffer, Reader, ReceiveBuffer,
+    ReplyHandler, Request, RequestHandler, Scope, SendBuffer, Status, Token, Writer, scope,
+    wait_all, wait_any,
+};
 use farside_onesided::Team;
 
 /// Tagged messages and streams among the ranks of a team.

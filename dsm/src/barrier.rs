@@ -233,7 +233,7 @@ impl Edge for Mailbox {
 
     #[inline(always)]
     fn write(&self, offset: usize, bytes: &[u8]) {
-        let _ = self.outbox.segment.put_without_deadline(self.outbox.offset + offset, bytes);
+        let _ = self.outbox.segment.put_unthrottled(self.outbox.offset + offset, bytes);
     }
 
     #[inline(always)]

@@ -45,7 +45,7 @@ pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};
 pub use memory::{available_memory, backoff::Backoff};
 pub use node::Node;
-pub use peer::{Departure, Peer};
+pub use peer::{Departure, Departures, Peer};
 pub use protocol::{
     lock::LockMode,
     tree::{Broken, Failures, Hop, Payload, RoundHeader},

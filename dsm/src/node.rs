@@ -120,6 +120,19 @@ impl Node {
         self.engine.drivers.iter().map(Arc::as_ref).find(|it| it.can_map(self.address(), other))
     }
 
+    /// Carries what the network has for this node now, and does not wait.
+    #[inline(always)]
+    pub fn poll(&self) {
+        if self.engine.has_links() {
+            self.engine.poll();
+        }
+    }
+
+    /// The count of the nodes that this one has seen go.
+    pub fn departures(&self) -> crate::Departures {
+        self.engine.peers.departures.clone()
+    }
+
     /// Starts to watch a node. One that is already gone is no error: its [`Peer`] says so. Nor is
     /// one that is stopped past the thread's [`Deadline`](crate::Deadline).
     pub fn peer(&self, address: &Address) -> Result<Peer> {

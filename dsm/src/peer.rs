@@ -62,11 +62,26 @@ struct State {
     /// Stored with `Release`, after the note and after the node's last requests were applied.
     status: Atomic<Presence>,
     note: AtomicU64,
+    departures: Departures,
+}
+
+/// Counts the peers of a node that have gone, so that one load tells whether any has since.
+#[derive(Clone, Debug, Default)]
+pub struct Departures(Arc<AtomicU64>);
+
+impl Departures {
+    /// Each peer that is counted says that it [is gone](Peer::is_gone).
+    #[inline(always)]
+    pub fn count(&self) -> u64 {
+        // Pairs with the increment, which follows the change of a status.
+        self.0.load(Ordering::Acquire)
+    }
 }
 
 impl Peer {
-    pub(crate) fn new(node: NodeId) -> Self {
-        Self(Arc::new(State { node, status: Atomic::new(Presence::Present), note: 0.into() }))
+    fn new(node: NodeId, departures: Departures) -> Self {
+        let status = Atomic::new(Presence::Present);
+        Self(Arc::new(State { node, status, note: 0.into(), departures }))
     }
 
     /// The node that is watched.
@@ -119,6 +134,7 @@ impl Peer {
         };
         let (success, failure) = (Ordering::Release, Ordering::Relaxed);
         if self.0.status.compare_exchange(Presence::Present, status, success, failure).is_ok() {
+            self.0.departures.0.fetch_add(1, Ordering::Release);
             tracing::debug!(node = %self.0.node, ?departure, "peer is gone");
         }
     }
@@ -131,14 +147,18 @@ impl Peer {
 
 /// Every node that this one has dealt with. Those that are gone stay listed, so they stay gone.
 #[derive(Debug, Default)]
-pub(crate) struct Peers(Mutex<HashMap<NodeId, Peer>>);
+pub(crate) struct Peers {
+    all: Mutex<HashMap<NodeId, Peer>>,
+    pub(crate) departures: Departures,
+}
 
 impl Peers {
     pub(crate) fn get(&self, node: NodeId) -> Peer {
-        unpoisoned(self.0.lock()).entry(node).or_insert_with(|| Peer::new(node)).clone()
+        let new = || Peer::new(node, self.departures.clone());
+        unpoisoned(self.all.lock()).entry(node).or_insert_with(new).clone()
     }
 
     pub(crate) fn all_depart(&self, departure: Departure) {
-        unpoisoned(self.0.lock()).values().for_each(|peer| peer.depart(departure));
+        unpoisoned(self.all.lock()).values().for_each(|peer| peer.depart(departure));
     }
 }

@@ -18,6 +18,6 @@ mod protocol;
 #[path = "../../onesided/src/window/queued/mod.rs"]
 mod queued;
 #[allow(dead_code, reason = "the rest is used by the crate that ships it")]
-#[path = "../../msg/src/ring.rs"]
+#[path = "../../msg/src/rings/format.rs"]
 mod ring;
 mod shim;

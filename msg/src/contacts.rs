@@ -8,8 +8,14 @@ use std::{
 use farside_dsm::{Address, Node, NodeId, Peer};
 
 use crate::{
-    Contact, Error, Result, control::FastboxSlot, delivery::Delivery, fastbox::FastboxState,
-    limits, send_ring::SendState, unpoisoned,
+    Contact, Error, Result, limits,
+    outbox::Outbox,
+    rings::{
+        control::{CreditSlot, FastboxSlot},
+        delivery::Delivery,
+        fastbox::FastboxState,
+    },
+    unpoisoned,
 };
 
 const BLOCK: usize = 256;
@@ -21,8 +27,10 @@ pub(crate) struct ContactState {
     pub(crate) peer: Peer,
     /// Where the contact finds this endpoint, if not at the node's address.
     pub(crate) return_address: OnceLock<Address>,
-    /// Held for the whole of a send, so that the fragments of two messages do not mix.
-    pub(crate) send_state: parking_lot::Mutex<SendState>,
+    /// No thread waits for a peer while it holds this. It is taken before the endpoint's lock.
+    pub(crate) outbox: parking_lot::Mutex<Outbox>,
+    /// It outlasts a request for a ring that timed out, as the grant may still come.
+    pub(crate) credit_slot: OnceLock<CreditSlot>,
     pub(crate) delivery: Delivery,
     /// The pair's fastbox, if that lies in this endpoint's control segment.
     pub(crate) fastbox_slot: OnceLock<Option<FastboxSlot>>,
@@ -78,7 +86,8 @@ impl Contacts {
                 address: address.clone(),
                 peer,
                 return_address: OnceLock::new(),
-                send_state: Default::default(),
+                outbox: Default::default(),
+                credit_slot: OnceLock::new(),
                 delivery: Delivery::default(),
                 fastbox_slot: OnceLock::new(),
                 fastbox_state: Arc::default(),

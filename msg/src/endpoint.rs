@@ -1,4 +1,4 @@
-//! The endpoint: a send or a receive tries the fastbox, and otherwise goes to a ring.
+//! The endpoint and its sends.
 
 use std::{
     fmt,
@@ -9,18 +9,26 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Address, Deadline, Node, Op, Peer, settings};
+use farside_dsm::{Address, Node, settings};
 
 use crate::{
-    Choice, Contact, Destination, Envelope, Error, Message, Result, Wait, control,
-    delivery::Delivery,
-    inbox::Search,
+    Completion, Contact, Error, Outgoing, Request, Result, Wait,
+    outbox::Demand,
     progress,
-    ring::{FastboxCell, MAX_LEN},
-    send_ring::Outgoing,
+    rings::{control, delivery::Delivery, format::MAX_LEN},
+    sending::{BRIEFLY, Manner},
     shared::Shared,
-    unpoisoned, wireup,
+    unpoisoned,
 };
+
+/// Who moves a request on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// The caller, which is about to wait for it or is a task.
+    Awaited,
+    /// The progress thread, if the program does not.
+    Background,
+}
 
 /// Sends messages to other endpoints and receives theirs. Any thread may use it.
 /// A child made by `fork` must not use its parent's.
@@ -29,20 +37,18 @@ use crate::{
 ///
 /// ```
 /// # use farside_dsm::{Config, Key, Node};
-/// # use farside_msg::{Choice, Endpoint, Envelope, Wait};
+/// # use farside_msg::{Choice, Endpoint, Pattern, Wait};
 /// # use std::sync::Arc;
 /// let node = Arc::new(Node::new(Config::new(Key::random()?))?);
 /// let endpoint = Endpoint::open(node.clone(), 0)?;
 /// let myself = endpoint.contact(node.address())?;
 /// endpoint.send(myself, 1, 0, b"first")?;
-/// endpoint.send_parts(myself, 2, 0, &[b"sec", b"ond"], None)?;
-/// endpoint.flush()?;
+/// endpoint.send(myself, 2, 0, b"second")?;
 ///
-/// let second = |it: &Envelope| if it.tag == 2 { Choice::Take } else { Choice::Pass };
-/// let mut data: Vec<u8> = Vec::new();
-/// let envelope = endpoint.receive(None, second, &mut data, Wait::Forever)?.unwrap();
+/// let (second, mut data) = (Pattern::from(None).with_tag(2), Vec::<u8>::new());
+/// let envelope = endpoint.receive(second, |_| Choice::Take, &mut data, Wait::Forever)?.unwrap();
 /// assert_eq!((envelope.from, &data[..]), (myself, &b"second"[..]));
-/// assert_eq!(endpoint.receive(None, second, &mut data, Wait::Never)?, None);
+/// assert_eq!(endpoint.receive(second, |_| Choice::Take, &mut data, Wait::Never)?, None);
 /// # Ok::<(), farside_msg::Error>(())
 /// ```
 pub struct Endpoint {
@@ -55,7 +61,7 @@ impl Endpoint {
     /// Bytes of unreceived messages that an endpoint holds: 4 GiB.
     pub const DEFAULT_LIMIT: usize = 4 << 30;
 
-    /// The longest message that [`Endpoint::send_urgent`] gets past the limit. It fits every ring.
+    /// The longest message that [urgency](Outgoing::is_urgent) gets past the limit. It fits every ring.
     pub const MAX_URGENT: usize = 32 << 10;
 
     /// Opens the endpoint of `node`. Receivers find `label` in the envelopes of its messages.
@@ -87,7 +93,7 @@ impl Endpoint {
     /// # Ok::<(), farside_msg::Error>(())
     /// ```
     pub fn set_limit(&self, bytes: usize) {
-        self.shared.inbox().unexpected.limit = bytes.min(MAX_LEN);
+        self.shared.lock().matcher.unexpected.limit = bytes.min(MAX_LEN);
     }
 
     /// The limit in bytes that `FARSIDE_MESSAGE_LIMIT` gives in MiB, or else the default.
@@ -120,108 +126,70 @@ impl Endpoint {
     /// A message to this endpoint itself is queued behind all that others have sent to it so far.
     #[inline(always)]
     pub fn send(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Result<()> {
-        self.send_fast(to, tag, kind, data).unwrap_or_else(|| self.send_slow(to, tag, kind, data))
+        self.send_message(&Outgoing { kind, ..Outgoing::new(to, tag, data) }, Wait::Forever)
     }
 
-    /// The fast path of a send: a tiny reply, by the fastbox. After `None`, nothing has been sent.
+    /// Like [`Endpoint::send`], for any message. If it is still waiting for the receiver's process
+    /// when `wait` is over, it gives [`Error::TimedOut`].
     #[inline(always)]
-    fn send_fast(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Option<Result<()>> {
-        let entry = self.shared.contacts.get(to).ok()?;
-        if data.len() > FastboxCell::ROOM || entry.peer.is_gone() {
-            return None;
-        }
-        let send_state = entry.send_state.try_lock()?;
-        let sent =
-            send_state.send_ring.as_ref()?.send_fast(&self.shared.control, tag, kind, data)?;
-        Some(sent.map_err(|error| error.at(to)))
+    pub fn send_message(&self, message: &Outgoing<'_>, wait: Wait<'_>) -> Result<()> {
+        self.shared.send_inline(message).unwrap_or_else(|| self.send_slowly(*message, wait))
     }
 
     #[inline(never)]
-    fn send_slow(&self, to: Contact, tag: u64, kind: u8, data: &[u8]) -> Result<()> {
-        self.dispatch(&Outgoing {
-            to,
-            tag,
-            kind,
-            parts: &[data],
-            len: data.len(),
-            deadline: None,
-            is_urgent: false,
-        })
-    }
-
-    /// Like [`Endpoint::send`] for the bytes of all `parts`, one after the other. If it is still
-    /// waiting for the receiver's process at `deadline`, it gives [`Error::TimedOut`].
-    #[inline]
-    pub fn send_parts(
-        &self,
-        to: Contact,
-        tag: u64,
-        kind: u8,
-        parts: &[&[u8]],
-        deadline: Option<Instant>,
-    ) -> Result<()> {
-        if let [data] = *parts
-            && let Some(sent) = self.send_fast(to, tag, kind, data)
-        {
-            return sent;
-        }
-        let len = parts.iter().fold(0, |len, part| part.len().saturating_add(len));
-        self.dispatch_in_time(&Outgoing { to, tag, kind, parts, len, deadline, is_urgent: false })
-    }
-
-    /// Like [`Endpoint::send_parts`], but a receiver takes the message even if it is full.
-    /// That holds for up to [`Endpoint::MAX_URGENT`] bytes.
-    pub fn send_urgent(
-        &self,
-        to: Contact,
-        tag: u64,
-        kind: u8,
-        parts: &[&[u8]],
-        deadline: Option<Instant>,
-    ) -> Result<()> {
-        let len = parts.iter().fold(0, |len, part| part.len().saturating_add(len));
-        let is_urgent = len <= Self::MAX_URGENT;
-        self.dispatch_in_time(&Outgoing { to, tag, kind, parts, len, deadline, is_urgent })
-    }
-
-    /// Imports, puts and flushes obey only the thread's deadline.
-    #[inline(always)]
-    fn dispatch_in_time(&self, message: &Outgoing<'_>) -> Result<()> {
-        match message.deadline {
-            Some(at) if Deadline::current().is_none_or(|current| at < current.at) => {
-                self.dispatch_within(at.saturating_duration_since(Instant::now()), message)
-            }
-            _ => self.dispatch(message),
-        }
-    }
-
-    #[inline(never)]
-    fn dispatch_within(&self, limit: Duration, message: &Outgoing<'_>) -> Result<()> {
-        Deadline::within(limit, || self.dispatch(message))
-    }
-
-    #[inline(always)]
-    fn dispatch(&self, message: &Outgoing<'_>) -> Result<()> {
-        let (shared, contact) = (&*self.shared, message.to);
-        let entry = shared.contacts.get(contact)?;
-        if contact == Contact::OWN {
-            return shared.send_to_self(message);
-        } else if entry.peer.is_gone() {
-            return Err(Error::PeerLost { contact });
-        } else if message.len > MAX_LEN {
-            return Err(message.refusal());
-        }
-        let mut send_state = match message.deadline {
-            None => entry.send_state.lock(),
-            Some(deadline) => entry.send_state.try_lock_until(deadline).ok_or(Error::TimedOut)?,
+    fn send_slowly(&self, message: Outgoing<'_>, wait: Wait<'_>) -> Result<()> {
+        let left = |at: Instant| at.saturating_duration_since(Instant::now());
+        let limit = match wait {
+            Wait::Forever | Wait::Until(_) => wait.deadline().map_or(Duration::MAX, left),
+            _ => BRIEFLY,
         };
-        let send_ring = match &mut send_state.send_ring {
-            Some(send_ring) => send_ring,
-            None => {
-                wireup::open(shared, &mut send_state, message).map_err(|error| error.at(contact))?
-            }
-        };
-        send_ring.send(&shared.control, message).map_err(|error| error.at(contact))
+        // SAFETY: the handle ends the request before this returns, on unwinding too.
+        let started =
+            unsafe { self.shared.start_send(&message, Manner { demand: Demand::Pressing, limit }) };
+        let Some(id) = started? else { return Ok(()) };
+        let mut request = Request::started(&self.shared, id, None);
+        request.wait(wait);
+        if request.finish()? == Completion::Cancelled { Err(Error::TimedOut) } else { Ok(()) }
+    }
+
+    /// Starts a send. It ends once the payload may be reused, and never needs the receiver's
+    /// program for that. A receiver on this host may copy a long payload by itself.
+    ///
+    /// # Safety
+    /// The request must have ended, or be dropped, before the payload's borrows end.
+    #[inline(always)]
+    pub unsafe fn start_send(&self, message: &Outgoing<'_>, start: Start) -> Result<Request<'_>> {
+        if let Some(sent) = self.shared.send_inline(message) {
+            return sent.map(|()| Request::done(&self.shared));
+        }
+        let demand = if start == Start::Awaited { Demand::Patient } else { Demand::None };
+        // SAFETY: the caller's promise.
+        Ok(
+            match unsafe {
+                self.shared.start_send(&{ *message }, Manner { demand, limit: BRIEFLY })?
+            } {
+                Some(id) => Request::started(
+                    &self.shared,
+                    id,
+                    (demand == Demand::None).then_some(message.to),
+                ),
+                None => Request::done(&self.shared),
+            },
+        )
+    }
+
+    /// Waits until the sends that have been started so far have ended. Gives the failure of a
+    /// [detached](Request::detach) one, with its receiver, if there has been any since the last call.
+    pub fn finish_sends(&self, wait: Wait<'_>) -> Result<Option<(Contact, Error)>> {
+        let receivers: Vec<Contact> = self.shared.lock().sending.keys().copied().collect();
+        for to in receivers {
+            let mut last = 0;
+            self.shared.with_outbox(to, |outbox, _| last = outbox.demand_all());
+            let outbox = &self.shared.contacts.get(to)?.outbox;
+            let has_passed = || outbox.lock().has_passed(last).then_some(());
+            self.wait_until(wait, has_passed).ok_or(Error::TimedOut)?;
+        }
+        Ok(self.shared.lock().matcher.requests.unreported.take())
     }
 
     /// Returns once all that was sent is in the memory of its receivers, or they are gone, of which
@@ -245,27 +213,6 @@ impl Endpoint {
         entries.filter(|entry| entry.delivery.is_pending()).count() > 0
     }
 
-    /// Takes all messages that have arrived, oldest first, however fast more come. They count
-    /// against the limit until the next [`Endpoint::set_taken_cost`].
-    pub fn take_all(&self) -> Result<impl Iterator<Item = Message> + use<>> {
-        self.shared.node.drive(Some(Instant::now()), || None::<()>);
-        let mut inbox = self.shared.inbox();
-        inbox.drain_watched(&self.shared.control)?;
-        Ok(inbox.unexpected.take_all())
-    }
-
-    /// Whether the limit and free memory allow for `bytes` more of unreceived messages.
-    pub fn has_room_for(&self, bytes: usize) -> bool {
-        self.shared.inbox().unexpected.has_room_for(bytes)
-    }
-
-    /// Sets the [cost](crate::cost) of the taken messages that are still unreceived.
-    pub fn set_taken_cost(&self, bytes: usize) {
-        let mut inbox = self.shared.inbox();
-        inbox.unexpected.set_taken_cost(bytes);
-        inbox.announce_room();
-    }
-
     fn confirm_each(&self, confirm: fn(&Delivery) -> Result<()>) -> Result<()> {
         let receivers = unpoisoned(self.shared.credit_slots.lock()).clone();
         for contact in receivers.into_iter().flatten() {
@@ -287,106 +234,6 @@ impl Endpoint {
             .get(contact)
             .is_ok_and(|it| it.peer.is_gone() && it.delivery.take_loss())
     }
-
-    /// Drops the messages that have arrived and are `unwanted`, however fast more come.
-    ///
-    /// ```
-    /// # use farside_dsm::{Config, Key, Node};
-    /// # use farside_msg::{Choice, Endpoint, Wait};
-    /// # use std::sync::Arc;
-    /// # let node = Arc::new(Node::new(Config::new(Key::random()?))?);
-    /// # let endpoint = Endpoint::open(node.clone(), 0)?;
-    /// # let myself = endpoint.contact(node.address())?;
-    /// (1..=2).try_for_each(|tag| endpoint.send(myself, tag, 0, &[]))?;
-    /// endpoint.discard(|envelope| envelope.tag == 1)?;
-    /// let next = endpoint.receive(None, |_| Choice::Take, &mut [][..], Wait::Never)?;
-    /// assert_eq!(next.unwrap().tag, 2);
-    /// # Ok::<(), farside_msg::Error>(())
-    /// ```
-    pub fn discard(&self, unwanted: impl FnMut(&Envelope) -> bool) -> Result<()> {
-        let mut inbox = self.shared.inbox();
-        inbox.drain_watched(&self.shared.control)?;
-        inbox.unexpected.discard(unwanted);
-        inbox.announce_room();
-        Ok(())
-    }
-
-    /// The fast path of [`Endpoint::receive`]: a tiny reply that is about to come from one sender.
-    /// After `None`, nothing has been received.
-    #[inline(always)]
-    pub fn receive_fast(
-        &self,
-        from: Contact,
-        choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
-        wait: Wait<'_>,
-    ) -> Option<Envelope> {
-        let polls = if matches!(wait, Wait::Never) { 0 } else { 8 };
-        // It changes nothing that a sleeper could be waiting for.
-        self.shared.inbox.try_lock()?.ring_if_oldest(from)?.receive_fast(polls, choose, into)
-    }
-
-    /// Shows `choose` the messages of one sender or of all, oldest first, until it takes or leaves
-    /// one, and returns that one's envelope. It gives `None` once `wait` is over.
-    ///
-    /// `choose` may be asked again about a message, and neither it nor `into` may use the endpoint.
-    /// If `from` is gone and has left no message that is chosen, it gives [`Error::PeerLost`].
-    #[inline(always)]
-    pub fn receive(
-        &self,
-        from: Option<Contact>,
-        mut choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
-        wait: Wait<'_>,
-    ) -> Result<Option<Envelope>> {
-        match from.and_then(|from| self.receive_fast(from, &mut choose, into, wait)) {
-            None => self.search(from, choose, into, wait),
-            answer => Ok(answer),
-        }
-    }
-
-    #[inline(never)]
-    fn search(
-        &self,
-        from: Option<Contact>,
-        choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
-        wait: Wait<'_>,
-    ) -> Result<Option<Envelope>> {
-        let shared = &*self.shared;
-        let sender = from.map(|from| shared.contacts.get(from)).transpose()?.map(|it| &it.peer);
-        let mut search = Search { from, choose, into, since: 0 };
-        let (mut over, mut fresh) = (matches!(wait, Wait::Never), true);
-        if over {
-            shared.node.drive(Some(Instant::now()), || None::<()>);
-        }
-        let mut inbox = shared.inbox();
-        loop {
-            // A sender sends before it goes, so look for its loss first.
-            let lost = from.filter(|_| sender.is_some_and(Peer::is_gone));
-            if let found @ Some(_) = inbox.search(&shared.control, &mut search)? {
-                return Ok(found);
-            } else if let Some(contact) = lost {
-                return Err(Error::PeerLost { contact });
-            } else if over {
-                return Ok(None);
-            }
-            over = !fresh && wait.is_over();
-            fresh = false;
-            if over || inbox.poll(&shared.control, from) {
-                // A flood of other messages keeps this loop from ever sleeping.
-                inbox.yield_lock();
-                continue;
-            }
-            // Empty the other watched rings too: it can sleep only once none is watched.
-            if from.is_some()
-                && let found @ Some(_) = inbox.search_watched(&shared.control, &mut search)?
-            {
-                return Ok(found);
-            }
-            inbox = shared.sleep(inbox, sender, wait);
-        }
-    }
 }
 
 impl Drop for Endpoint {
@@ -396,7 +243,7 @@ impl Drop for Endpoint {
         if process::id() != self.process {
             return std::mem::forget(progress);
         }
-        if self.shared.control.signal(control::PROGRESS, Op::Or, control::CLOSE).is_ok() {
+        if control::summon(&self.shared.control, control::CLOSE).is_ok() {
             let _ = progress.join();
         }
     }

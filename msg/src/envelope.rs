@@ -1,8 +1,8 @@
-//! Contacts, envelopes, and the arguments of a receive.
+//! What describes a message, and what selects one.
 
-use std::{fmt, time::Instant};
+use std::fmt;
 
-use bytemuck::{Pod, allocation::try_zeroed_vec};
+use crate::Payload;
 
 /// Another endpoint, as one endpoint knows it. It means nothing to any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -25,7 +25,48 @@ impl fmt::Display for Contact {
     }
 }
 
-/// All that is known of a message but its data.
+/// One of a receiver's sets of queues. A message matches only receives in its context, and is
+/// dropped if that is not [open](crate::Endpoint::open_context).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Context(pub u32);
+
+impl Context {
+    /// Open at every endpoint.
+    pub const DEFAULT: Self = Self(0);
+    /// Likewise, for the messages of collective calls.
+    pub const COLLECTIVE: Self = Self(1);
+}
+
+/// A message to be sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Outgoing<'a> {
+    /// The receiver.
+    pub to: Contact,
+    /// One of the receiver's.
+    pub context: Context,
+    /// What receives match.
+    pub tag: u64,
+    /// For the receiver. It is not matched.
+    pub kind: u8,
+    /// Likewise. A message has room for it only if it is given.
+    pub remote_data: Option<u64>,
+    /// Its bytes.
+    pub payload: Payload<'a>,
+    /// It goes even to a receiver that is full. One of more than
+    /// [`MAX_URGENT`](crate::Endpoint::MAX_URGENT) bytes must find a posted receive there.
+    pub is_urgent: bool,
+}
+
+impl<'a> Outgoing<'a> {
+    /// An ordinary message in the default context.
+    #[inline(always)]
+    pub fn new(to: Contact, tag: u64, payload: impl Into<Payload<'a>>) -> Self {
+        let (context, payload) = (Context::DEFAULT, payload.into());
+        Self { to, context, tag, kind: 0, remote_data: None, payload, is_urgent: false }
+    }
+}
+
+/// All that is known of a message but its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Envelope {
@@ -34,130 +75,58 @@ pub struct Envelope {
     /// What the sender gave to [`Endpoint::open`](crate::Endpoint::open).
     pub label: u64,
     /// As sent.
+    pub context: Context,
+    /// As sent.
     pub tag: u64,
     /// As sent.
     pub kind: u8,
-    /// The bytes of data.
+    /// As sent.
+    pub remote_data: Option<u64>,
+    /// How many bytes it has.
     pub len: usize,
 }
 
-/// What a receive wants done with a message.
+/// A message that has arrived whole.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Message {
+    /// Its envelope.
+    pub envelope: Envelope,
+    /// Its bytes.
+    pub data: Vec<u8>,
+}
+
+/// The messages that a receive is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Choice {
-    /// Keep it queued, and look on.
-    Pass,
-    /// Receive it.
-    Take,
-    /// Return its envelope once all of it has arrived, and keep it queued.
-    Leave,
+pub struct Pattern {
+    /// Their context.
+    pub context: Context,
+    /// Their sender, or `None` for any.
+    pub from: Option<Contact>,
+    /// Their tag.
+    pub tag: u64,
+    /// The bits of the tag that do not count.
+    pub ignore: u64,
 }
 
-/// How long a receive waits.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub enum Wait<'a> {
-    /// It only looks at what has arrived.
-    Never,
-    /// Until a message matches.
-    Forever,
-    /// Until this time.
-    Until(Instant),
-    /// Until this says to give up. It is asked at least every 50 ms, and then follows a last look.
-    Unless(&'a dyn Fn() -> bool),
-}
-
-impl Wait<'_> {
-    /// Whether it is time to give up.
-    pub fn is_over(self) -> bool {
-        match self {
-            Self::Never => true,
-            Self::Forever => false,
-            Self::Until(deadline) => Instant::now() >= deadline,
-            Self::Unless(give_up) => give_up(),
-        }
-    }
-
-    pub(crate) fn deadline(self) -> Option<Instant> {
-        if let Self::Until(deadline) = self { Some(deadline) } else { None }
-    }
-}
-
-impl fmt::Debug for Wait<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Never => f.write_str("Never"),
-            Self::Forever => f.write_str("Forever"),
-            Self::Until(deadline) => write!(f, "Until({deadline:?})"),
-            Self::Unless(_) => f.write_str("Unless(..)"),
-        }
-    }
-}
-
-/// Where a receive puts a message's data.
-///
-/// Data goes there while the sender is still sending. So a receive may prepare a destination for
-/// one message and end up with another or with none, and only its result says what is there.
-///
-/// ```
-/// # use farside_dsm::{Config, Key, Node};
-/// # use farside_msg::{Choice, Destination, Endpoint, Envelope, Wait};
-/// # use std::sync::Arc;
-/// # let node = Arc::new(Node::new(Config::new(Key::random()?))?);
-/// # let endpoint = Endpoint::open(node.clone(), 0)?;
-/// # let myself = endpoint.contact(node.address())?;
-/// struct Discard;
-///
-/// impl Destination for Discard {
-///     fn prepare(&mut self, _: &Envelope) -> Option<&mut [u8]> {
-///         Some(&mut [])
-///     }
-/// }
-///
-/// endpoint.send(myself, 0, 0, b"hello")?;
-/// let envelope = endpoint.receive(None, |_| Choice::Take, &mut Discard, Wait::Forever)?;
-/// assert_eq!(envelope.unwrap().len, 5);
-/// # Ok::<(), farside_msg::Error>(())
-/// ```
-pub trait Destination {
-    /// Room for the message, or `None` if there is no memory. Data beyond the room is dropped.
-    fn prepare(&mut self, envelope: &Envelope) -> Option<&mut [u8]>;
-
-    /// May take over the buffer of a queued message and return true, to spare the copy.
-    fn adopt(&mut self, _envelope: &Envelope, _data: &mut Vec<u8>) -> bool {
-        false
-    }
-}
-
-impl Destination for [u8] {
+impl Pattern {
+    /// Only those of its messages that have this very tag.
     #[inline(always)]
-    fn prepare(&mut self, _: &Envelope) -> Option<&mut [u8]> {
-        Some(self)
+    pub fn with_tag(self, tag: u64) -> Self {
+        Self { tag, ignore: 0, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn admits(&self, envelope: &Envelope) -> bool {
+        self.context == envelope.context
+            && (self.tag ^ envelope.tag) & !self.ignore == 0
+            && self.from.is_none_or(|from| from == envelope.from)
     }
 }
 
-/// It is resized to as many whole elements as the message has.
-impl<T: Pod> Destination for Vec<T> {
-    #[inline]
-    fn prepare(&mut self, envelope: &Envelope) -> Option<&mut [u8]> {
-        let count = envelope.len.checked_div(size_of::<T>()).unwrap_or(0);
-        if count <= self.capacity() {
-            self.resize(count, T::zeroed());
-        } else {
-            *self = try_zeroed_vec(count).ok()?;
-        }
-        Some(bytemuck::cast_slice_mut(self))
-    }
-
-    fn adopt(&mut self, envelope: &Envelope, data: &mut Vec<u8>) -> bool {
-        // A buffer that is in use again and again is worth more than a small copy.
-        if align_of::<T>() != 1 || envelope.len <= self.capacity().min(4096) {
-            return false;
-        }
-        match bytemuck::allocation::try_cast_vec(std::mem::take(data)) {
-            Ok(elements) => *self = elements,
-            Err((_, bytes)) => *data = bytes,
-        }
-        data.len() != envelope.len
+/// Every message in the default context, of one sender or of all.
+impl From<Option<Contact>> for Pattern {
+    #[inline(always)]
+    fn from(from: Option<Contact>) -> Self {
+        Self { context: Context::DEFAULT, from, tag: 0, ignore: u64::MAX }
     }
 }

@@ -1,32 +1,36 @@
 #![doc = include_str!("../README.md")]
 
 mod contacts;
-mod control;
-mod delivery;
+mod drive;
 mod endpoint;
 mod envelope;
 mod error;
-mod fastbox;
 mod hosts;
 mod inbox;
 mod limits;
+mod matching;
 pub mod messages;
+mod outbox;
+mod payload;
 mod progress;
-mod queue;
-mod receive_ring;
-mod ring;
-mod send_ring;
-mod shape;
+mod receiving;
+mod request;
+mod rings;
+mod sending;
 mod shared;
-mod stores;
-mod unexpected;
+mod table;
+mod target;
+mod task;
+mod wait;
 mod wireup;
 
-use farside_os::sync as shim;
-
-pub use endpoint::Endpoint;
-pub use envelope::{Choice, Contact, Destination, Envelope, Wait};
+pub use endpoint::{Endpoint, Start};
+pub use envelope::{Contact, Context, Envelope, Message, Outgoing, Pattern};
 pub use error::{Error, Result};
-use farside_os::sync::unpoisoned;
-pub use queue::{MessageQueue, cost};
-pub use unexpected::Message;
+use farside_os::sync::{self as shim, unpoisoned};
+pub use matching::{MessageQueue, Selector, Ticket, cost};
+pub use payload::Payload;
+pub use request::Request;
+pub use table::Completion;
+pub use target::{Choice, Destination, Target};
+pub use wait::Wait;

@@ -1,4 +1,7 @@
-//! The thread that makes rings and empties full ones, so that no send waits for the program.
+//! The thread that makes rings, empties full ones, and moves the requests that the program has left.
+//!
+//! Waking it for each request would cost more than most take. So while the program starts requests,
+//! it looks once a tick, and attends to them only if the program has not done so since the last.
 
 use std::{
     io,
@@ -12,21 +15,29 @@ use farside_dsm::{Op, Remote};
 use farside_os::thread;
 
 use crate::{
-    Contact, Error, Result,
-    control::{self, CreditSlot, RingGrant, RingGroup, RingRequest},
-    receive_ring::{ReceiveRing, Sender},
-    shape::{RingMemory, Shape},
-    shared::Shared,
+    Contact, Error, Result, Wait,
+    rings::{
+        control::{self, CreditSlot, RingGrant, RingGroup, RingRequest},
+        receive::{ReceiveRing, Sender},
+        shape::{RingMemory, Shape},
+    },
+    shared::{Background, Mode, Shared, State},
 };
 
 /// How often it frees what was kept for peers that are gone.
 const ROUND: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(1);
+/// How often futures are woken, to look for failures that the endpoint does not know of.
+const NUDGE: Duration = Duration::from_millis(250);
 
 pub(crate) fn start(shared: Arc<Shared>) -> io::Result<JoinHandle<()>> {
-    let mut progress =
-        ProgressThread { shared, seen: [0; control::SLOTS], rings: 0, reaped: Instant::now() };
-    // A failure is that of one sender's request, and that sender asks again.
-    let work = move || while progress.serve().unwrap_or(true) {};
+    let (seen, now) = ([0; control::SLOTS], Instant::now());
+    let mut progress = ProgressThread { shared, seen, rings: 0, reaped: now, nudged: now };
+    let work = move || {
+        thread::prefer_short_slices();
+        // A failure is that of one sender's request, and that sender asks again.
+        while progress.serve().unwrap_or(true) {}
+    };
     thread::spawn("farside-msg", work)
 }
 
@@ -37,13 +48,18 @@ struct ProgressThread {
     /// How many have been made.
     rings: u32,
     reaped: Instant,
+    nudged: Instant,
 }
 
 impl ProgressThread {
-    /// Sleeps until there is work, and does it. Returns false once the endpoint closes.
+    /// Waits until there is work, and does it. Returns false once the endpoint closes.
     fn serve(&mut self) -> Result<bool> {
+        match self.choose_mode() {
+            Mode::Idle => _ = self.shared.control.sleep_until_set(control::PROGRESS, ROUND)?,
+            Mode::Ticking => _ = self.shared.control.sleep_until_set(control::PROGRESS, TICK)?,
+            Mode::Attending => self.attend(),
+        }
         let control = &self.shared.control;
-        control.sleep_until_set(control::PROGRESS, ROUND)?;
         let work =
             control.fetch_op(control::PROGRESS, Op::And, control::CLOSE).unwrap_or(control::CLOSE);
         if work & control::CLOSE != 0 {
@@ -51,16 +67,49 @@ impl ProgressThread {
         }
         if work & control::REQUEST != 0 || self.reaped.elapsed() >= ROUND {
             self.reaped = Instant::now();
-            self.shared.inbox().reap()?;
-            self.shared.reap_send_states();
+            let mut state = self.shared.lock();
+            state.settle_departures();
+            state.matcher.unexpected.renew_budget();
+            drop(state);
+            self.shared.reap_outboxes();
         }
-        if work & !control::REQUEST != 0 {
-            self.shared.inbox().drain_groups(work)?;
+        if work & !(control::REQUEST | control::ATTEND) != 0 {
+            let State { inbox, matcher, .. } = &mut *self.shared.lock();
+            control.signal(control::PROGRESS, Op::Or, inbox.drain_groups(work, matcher))?;
         }
         if work & control::REQUEST != 0 {
             self.read_requests()?;
         }
         Ok(true)
+    }
+
+    fn choose_mode(&self) -> Mode {
+        // A thread that has the lock is in a call.
+        let Some(mut state) = self.shared.state.try_lock() else { return Mode::Ticking };
+        let Background { mode, has_started, calls } = std::mem::take(&mut state.background);
+        state.background.mode = match state.matcher.requests.pending > 0 {
+            // Only blocking calls have requests then.
+            _ if mode == Mode::Idle => Mode::Idle,
+            true if calls < Background::BUSY => Mode::Attending,
+            false if !has_started => Mode::Idle,
+            _ => Mode::Ticking,
+        };
+        state.background.mode
+    }
+
+    /// Makes progress until no request is left, the program is back, or there is other work.
+    fn attend(&mut self) {
+        let has_work = || control::read(&self.shared.control, control::PROGRESS) != 0;
+        let is_needless = |state: &mut State| {
+            let is_back = state.background.calls >= Background::BUSY;
+            (is_back || state.matcher.requests.pending == 0).then_some(())
+        };
+        let mut state = self.shared.lock();
+        state.drive(Wait::UntilUnless(self.nudged + NUDGE, &has_work), is_needless);
+        if self.nudged.elapsed() >= NUDGE {
+            self.nudged = Instant::now();
+            state.matcher.requests.notify_all();
+        }
     }
 
     fn read_requests(&mut self) -> Result<()> {
@@ -87,7 +136,7 @@ impl ProgressThread {
         credit_slot: CreditSlot,
     ) -> Result<()> {
         let contact = self.shared.contacts.add(&self.shared.node, address)?;
-        if self.shared.inbox().ring_of(contact).is_some() {
+        if self.shared.lock().inbox.number_of(contact).is_some() {
             return Ok(());
         }
         // The address by which it was first known is the one that works from here.
@@ -106,7 +155,7 @@ impl ProgressThread {
         credit_slot: CreditSlot,
     ) -> Result<RingGrant> {
         // Only this thread adds rings, so the number stays free.
-        let number = self.shared.inbox().free_number();
+        let number = self.shared.lock().inbox.free_number();
         self.rings += 1;
         let (group, shape) = (RingGroup::of(number), Shape::choose(&control, number));
         let mut grant =
@@ -121,7 +170,7 @@ impl ProgressThread {
         let fastbox = slot.and_then(|slot| self.shared.fastbox(entry, &control, slot, true));
         grant.fastbox_slot = slot.filter(|_| fastbox.is_some());
         let sender = Sender { contact, label: request.label, control, credit_slot };
-        self.shared.inbox().add(number, ReceiveRing::new(sender, ring, segment, fastbox));
+        self.shared.lock().inbox.add(number, ReceiveRing::new(sender, ring, segment, fastbox));
         Ok(grant)
     }
 }

@@ -1,43 +1,91 @@
-//! What an endpoint and its progress thread share.
+//! What an endpoint, its requests and its progress thread share.
 
 use std::{
+    collections::BTreeMap,
     ops::{Deref, DerefMut},
-    slice,
     sync::{
         Mutex,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    time::Instant,
 };
 
-use farside_dsm::{Node, Op, Peer, Remote, Segment};
+use farside_dsm::{Departures, Node, Op, Remote, Segment};
 use parking_lot::MutexGuard;
 
 use crate::{
-    Contact, Envelope, Error, Result, Wait,
+    Contact, Error, Result,
     contacts::{ContactState, Contacts},
-    control::{self, CreditSlot, FastboxSlot},
-    fastbox::Fastbox,
     inbox::Inbox,
-    send_ring::{Outgoing, SendState},
-    unexpected::Message,
+    matching::Matcher,
+    rings::{
+        control::{self, CreditSlot, FastboxSlot},
+        fastbox::Fastbox,
+    },
     unpoisoned,
 };
 
+/// Its counters guard no data, so they need no ordering.
 pub(crate) struct Shared {
     pub(crate) label: u64,
     pub(crate) control: Segment,
     pub(crate) contacts: Contacts,
+    pub(crate) departures: Departures,
     /// This mutex hands over to a thread that has waited about a millisecond. The standard one lets
     /// the progress thread take it again and again for as long as a sender keeps it busy.
-    pub(crate) inbox: parking_lot::Mutex<Inbox>,
-    /// Counts the times that sleepers had to look again. It changes under the inbox's lock, and the
-    /// signal that follows orders it.
-    wakeups: AtomicU64,
+    pub(crate) state: parking_lot::Mutex<State>,
+    /// Threads that wait for that lock. One that polls with it gives way.
+    pub(crate) contenders: AtomicUsize,
+    /// Counts the times that sleepers had to look again. It changes under the lock, and the signal
+    /// that follows orders it.
+    pub(crate) wakeups: AtomicU64,
     /// Who has each credit slot.
     pub(crate) credit_slots: Mutex<Vec<Option<Contact>>>,
     /// How many have been given out.
     fastbox_slots: AtomicUsize,
     pub(crate) node: Box<dyn Deref<Target = Node> + Send + Sync>,
+}
+
+/// All that is under the endpoint's lock.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(crate) inbox: Inbox,
+    pub(crate) matcher: Matcher,
+    /// The contacts whose outboxes are not empty, and when each must be looked at.
+    pub(crate) sending: BTreeMap<Contact, Instant>,
+    /// Whether one of them may have room.
+    pub(crate) has_room: bool,
+    /// The count of departures when the requests were last checked against them.
+    pub(crate) departures_seen: Option<u64>,
+    /// Threads that wait on the doorbell.
+    pub(crate) sleepers: usize,
+    pub(crate) background: Background,
+}
+
+/// What the program and the progress thread know of each other.
+#[derive(Debug, Default)]
+pub(crate) struct Background {
+    pub(crate) mode: Mode,
+    /// Whether a request has been started since the thread last looked.
+    pub(crate) has_started: bool,
+    /// How much the program has made progress by itself since then.
+    pub(crate) calls: u32,
+}
+
+impl Background {
+    /// So many tests count as much as one wait.
+    pub(crate) const BUSY: u32 = 8;
+}
+
+/// What the progress thread does about requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Mode {
+    #[default]
+    Idle,
+    /// It looks once a tick whether the program has left any.
+    Ticking,
+    /// It makes progress.
+    Attending,
 }
 
 impl Shared {
@@ -48,61 +96,38 @@ impl Shared {
     ) -> Result<Self> {
         let (control, contacts) = (node.export_as(control::NAME, control::LEN)?, Contacts::new());
         contacts.add(&node, node.address())?;
-        let (inbox, (wakeups, credit_slots, fastbox_slots)) =
-            (Inbox::new(limit).into(), Default::default());
-        Ok(Self { label, control, contacts, inbox, wakeups, credit_slots, fastbox_slots, node })
+        let state = State {
+            inbox: Inbox::default(),
+            matcher: Matcher::new(limit),
+            sending: BTreeMap::new(),
+            has_room: false,
+            departures_seen: None,
+            sleepers: 0,
+            background: Background::default(),
+        };
+        Ok(Self {
+            label,
+            control,
+            contacts,
+            departures: node.departures(),
+            state: state.into(),
+            contenders: 0.into(),
+            wakeups: 0.into(),
+            credit_slots: Mutex::default(),
+            fastbox_slots: 0.into(),
+            node,
+        })
     }
 
     #[inline(always)]
-    pub(crate) fn inbox(&self) -> InboxGuard<'_> {
-        InboxGuard { shared: self, inbox: self.inbox.lock() }
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        Locked { shared: self, state: self.state.try_lock().unwrap_or_else(|| self.contend()) }
     }
 
-    /// Lets go of the inbox until there is a reason to search it again.
-    #[inline(never)]
-    pub(crate) fn sleep<'a>(
-        &'a self,
-        mut inbox: InboxGuard<'a>,
-        sender: Option<&Peer>,
-        wait: Wait<'_>,
-    ) -> InboxGuard<'a> {
-        if !inbox.unwatch_all() {
-            drop(inbox);
-            return self.inbox();
-        }
-        inbox.wake_sleepers();
-        inbox.sleepers += 1;
-        let wakeups = self.wakeups.load(Ordering::Relaxed);
-        drop(inbox);
-        let until = |bell| {
-            bell != 0
-                || self.wakeups.load(Ordering::Relaxed) != wakeups
-                || matches!(wait, Wait::Unless(give_up) if give_up())
-        };
-        let senders = sender.map_or(&[][..], slice::from_ref);
-        // Whatever ended the wait, the next search finds out.
-        let _ = self.control.wait(control::DOORBELL, until, senders, wait.deadline());
-        let mut inbox = self.inbox();
-        inbox.sleepers -= 1;
-        inbox
-    }
-
-    #[inline(never)]
-    pub(crate) fn send_to_self(&self, message: &Outgoing<'_>) -> Result<()> {
-        let &Outgoing { to: from, tag, kind, len, .. } = message;
-        let (mut inbox, mut data) = (self.inbox(), Vec::new());
-        inbox.drain_watched(&self.control)?;
-        let unexpected = &mut inbox.unexpected;
-        let has_room = message.is_urgent || !unexpected.is_full() && unexpected.has_room_for(len);
-        if !has_room || data.try_reserve_exact(len).is_err() {
-            return Err(message.refusal());
-        }
-        message.parts.iter().for_each(|part| data.extend_from_slice(part));
-        unexpected.reserve(len);
-        unexpected
-            .push(Message { envelope: Envelope { from, label: self.label, tag, kind, len }, data });
-        inbox.must_wake = true;
-        Ok(())
+    #[cold]
+    fn contend(&self) -> MutexGuard<'_, State> {
+        let _contending = Contending::new(self);
+        self.state.lock()
     }
 
     pub(crate) fn claim_credit_slot(&self, contact: Contact) -> Result<CreditSlot> {
@@ -123,7 +148,7 @@ impl Shared {
 
     /// The place of the fastbox to `other`, if this endpoint is the one to choose it.
     pub(crate) fn fastbox_slot_for(&self, other: &ContactState) -> Option<FastboxSlot> {
-        let next = || FastboxSlot::new(self.fastbox_slots.fetch_add(1, Ordering::Relaxed) + 1);
+        let next = || FastboxSlot::new(self.fastbox_slots.fetch_add(1, Relaxed) + 1);
         self.hosts_fastbox_with(other).then(|| *other.fastbox_slot.get_or_init(next))?
     }
 
@@ -141,62 +166,111 @@ impl Shared {
     }
 
     /// Frees what was kept for sending to endpoints that are gone.
-    pub(crate) fn reap_send_states(&self) {
+    pub(crate) fn reap_outboxes(&self) {
         for holder in unpoisoned(self.credit_slots.lock()).iter_mut() {
             if let Some(entry) = holder.and_then(|contact| self.contacts.get(contact).ok())
                 && entry.peer.is_gone()
-                && let Some(mut send_state) = entry.send_state.try_lock()
+                && let Some(mut outbox) = entry.outbox.try_lock()
+                && outbox.is_empty()
+                && !outbox.is_connecting
             {
-                (*send_state, *holder) = (SendState::default(), None);
+                (*outbox, *holder) = Default::default();
                 entry.delivery.close();
             }
         }
     }
 }
 
-/// The inbox under its lock. Letting go wakes the threads that would miss what happened meanwhile.
-pub(crate) struct InboxGuard<'a> {
-    shared: &'a Shared,
-    inbox: MutexGuard<'a, Inbox>,
+/// The state under its lock. Letting go wakes all who would miss what happened meanwhile.
+pub(crate) struct Locked<'a> {
+    pub(crate) shared: &'a Shared,
+    state: MutexGuard<'a, State>,
 }
 
-impl InboxGuard<'_> {
-    /// Lets a waiting thread have the inbox first. Search the unexpected queue again afterwards.
+impl Locked<'_> {
+    /// Runs `body` without the lock.
+    pub(crate) fn unlocked<R>(&mut self, body: impl FnOnce() -> R) -> R {
+        self.spread_news();
+        let (shared, mut contending) = (self.shared, None);
+        MutexGuard::unlocked(&mut self.state, || {
+            let result = body();
+            contending = Some(Contending::new(shared));
+            result
+        })
+    }
+
+    /// Lets a waiting thread have the lock first.
     #[inline(always)]
     pub(crate) fn yield_lock(&mut self) {
-        self.wake_sleepers();
-        MutexGuard::bump(&mut self.inbox);
+        self.spread_news();
+        MutexGuard::bump(&mut self.state);
     }
 
+    /// It may let go of the lock for a moment.
     #[inline(always)]
-    fn wake_sleepers(&mut self) {
-        if std::mem::take(&mut self.must_wake) && self.sleepers > 0 {
-            self.shared.wakeups.fetch_add(1, Ordering::Relaxed);
-            // It cannot fail: the word is in a segment of this node.
-            let _ = self.shared.control.signal(control::DOORBELL, Op::Or, 0);
+    pub(crate) fn spread_news(&mut self) {
+        let State { inbox, matcher, sleepers, .. } = &mut *self.state;
+        inbox.announce_room(matcher);
+        let has_news =
+            std::mem::take(&mut inbox.has_news) | std::mem::take(&mut matcher.requests.has_news);
+        if has_news && *sleepers > 0 {
+            self.wake_sleepers();
+        }
+        if !self.matcher.requests.wakers.is_empty() {
+            self.wake_futures();
         }
     }
-}
 
-impl Deref for InboxGuard<'_> {
-    type Target = Inbox;
+    #[inline(never)]
+    fn wake_sleepers(&self) {
+        self.shared.wakeups.fetch_add(1, Relaxed);
+        // It cannot fail: the word is in a segment of this node.
+        let _ = self.shared.control.signal(control::DOORBELL, Op::Or, 0);
+    }
 
-    #[inline(always)]
-    fn deref(&self) -> &Inbox {
-        &self.inbox
+    /// A waker may use the endpoint.
+    #[inline(never)]
+    fn wake_futures(&mut self) {
+        let wakers = std::mem::take(&mut self.matcher.requests.wakers);
+        self.unlocked(|| wakers.into_iter().for_each(std::task::Waker::wake));
     }
 }
 
-impl DerefMut for InboxGuard<'_> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Inbox {
-        &mut self.inbox
+/// Counts a thread among the contenders while it lives.
+struct Contending<'a>(&'a Shared);
+
+impl<'a> Contending<'a> {
+    fn new(shared: &'a Shared) -> Self {
+        shared.contenders.fetch_add(1, Relaxed);
+        Self(shared)
     }
 }
 
-impl Drop for InboxGuard<'_> {
+impl Drop for Contending<'_> {
+    fn drop(&mut self) {
+        self.0.contenders.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = State;
+
+    #[inline(always)]
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.wake_sleepers();
+        self.spread_news();
     }
 }

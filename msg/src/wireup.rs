@@ -1,35 +1,35 @@
 //! The sender's side of making a ring. [`control`] has the protocol, and [`crate::progress`] the
 //! receiver's side.
 
-use farside_dsm::Op;
+use std::slice;
+
+use farside_dsm::{Deadline, Error::TimedOut, Op};
 
 use crate::{
-    Error, Result,
-    control::{self, RingGrant, RingRequest},
-    ring::LINE,
-    send_ring::{ASK_AGAIN, Outgoing, SendRing, SendState, wait},
-    shape::RingMemory,
+    Contact, Error, Result,
+    rings::{
+        control::{self, RingGrant, RingRequest},
+        format::LINE,
+        send::{ASK_AGAIN, SendRing},
+        shape::RingMemory,
+    },
     shared::Shared,
 };
 
-/// Asks the receiver's progress thread for a ring.
+/// Asks the receiver's progress thread for a ring, and waits for that until the thread's deadline.
+/// One thread at a time does so for a contact.
 #[cold]
-pub(crate) fn open<'a>(
-    shared: &Shared,
-    state: &'a mut SendState,
-    message: &Outgoing<'_>,
-) -> Result<&'a mut SendRing> {
-    let contact = message.to;
+pub(crate) fn open(shared: &Shared, contact: Contact) -> Result<SendRing> {
     let entry = shared.contacts.get(contact)?;
     let address = &entry.address;
     let control = shared.node.import(&address.segment(control::NAME))?;
-    let credit_slot = match state.credit_slot {
-        Some(credit_slot) => credit_slot,
+    let credit_slot = match entry.credit_slot.get() {
+        Some(&credit_slot) => credit_slot,
         None => {
             let credit_slot = shared.claim_credit_slot(contact)?;
             shared.control.put(credit_slot.credit(), &[0; LINE])?;
             shared.control.flush()?;
-            *state.credit_slot.insert(credit_slot)
+            *entry.credit_slot.get_or_init(|| credit_slot)
         }
     };
     let word = loop {
@@ -39,12 +39,11 @@ pub(crate) fn open<'a>(
         let back = entry.return_address.get().unwrap_or(shared.node.address());
         let request = RingRequest::new(ticket, shared.label, credit_slot, maps, fastbox_slot, back);
         control.put(request.offset(), bytemuck::bytes_of(&request))?;
-        control.signal(control::PROGRESS, Op::Or, control::REQUEST)?;
-        let (grant, again) = (credit_slot.grant(), ASK_AGAIN);
-        if let Some(word) =
-            wait(&shared.control, grant, |word| word != 0, &control, again, message)?
-        {
-            break word;
+        control::summon(&control, control::REQUEST)?;
+        let (owner, until) = (slice::from_ref(control.owner()), Deadline::slice(ASK_AGAIN));
+        match shared.control.wait(credit_slot.grant(), |word| word != 0, owner, Some(until)) {
+            Err(TimedOut) if Deadline::passed().is_none() => {}
+            word => break word?,
         }
         let mut mark = [0; 8];
         control.get(request.offset(), &mut mark)?;
@@ -63,6 +62,5 @@ pub(crate) fn open<'a>(
     let fastbox = grant.fastbox_slot.and_then(|slot| shared.fastbox(entry, &control, slot, false));
     let track = || entry.delivery.track(ring.remote.clone(), control.clone());
     let in_flight = (!ring.is_coherent()).then(track);
-    let send_ring = SendRing::new(ring, fastbox, control, credit_slot, group, in_flight);
-    Ok(state.send_ring.insert(send_ring))
+    Ok(SendRing::new(ring, fastbox, control, credit_slot, group, in_flight))
 }

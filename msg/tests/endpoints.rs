@@ -11,7 +11,9 @@ use std::{
 };
 
 use farside_dsm::{Config, Key, Node, Transport};
-use farside_msg::{Choice, Contact, Endpoint, Envelope, Error, Wait};
+use farside_msg::{
+    Choice, Contact, Endpoint, Envelope, Error, Outgoing, Pattern, Payload, Target, Wait,
+};
 
 struct Party {
     endpoint: Endpoint,
@@ -33,11 +35,8 @@ impl Party {
     /// The limit only turns a hang into a failure.
     fn next(&self, from: Option<Contact>, tag: Option<u64>) -> Result<(Envelope, Vec<u8>), Error> {
         let (mut data, wait) = (Vec::new(), Wait::Until(Instant::now() + Duration::from_secs(100)));
-        let choose = |it: &Envelope| match tag {
-            Some(tag) if tag != it.tag => Choice::Pass,
-            _ => Choice::Take,
-        };
-        let envelope = self.endpoint.receive(from, choose, &mut data, wait)?;
+        let pattern = tag.map_or(from.into(), |tag| Pattern::from(from).with_tag(tag));
+        let envelope = self.endpoint.receive(pattern, |_| Choice::Take, &mut data, wait)?;
         Ok((envelope.expect("a message within the time limit"), data))
     }
 
@@ -65,12 +64,16 @@ fn every_length_arrives_in_order_while_nobody_receives(transport: Transport) {
     for len in lengths() {
         let data = pattern(len);
         let parts = [&data[..len / 3], &[], &data[len / 3..]];
-        a.endpoint.send_parts(a.knows(&b), !(len as u64), len as u8, &parts, None).unwrap();
+        let message = Outgoing::new(a.knows(&b), !(len as u64), Payload::parts(&parts));
+        let remote_data = (len % 3 == 0).then_some(len as u64 + 7);
+        let message = Outgoing { kind: len as u8, remote_data, ..message };
+        a.endpoint.send_message(&message, Wait::Forever).unwrap();
     }
     for len in lengths() {
         let (envelope, data) = b.next(None, None).unwrap();
         assert_eq!((envelope.from, envelope.label), (b.knows(&a), 0));
         assert_eq!((envelope.tag, envelope.kind, envelope.len), (!(len as u64), len as u8, len));
+        assert_eq!(envelope.remote_data, (len % 3 == 0).then_some(len as u64 + 7));
         assert!(data == pattern(len), "{len} bytes");
     }
     assert!(b.is_idle());
@@ -201,35 +204,28 @@ fn a_closed_endpoint_is_an_error(transport: Transport) {
     assert!(matches!(sent, Err(Error::NoEndpoint { .. })), "{sent:?}");
 }
 
-/// The receiver is slower than the sender, so its ring is never empty and it never sleeps.
+/// The flood is for a context that is closed, so it never fills the receiver.
 fn a_receive_amid_a_flood_holds_up_no_other_thread(transport: Transport) {
     let ((flooder, receiver), latecomer) = (pair(transport), Party::new(transport, 2));
-    let (is_over, (seen, has_begun)) = (AtomicBool::new(false), mpsc::sync_channel(1));
+    let (is_over, (sent, has_begun)) = (AtomicBool::new(false), mpsc::sync_channel(1));
     let give_up = Instant::now() + Duration::from_secs(60);
     thread::scope(|scope| {
         scope.spawn(|| {
+            let message = Outgoing::new(flooder.knows(&receiver), 0, &[][..]);
+            let message = Outgoing { context: farside_msg::Context(99), ..message };
             while !is_over.load(Relaxed) && Instant::now() < give_up {
-                flooder.endpoint.send(flooder.knows(&receiver), 0, 0, &[]).unwrap();
+                flooder.endpoint.send_message(&message, Wait::Forever).unwrap();
+                let _ = sent.try_send(());
             }
         });
-        scope.spawn(|| {
-            let slowly = |envelope: &Envelope| {
-                let _ = seen.try_send(());
-                if envelope.tag == 1 {
-                    return Choice::Take;
-                } else if !is_over.load(Relaxed) {
-                    thread::sleep(Duration::from_micros(20));
-                }
-                Choice::Pass
-            };
-            receiver.endpoint.receive(None, slowly, &mut [][..], Wait::Forever).unwrap();
-        });
-        has_begun.recv().unwrap();
-        let found = receiver.endpoint.receive(None, |_| Choice::Pass, &mut [][..], Wait::Never);
-        let discarded = receiver.endpoint.discard(|_| true);
-        is_over.store(true, Relaxed);
+        scope.spawn(|| receiver.next(None, Some(1)).unwrap());
+        for () in has_begun.iter().take(2000) {
+            let pattern = Pattern::from(None).with_tag(2);
+            let found = receiver.endpoint.receive_to(pattern, Target::peek(), Wait::Never);
+            assert_eq!(found.unwrap().envelope(), None);
+        }
         latecomer.endpoint.send(latecomer.knows(&receiver), 1, 0, &[]).unwrap();
-        assert!(matches!((found, discarded), (Ok(None), Ok(()))));
+        is_over.store(true, Relaxed);
     });
     assert!(Instant::now() < give_up, "they had to wait for the end of the flood");
 }

@@ -19,7 +19,7 @@ use super::{
     revoke::{Loan, Subscriber},
 };
 use crate::{
-    Compound, Error, Handle, LockSite, Peer, Placement, Result, Transport,
+    Compound, Deadline, Error, Handle, LockSite, Peer, Placement, Result, Transport,
     compound::LockChange,
     memory::{Accumulation, Place},
     scalar::Update,
@@ -172,11 +172,23 @@ impl Import {
         queued
     }
 
-    /// Queues a put that has timed out, behind whatever part of it was made.
-    #[cold]
-    pub(crate) fn put_late(&self, offset: usize, data: &[u8]) {
-        self.request().put_over_limit(offset, data);
-        self.requester.note_requested_put(offset..offset + data.len());
+    pub(crate) fn put_over_limit(&self, offset: usize, data: &[u8]) -> Result<()> {
+        let Some(native) = &self.native else {
+            return self
+                .requester
+                .owner
+                .require()
+                .map(|()| self.requester.put_over_limit(offset, data));
+        };
+        match Deadline::within(Duration::ZERO, || self.put_natively(native, offset, data)) {
+            // It is queued behind whatever part of it was made.
+            Err(Error::TimedOut) => {
+                self.request().put_over_limit(offset, data);
+                self.requester.note_requested_put(offset..offset + data.len());
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     /// Puts or accumulates along a layout.
@@ -299,8 +311,13 @@ impl Import {
         Ok(self.request().ask(Asked::Fetch { offset, update })?.wait()?.value)
     }
 
-    pub(crate) fn signal_over_limit(&self, offset: usize, update: Update) -> Result<()> {
-        self.request().signal_over_limit(offset, update)
+    pub(crate) fn signal_over_limit(
+        &self,
+        offset: usize,
+        update: Update,
+        urgency: Urgency,
+    ) -> Result<()> {
+        self.request().signal_over_limit(offset, update, urgency)
     }
 
     pub(crate) fn await_signals(&self) -> Result<()> {

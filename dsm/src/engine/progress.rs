@@ -149,7 +149,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn has_links(&self) -> bool {
+    pub(crate) fn has_links(&self) -> bool {
         self.has_links.load(Relaxed)
     }
 
@@ -192,7 +192,7 @@ impl Engine {
     }
 
     /// Does a turn of the worker for a thread of the program. Returns whether anything happened.
-    pub(super) fn poll(&self) -> bool {
+    pub(crate) fn poll(&self) -> bool {
         let happened = self.turn(self.worker());
         self.attend();
         happened

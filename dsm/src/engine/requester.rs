@@ -139,14 +139,21 @@ impl Requester {
     }
 
     /// Likewise, for a signal.
-    pub(super) fn signal_over_limit(&self, offset: usize, update: Update) -> Result<()> {
+    pub(super) fn signal_over_limit(
+        &self,
+        offset: usize,
+        update: Update,
+        urgency: Urgency,
+    ) -> Result<()> {
         let mut worker = self.engine.worker();
         self.owner.require()?;
         let link = &mut worker.links[self.link];
         link.write(Frame::Post(self.serial, Posted::Update { offset, update }));
-        self.signalled.store(link.stream.written_chunks(), Relaxed);
         self.count_write();
-        self.engine.send(worker, self.link, Urgency::Now);
+        if urgency == Urgency::Now {
+            self.signalled.store(link.stream.written_chunks(), Relaxed);
+            self.engine.send(worker, self.link, urgency);
+        }
         Ok(())
     }
 

@@ -38,10 +38,41 @@ impl Row {
     }
 }
 
+/// Spares the commonest blocks a call.
+#[inline(always)]
+fn copy_block(to: &mut [u8], from: &[u8]) {
+    match from.len() {
+        4 => to[..4].copy_from_slice(from),
+        8 => to[..8].copy_from_slice(from),
+        16 => to[..16].copy_from_slice(from),
+        _ => to.copy_from_slice(from),
+    }
+}
+
 const GRID: u8 = 0;
 const LIST: u8 = 1;
 
 impl Placement<'_> {
+    /// Fills `out` from `array`, along the layout from `position` on. `None` if that does not fit.
+    pub fn pack(&self, array: &[u8], position: usize, mut out: &mut [u8]) -> Option<()> {
+        self.for_each_row(position..position.checked_add(out.len())?, |row| {
+            row.starts().try_for_each(|start| {
+                copy_block(out.split_off_mut(..row.block)?, array.get(start..start + row.block)?);
+                Some(())
+            })
+        })
+    }
+
+    /// The reverse of [`Placement::pack`].
+    pub fn unpack(&self, array: &mut [u8], position: usize, mut data: &[u8]) -> Option<()> {
+        self.for_each_row(position..position.checked_add(data.len())?, |row| {
+            row.starts().try_for_each(|start| {
+                copy_block(array.get_mut(start..start + row.block)?, data.split_off(..row.block)?);
+                Some(())
+            })
+        })
+    }
+
     /// The bytes of all its elements, if they all end before `limit` and can be counted.
     #[inline]
     pub(crate) fn size_within(&self, limit: usize) -> Option<usize> {

@@ -53,16 +53,6 @@ impl Remote {
         self.post(offset, Update::new(op, operand), Urgency::Now)
     }
 
-    /// A [`Remote::signal`] that lands before the next one to any segment of the same node, and
-    /// may be held back to travel with it.
-    pub fn signal_ahead(&self, offset: usize, op: Op, operand: u64) -> Result<()> {
-        if matches!(self.path, Path::Engine(_)) {
-            return self.post(offset, Update::new(op, operand), Urgency::Coalesce);
-        }
-        self.signal(offset, op, operand)?;
-        self.flush()
-    }
-
     /// A [`Remote::put`], then a [`Remote::signal`] that stores `value` in the word at `word`.
     #[inline(always)]
     pub fn put_signal(&self, offset: usize, data: &[u8], word: usize, value: u64) -> Result<()> {

@@ -21,6 +21,7 @@ pub use shortcut::Shortcut;
 
 use crate::{
     Error, Op, Peer, Result, Transport,
+    engine::Urgency,
     engine::{Engine, Import},
     memory::Memory,
     protocol::event_count::WakeResult,
@@ -134,17 +135,13 @@ impl Remote {
         }
     }
 
-    /// A put that is queued even past the thread's deadline, for a protocol that has no way to
-    /// fail between its puts and its signal. The protocol must bound how much it has unanswered.
+    /// A [`Remote::put`] that never waits for room on the link, and so never times out. The caller
+    /// must bound how much is unacknowledged.
     #[inline(always)]
-    pub(crate) fn put_without_deadline(&self, offset: usize, data: &[u8]) -> Result<()> {
-        match (self.put(offset, data), &self.path) {
-            (Err(Error::TimedOut), Path::Engine(import)) => {
-                import.put_late(offset, data);
-                Ok(())
-            }
-            (result, _) => result,
-        }
+    pub fn put_unthrottled(&self, offset: usize, data: &[u8]) -> Result<()> {
+        let Path::Engine(import) = &self.path else { return self.put(offset, data) };
+        self.check_range(offset, data.len())?;
+        import.put_over_limit(offset, data)
     }
 
     /// A [`Remote::signal`] that never waits for room on the link, and so never times out. The
@@ -153,7 +150,17 @@ impl Remote {
     pub fn signal_unthrottled(&self, offset: usize, op: Op, operand: u64) -> Result<()> {
         let Path::Engine(import) = &self.path else { return self.signal(offset, op, operand) };
         self.check_scalar(offset, 8)?;
-        import.signal_over_limit(offset, Update::new(op, operand))
+        import.signal_over_limit(offset, Update::new(op, operand), Urgency::Now)
+    }
+
+    /// A [`Remote::signal_unthrottled`] that lands before the next one to any segment of the same
+    /// node, and may be held back to travel with it.
+    pub fn signal_ahead(&self, offset: usize, op: Op, operand: u64) -> Result<()> {
+        let Path::Engine(import) = &self.path else {
+            return self.signal(offset, op, operand).and_then(|()| self.flush());
+        };
+        self.check_scalar(offset, 8)?;
+        import.signal_over_limit(offset, Update::new(op, operand), Urgency::Coalesce)
     }
 
     /// Waits until the [unthrottled signals](Remote::signal_unthrottled) have reached the owner's

@@ -5,7 +5,10 @@ use std::rc::Rc;
 use super::{spawn, wait, with_preemptions};
 use crate::{
     protocol::event_count::{EventCount, observe},
-    ring::{Cell, Credit, Cursor, FastboxCell, FragmentHeader, Geometry, LINE, PollFlag},
+    ring::{
+        Answer, Cell, CellHeader, Credit, Cursor, FastboxCell, Form, Geometry, LINE, OfferState,
+        PollFlag,
+    },
     shim::{AtomicU64, Ordering},
 };
 
@@ -22,34 +25,41 @@ struct Pair {
     credit: (EventCount, AtomicU64),
 }
 
+fn header(form: Form) -> CellHeader {
+    CellHeader { form, has_remote_data: false, len: 0, kind: 0, context: 0 }
+}
+
+/// Where a fragment lies in the bulk area, and the cursor behind it.
+fn place(at: Cursor, form: Form, remaining: usize) -> (Option<usize>, Cursor) {
+    let fragment = at.fragment(remaining, GEOMETRY);
+    if form == Form::Inline {
+        (None, at.next_cell())
+    } else {
+        (Some(fragment.offset), fragment.next)
+    }
+}
+
 impl Pair {
     /// Sends the first `fragments` of a message, as a send ring does.
     fn send(&self, written: &mut Cursor, len: usize, fragments: usize) {
-        let mut header = FragmentHeader { remaining: len, first: true, kind: 0 };
+        let (mut remaining, mut form) = (len, if len <= 8 { Form::Inline } else { Form::First });
         for _ in 0..fragments {
-            let fragment = written.fragment(header.remaining, GEOMETRY);
+            let (offset, next) = place(*written, form, remaining);
             wait(&self.credit.0, |_| {
-                fragment.next.is_within(Credit(observe(&self.credit.1)), GEOMETRY).then_some(())
+                next.is_within(Credit(observe(&self.credit.1)), GEOMETRY).then_some(())
             });
-            if let Some(offset) = fragment.bulk {
-                self.bulk[offset / LINE].set(written.cells);
-            }
-            let body = [written.cells + 1, 0, 0, 0, 0, 0, 0];
-            self.cells[written.cell(GEOMETRY)].publish(header.to_word(*written), &body);
+            offset.inspect(|offset| self.bulk[offset / LINE].set(written.cells));
+            let body = [written.cells + 1, 0, remaining as u64, 0, 0, 0, 0];
+            self.cells[written.cell(GEOMETRY)].publish(header(form).to_word(*written), &body);
             if !self.poll_flag.is_set() {
                 let _ = self.doorbell.0.publish(&self.doorbell.1, 1);
             }
-            *written = fragment.next;
-            header = FragmentHeader {
-                remaining: header.remaining - fragment.len,
-                first: false,
-                kind: 0,
-            };
+            (*written, remaining, form) = (next, remaining.saturating_sub(LINE), Form::Next);
         }
     }
 
-    fn peek(&self, read: Cursor) -> Option<FragmentHeader> {
-        FragmentHeader::from_word(self.cells[read.cell(GEOMETRY)].header(), read)
+    fn peek(&self, read: Cursor) -> Option<CellHeader> {
+        CellHeader::from_word(self.cells[read.cell(GEOMETRY)].header(), read)
     }
 
     /// Takes the next fragment, as an inbox does: watch, look, stop watching, look, sleep.
@@ -65,16 +75,15 @@ impl Pair {
                 self.doorbell.1.swap(0, Ordering::SeqCst);
             }
         };
-        assert_eq!(self.cells[read.cell(GEOMETRY)].body()[0], read.cells + 1);
-        let fragment = read.fragment(header.remaining, GEOMETRY);
-        if let Some(offset) = fragment.bulk {
-            assert_eq!(self.bulk[offset / LINE].get(), read.cells);
-        }
+        let [number, _, remaining, ..] = self.cells[read.cell(GEOMETRY)].body();
+        assert_eq!(number, read.cells + 1);
+        let (offset, next) = place(*read, header.form, remaining as usize);
+        offset.inspect(|offset| assert_eq!(self.bulk[offset / LINE].get(), read.cells));
         let last = Credit::new(*read, false);
-        *read = fragment.next;
+        *read = next;
         assert!(read.owes(last, GEOMETRY));
         let _ = self.credit.0.publish(&self.credit.1, Credit::new(*read, false).0);
-        (header.remaining, header.first)
+        (remaining as usize, header.form != Form::Next)
     }
 }
 
@@ -124,29 +133,77 @@ fn messages_in_the_slot_keep_their_place_among_those_in_cells() {
         let sender = spawn(&shared, |(slot, cells)| {
             let mut written = Cursor::default();
             for number in 0..3 {
-                let header = FragmentHeader { remaining: 8, first: true, kind: 0 }.to_word(written);
+                let header = header(Form::Inline).to_word(written);
                 let body = [number + 1, 0, 0, 0, 0, 0, 0];
                 if number == 1 || !slot.offer(header, &body) {
                     cells[written.cell(GEOMETRY)].publish(header, &body);
-                    written = written.fragment(8, GEOMETRY).next;
+                    written = written.next_cell();
                 }
             }
         });
         let ((slot, cells), mut read, mut got) = (&*shared, Cursor::default(), Vec::new());
         let mut look = || {
             let cell = &cells[read.cell(GEOMETRY)];
-            let in_cell = FragmentHeader::from_word(cell.header(), read);
+            let in_cell = CellHeader::from_word(cell.header(), read);
             if slot.header(read).is_some() {
                 got.push(slot.body()[0]);
                 slot.empty();
             } else if in_cell.is_some() {
                 got.push(cell.body()[0]);
-                read = read.fragment(8, GEOMETRY).next;
+                read = read.next_cell();
             }
         };
         (0..3).for_each(|_| look());
         sender.join().unwrap();
         (0..3).for_each(|_| look());
         assert_eq!(got, [1, 2, 3]);
+    });
+}
+
+/// The sender withdraws its offer if it can, changes its buffer, and makes another. The receiver's
+/// read may race with that change, as a system call's does, so the buffer is an atomic.
+#[test]
+fn an_offer_is_delivered_as_it_was_made_or_not_at_all() {
+    with_preemptions(3, || {
+        let shared = Rc::<(OfferState, Cell, AtomicU64)>::default();
+        let sender = spawn(&shared, |(state, cell, buffer)| {
+            buffer.store(7, Ordering::Relaxed);
+            state.open(1);
+            cell.publish(header(Form::Offer).to_word(Cursor::default()), &[0; 7]);
+            let is_taken = !state.answer(1, Answer::Withdrawn);
+            assert_eq!(state.last_answer() == Some(Answer::Taken), is_taken);
+            buffer.store(8, Ordering::Relaxed);
+            state.open(2);
+            is_taken
+        });
+        let (state, cell, buffer) = &*shared;
+        let is_offered = CellHeader::from_word(cell.header(), Cursor::default()).is_some();
+        let read = (is_offered && state.is_open(1)).then(|| buffer.load(Ordering::Relaxed));
+        let delivered = read.filter(|_| state.answer(1, Answer::Taken));
+        assert_eq!(delivered, sender.join().unwrap().then_some(7));
+        assert!(state.is_open(2));
+    });
+}
+
+/// It would sleep for ever if the receiver saw its flag still set, and it missed the answer.
+#[test]
+fn a_sender_that_stalls_is_woken_by_the_answer() {
+    with_preemptions(4, || {
+        let shared = Rc::<(OfferState, PollFlag, EventCount, AtomicU64)>::default();
+        let (state, flag, sleepers, doorbell) = &*shared;
+        flag.set();
+        state.open(1);
+        let receiver = spawn(&shared, |(state, flag, sleepers, doorbell)| {
+            assert!(state.answer(1, Answer::Taken));
+            if !flag.is_set() {
+                let _ = sleepers.publish(doorbell, 1);
+            }
+        });
+        flag.clear();
+        if state.last_answer().is_none() {
+            wait(sleepers, |_| (observe(doorbell) != 0).then_some(()));
+        }
+        assert_eq!(state.last_answer(), Some(Answer::Taken));
+        receiver.join().unwrap();
     });
 }

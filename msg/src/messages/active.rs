@@ -8,9 +8,9 @@ use farside_runtime::{Communicator, Error, Result, error::argument};
 
 use super::{
     channel::{Channel, Filter, Kind},
-    tagged::{bytes_of, count},
+    status::{Elements, bytes_of},
 };
-use crate::{Choice, Envelope};
+use crate::{Choice, Envelope, Target};
 
 const ANY: Filter = Filter { kind: Kind::Active, rank: None, tag: None };
 /// Handlers that one [`Active::poll`] runs, so that it returns while messages keep coming.
@@ -55,7 +55,7 @@ impl Token<'_> {
 
     /// Has that rank run `handler` on `data`.
     pub fn reply<T: Pod>(self, handler: ReplyHandler<T>, data: &[T]) -> Result<()> {
-        self.channel.send(Kind::Active, self.rank, handler.0, &[bytes_of(data)])
+        self.channel.send(Kind::Active, self.rank, handler.0, bytes_of(data).into())
     }
 }
 
@@ -74,7 +74,7 @@ impl<'a, S, C: Communicator + Clone> Active<'a, S, C> {
     ) -> RequestHandler<T> {
         let number = self.handlers.len() as u32;
         self.handlers.push(Box::new(move |state, token, bytes| {
-            if count::<T>(bytes.len()).is_none() {
+            if !Elements::of::<T>(usize::MAX).hold(bytes.len()) {
                 let (rank, len, name) = (token.rank, bytes.len(), type_name::<T>());
                 let what = format!("of {len} bytes for handler {number}, which takes `{name}`");
                 return Err(disagreement(rank, &what));
@@ -104,13 +104,17 @@ impl<'a, S, C: Communicator + Clone> Active<'a, S, C> {
         handler: RequestHandler<T>,
         data: &[T],
     ) -> Result<()> {
-        self.channel.send(Kind::Active, rank, handler.0, &[bytes_of(data)])
+        self.channel.send(Kind::Active, rank, handler.0, bytes_of(data).into())
     }
 
     /// Handles messages that have arrived, up to 4,096, and returns how many.
     pub fn poll(&mut self) -> Result<usize> {
         for handled in 0..AT_A_TIME {
-            match self.channel.try_receive(ANY, |_| Choice::Take, &mut self.data)? {
+            match self
+                .channel
+                .try_receive(ANY, Target::chosen(&mut |_| Choice::Take, &mut self.data))?
+                .envelope()
+            {
                 Some(envelope) => self.handle(&envelope)?,
                 None => return Ok(handled),
             }

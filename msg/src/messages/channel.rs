@@ -1,24 +1,29 @@
 //! One team's share of the process's endpoint: ranks for contacts, and the job's errors.
 
 use std::{
+    cell::Cell,
     collections::HashMap,
-    ops::Deref,
     sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
+        OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Deadline, Node};
-use farside_runtime::{
-    Communicator, Error, Group, Result, meter::Activity, process_table::ProcessTable, within,
+use farside_dsm::Deadline;
+use farside_runtime::{Communicator, Error, Group, Result, meter::Activity, within};
+
+use super::{
+    operation::Report,
+    process,
+    status::{Elements, Matched, Status},
+};
+use crate::{
+    self as msg, Choice, Completion, Contact, Context, Destination, Endpoint, Envelope, Outgoing,
+    Pattern, Payload, Request, Start, Target, Wait,
 };
 
-use super::deferred::{self, End};
-use crate::{self as msg, Choice, Contact, Destination, Endpoint, Envelope, Wait, unpoisoned};
-
-/// Messages of different kinds never match each other's receives.
+/// Messages of different kinds never match each other's receives. It is the high half of a tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Tagged,
@@ -34,17 +39,49 @@ pub(super) struct Filter {
     pub(super) tag: Option<u32>,
 }
 
+/// Why a wait for a message ends without one.
+#[derive(Debug)]
+pub(super) enum Obstacle {
+    /// A receive from any rank cannot hear from this member. It is the `nth` loss, or the last
+    /// other member has gone.
+    Lost {
+        rank: usize,
+        nth: Option<usize>,
+    },
+    Interrupted(Box<Error>),
+}
+
+impl From<Error> for Obstacle {
+    fn from(error: Error) -> Self {
+        Self::Interrupted(error.into())
+    }
+}
+
+impl Obstacle {
+    pub(super) fn is_deadline(&self) -> bool {
+        matches!(self, Self::Interrupted(error) if matches!(**error, Error::TimedOut { .. }))
+    }
+
+    /// For an operation that has no channel to [report](Channel::report) it.
+    pub(super) fn into_error(self) -> Error {
+        match self {
+            Self::Lost { rank, .. } => Error::PeerLost { rank },
+            Self::Interrupted(error) => *error,
+        }
+    }
+}
+
 /// Its counters guard no data, so they need no ordering.
 #[derive(Debug)]
 pub(super) struct Channel {
     team: Box<dyn Communicator>,
     pub(super) group: Group,
-    endpoint: &'static Endpoint,
+    pub(super) endpoint: &'static Endpoint,
     members: Box<[Member]>,
     /// Members by their rank in the job, where that differs.
     renumbered: HashMap<usize, usize>,
-    /// The high half of the tags that this rank receives on this channel.
-    context: u32,
+    /// Where this rank receives on this channel.
+    context: Context,
     /// All other members below this rank are gone.
     first_present: AtomicUsize,
     /// How many lost members a receive from any rank has reported.
@@ -53,7 +90,7 @@ pub(super) struct Channel {
 
 #[derive(Debug)]
 struct Member {
-    context: u32,
+    context: Context,
     contact: OnceLock<Contact>,
 }
 
@@ -61,33 +98,35 @@ impl Channel {
     /// Collective, so that every member has an endpoint before any sends.
     #[track_caller]
     pub(super) fn open(team: Box<dyn Communicator>) -> Result<Self> {
-        const FAILED: u32 = 0;
-        static CONTEXTS: AtomicU32 = AtomicU32::new(FAILED + 1);
+        const FAILED: u32 = Context::DEFAULT.0;
 
         // SAFETY: an endpoint imports only other endpoints' segments, and the group stays private.
         let group = unsafe { team.group() }.clone();
-        let endpoint = endpoint(&group.processes);
-        let context = if endpoint.is_ok() { CONTEXTS.fetch_add(1, Relaxed) } else { FAILED };
-        let contexts = team.allgather_word(context)?;
-        let endpoint = endpoint?;
-        if let Some(rank) = contexts.iter().position(|&context| context == FAILED) {
-            let reason = "could not open its endpoint for messages; its own error says why";
-            return Err(Error::Refused { rank: group.in_job(rank), reason: reason.into() });
-        }
+        let opened = process::endpoint(&group.processes)
+            .and_then(|endpoint| Ok((endpoint, endpoint.open_context().map_err(translate)?)));
+        let contexts =
+            team.allgather_word(opened.as_ref().map_or(FAILED, |(_, context)| context.0));
+        let (endpoint, context) = opened?;
         let in_job = (0..group.size()).map(|rank| (group.in_job(rank), rank));
-        Ok(Self {
+        // Made before any error is returned, as its drop closes the context.
+        let mut channel = Self {
             team,
             endpoint,
-            members: contexts
-                .iter()
-                .map(|&context| Member { context, contact: OnceLock::new() })
-                .collect(),
+            members: Box::default(),
             renumbered: in_job.filter(|(in_job, rank)| in_job != rank).collect(),
             context,
             first_present: 0.into(),
             losses_told: 0.into(),
             group,
-        })
+        };
+        let contexts = contexts?;
+        if let Some(rank) = contexts.iter().position(|&context| context == FAILED) {
+            let reason = "could not open its endpoint for messages; its own error says why";
+            return Err(Error::Refused { rank: channel.group.in_job(rank), reason: reason.into() });
+        }
+        let member = |context| Member { context: Context(context), contact: OnceLock::new() };
+        channel.members = contexts.into_iter().map(member).collect();
+        Ok(channel)
     }
 
     #[inline(always)]
@@ -132,155 +171,218 @@ impl Channel {
     }
 
     #[inline(always)]
-    pub(super) fn send(&self, kind: Kind, rank: usize, tag: u32, parts: &[&[u8]]) -> Result<()> {
-        let to = self.contact(rank)?;
-        let bytes = parts.iter().map(|part| part.len()).sum();
-        let _span = self.group.meter_at(Activity::Send, Some((rank, bytes)), None);
-        let tag = self.tag_for(rank, tag);
-        let sent = self.endpoint.send_parts(to, tag, kind as u8, parts, deadline());
-        sent.map_err(|error| self.failure(Some(rank), error))
+    pub(super) fn status(&self, envelope: &Envelope) -> Status {
+        Status { rank: self.sender(envelope), tag: envelope.tag as u32, bytes: envelope.len }
     }
 
-    /// Sends a piece of a stream, behind the ends of earlier ones.
-    pub(super) fn send_piece(&self, rank: usize, tag: u32, parts: &[&[u8]]) -> Result<()> {
-        let waited = deferred::wait(Some(self.contact(rank)?), deadline());
-        waited.map_err(|error| self.failure(Some(rank), error))?;
-        self.send(Kind::Stream, rank, tag, parts)
-    }
-
-    /// Sends a stream's last piece, even to a receiver that is full or past the deadline.
-    pub(super) fn send_end(
+    #[inline(always)]
+    fn outgoing<'a>(
         &self,
+        (kind, tag): (Kind, u32),
+        (rank, to): (usize, Contact),
+        payload: Payload<'a>,
+    ) -> Outgoing<'a> {
+        let tag = (kind as u64) << 32 | u64::from(tag);
+        Outgoing { context: self.members[rank].context, ..Outgoing::new(to, tag, payload) }
+    }
+
+    #[inline(always)]
+    pub(super) fn send(
+        &self,
+        kind: Kind,
         rank: usize,
         tag: u32,
-        data: Vec<u8>,
-        is_broken: bool,
+        payload: Payload<'_>,
     ) -> Result<()> {
-        let sent = self.send_piece(rank, tag, &[&data]);
-        let (to, tag) = (self.contact(rank)?, self.tag_for(rank, tag));
-        let sent = match sent {
-            Err(Error::Full { .. }) => {
-                self.endpoint.send_urgent(to, tag, Kind::Stream as u8, &[&data], deadline())
+        let message = self.outgoing((kind, tag), (rank, self.contact(rank)?), payload);
+        let _span = self.group.meter_at(Activity::Send, Some((rank, payload.len())), None);
+        let sent = self.endpoint.send_message(&message, until_deadline());
+        sent.map_err(|error| self.failure(Some(rank), error))
+    }
+
+    /// # Safety
+    /// As for [`Endpoint::start_send`].
+    #[inline(always)]
+    pub(super) unsafe fn start_send(
+        &self,
+        kind: Kind,
+        rank: usize,
+        tag: u32,
+        payload: Payload<'_>,
+        start: Start,
+    ) -> Result<Request<'static>> {
+        let to = self.contact_or(rank, Self::meet_at_once)?;
+        let _span = self.group.meter_at(Activity::Send, Some((rank, payload.len())), None);
+        // SAFETY: the caller's promise.
+        let started = unsafe {
+            self.endpoint.start_send(&self.outgoing((kind, tag), (rank, to), payload), start)
+        };
+        started.map_err(|error| self.failure(Some(rank), error))
+    }
+
+    /// Sends a short message that the caller cannot try again: even to a receiver that is full, and
+    /// in the background after the deadline.
+    pub(super) fn send_last(&self, kind: Kind, rank: usize, tag: u32, data: Vec<u8>) -> Result<()> {
+        let to = self.contact_or(rank, Self::meet_at_once)?;
+        let _span = self.group.meter_at(Activity::Send, Some((rank, data.len())), None);
+        let message =
+            Outgoing { is_urgent: true, ..self.outgoing((kind, tag), (rank, to), data[..].into()) };
+        // SAFETY: the request ends before `data` is dropped, or keeps it.
+        let started = unsafe { self.endpoint.start_send(&message, Start::Awaited) };
+        let sent = started.and_then(|mut request| {
+            if request.wait(until_deadline()) {
+                return request.finish().map(drop);
             }
-            Err(Error::TimedOut { .. }) => Err(msg::Error::TimedOut),
-            sent => return sent,
-        };
-        let sent = match sent {
-            Err(msg::Error::TimedOut) => deferred::defer(
-                self.endpoint,
-                to,
-                End { tag, kind: Kind::Stream as u8, data, is_broken },
-            ),
-            sent => sent,
-        };
+            process::finish_sends_first();
+            request.detach(Box::new(data));
+            Ok(())
+        });
         sent.map_err(|error| self.failure(Some(rank), error))
     }
 
     #[inline(always)]
-    fn tag_for(&self, rank: usize, tag: u32) -> u64 {
-        u64::from(self.members[rank].context) << 32 | u64::from(tag)
-    }
-
-    /// `choose` sees only the messages that pass `filter`.
-    #[inline(always)]
-    fn look(
+    fn pattern(
         &self,
         filter: Filter,
-        from: Option<Contact>,
-        mut choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
-        wait: Wait<'_>,
-    ) -> Result<Option<Envelope>> {
-        let choose = |envelope: &Envelope| {
-            let passes = envelope.kind == filter.kind as u8
-                && envelope.tag >> 32 == u64::from(self.context)
-                && filter.tag.is_none_or(|tag| tag == envelope.tag as u32);
-            if passes { choose(envelope) } else { Choice::Pass }
-        };
-        let found = self.endpoint.receive(from, choose, into, wait);
+        meet: fn(&Self, usize) -> Result<Contact>,
+    ) -> Result<Pattern> {
+        Ok(Pattern {
+            context: self.context,
+            from: filter.rank.map(|rank| self.contact_or(rank, meet)).transpose()?,
+            tag: (filter.kind as u64) << 32 | u64::from(filter.tag.unwrap_or(0)),
+            ignore: filter.tag.map_or(u32::MAX.into(), |_| 0),
+        })
+    }
+
+    /// Looks only at what has arrived. It gives [`Completion::Cancelled`] if nothing matches.
+    #[inline(always)]
+    pub(super) fn try_receive(&self, filter: Filter, target: Target<'_>) -> Result<Completion> {
+        let found = self.endpoint.receive_to(
+            self.pattern(filter, Self::meet_at_once)?,
+            target,
+            Wait::Never,
+        );
         found.map_err(|error| self.failure(filter.rank, error))
     }
 
-    /// Looks only at what has arrived.
-    pub(super) fn try_receive(
-        &self,
-        filter: Filter,
-        choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
-    ) -> Result<Option<Envelope>> {
-        let from = filter.rank.map(|rank| self.contact_or(rank, Self::meet_at_once)).transpose()?;
-        self.look(filter, from, choose, into, Wait::Never)
-    }
-
+    /// Waits for a message, which `choose` may leave queued.
     #[inline(always)]
     pub(super) fn receive(
         &self,
         filter: Filter,
-        mut choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
+        mut choose: impl FnMut(&Envelope) -> Choice + Send,
+        mut into: &mut (impl Destination + ?Sized),
     ) -> Result<Envelope> {
         let _span = self.group.meter_at(Activity::Receive, None, None);
-        let Some(rank) = filter.rank else { return self.receive_from_any(filter, choose, into) };
-        let from = Some(self.contact(rank)?);
-        loop {
-            let give_up = || self.team.interruption().is_some();
-            let wait = Wait::Unless(&give_up);
-            if let Some(envelope) = self.look(filter, from, &mut choose, into, wait)? {
-                return Ok(envelope);
-            }
-            self.team.interruption().map_or(Ok(()), Err)?;
+        let pattern = self.pattern(filter, Self::meet)?;
+        if let Some(found) = self.endpoint.receive_fast(&pattern, &mut choose, into, Wait::Forever)
+        {
+            return Ok(found);
         }
+        let found = self.wait_for(pattern, filter.rank, Target::chosen(&mut choose, &mut into))?;
+        Ok(found.envelope().expect("the receive has matched"))
+    }
+
+    /// Like [`Channel::receive`], for any target.
+    pub(super) fn receive_to(&self, filter: Filter, target: Target<'_>) -> Result<Completion> {
+        let _span = self.group.meter_at(Activity::Receive, None, None);
+        self.wait_for(self.pattern(filter, Self::meet)?, filter.rank, target)
+    }
+
+    #[inline(never)]
+    fn wait_for(
+        &self,
+        pattern: Pattern,
+        rank: Option<usize>,
+        target: Target<'_>,
+    ) -> Result<Completion> {
+        let obstacle = Cell::new(None);
+        let give_up = || self.obstacle(rank).map(|it| obstacle.set(Some(it))).is_some();
+        match self.endpoint.receive_to(pattern, target, Wait::unless(deadline(), &give_up)) {
+            Ok(Completion::Cancelled) => {
+                Err(obstacle.take().map_or_else(timed_out, |it| self.report(it)))
+            }
+            found => found.map_err(|error| self.failure(rank, error)),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Endpoint::start_receive`]. The request must also end before the channel is dropped.
+    #[inline(always)]
+    pub(super) unsafe fn start_receive(
+        &self,
+        filter: Filter,
+        target: Target<'_>,
+        start: Start,
+    ) -> Result<Request<'static>> {
+        let pattern = self.pattern(filter, Self::meet_at_once)?;
+        // SAFETY: the caller's promise.
+        let started = unsafe { self.endpoint.start_receive(pattern, target, start) };
+        started.map_err(|error| self.failure(filter.rank, error))
+    }
+
+    /// What a receive with so much `room` tells of the message that it has matched.
+    #[inline(always)]
+    pub(super) fn conclude(&self, completion: Completion, room: Elements) -> Result<Report> {
+        match completion {
+            Completion::Received(envelope) => Ok(Report::Received(self.status(&envelope))),
+            Completion::Claimed(message) => {
+                Ok(Report::Matched(Matched { status: self.status(&message.envelope), message }))
+            }
+            other => {
+                other.envelope().map_or(Ok(Report::Done), |it| Err(room.misfit(self.status(&it))))
+            }
+        }
+    }
+
+    /// Why a receive from `rank` must give up, unless one more look finds its message. The endpoint
+    /// itself knows if a named rank is gone.
+    pub(super) fn obstacle(&self, rank: Option<usize>) -> Option<Obstacle> {
+        let loss = if rank.is_none() { self.loss_to_report() } else { None };
+        loss.or_else(|| self.team.interruption().map(Obstacle::from))
     }
 
     /// While one other member is present a message may yet come, so only one needs watching.
-    fn receive_from_any(
-        &self,
-        filter: Filter,
-        mut choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
-    ) -> Result<Envelope> {
-        let (group, mut last_gone) = (&self.group, None);
-        let nth_loss = |nth| group.processes.has_losses().then(|| group.lost().nth(nth))?;
-        loop {
-            let first = self.first_present.load(Relaxed);
-            let mut others = (first..group.size()).filter(|&rank| rank != group.rank);
-            let (witness, is_last) = (others.next(), others.next().is_none());
-            let watched = witness.map(|rank| self.contact(rank)).transpose()?;
-            let is_gone = || watched.is_some_and(|contact| self.endpoint.is_gone(contact));
-            let told = self.losses_told.load(Relaxed);
-            // Seen before the search, so the search finds all that this member sent.
-            let loss = nth_loss(told);
-            let give_up =
-                || is_gone() || nth_loss(told).is_some() || self.team.interruption().is_some();
-            if let Some(found) =
-                self.look(filter, None, &mut choose, into, Wait::Unless(&give_up))?
-            {
-                return Ok(found);
-            } else if let Some(rank) = loss {
-                self.losses_told.fetch_max(told + 1, Relaxed);
-                return Err(group.loss_of(rank));
-            } else if let Some(rank) = last_gone {
-                return Err(group.loss_of(rank));
-            }
-            self.team.interruption().map_or(Ok(()), Err)?;
-            match witness.filter(|_| is_gone()) {
-                Some(rank) if is_last => last_gone = Some(rank),
-                Some(rank) => _ = self.first_present.fetch_max(rank + 1, Relaxed),
-                None => {}
+    fn loss_to_report(&self) -> Option<Obstacle> {
+        let (group, nth) = (&self.group, self.losses_told.load(Relaxed));
+        if let Some(rank) = group.processes.has_losses().then(|| group.lost().nth(nth)).flatten() {
+            return Some(Obstacle::Lost { rank, nth: Some(nth) });
+        }
+        let mut last_gone = None;
+        for rank in (self.first_present.load(Relaxed)..group.size()).filter(|&it| it != group.rank)
+        {
+            self.first_present.fetch_max(rank, Relaxed);
+            match self.contact_or(rank, Self::meet_at_once) {
+                Ok(contact) if self.endpoint.is_gone(contact) => last_gone = Some(rank),
+                Ok(_) => return None,
+                Err(error) => return Some(error.into()),
             }
         }
+        last_gone.map(|rank| Obstacle::Lost { rank, nth: None })
+    }
+
+    #[cold]
+    pub(super) fn report(&self, obstacle: Obstacle) -> Error {
+        let Obstacle::Lost { rank, nth } = obstacle else { return obstacle.into_error() };
+        self.losses_told.fetch_max(nth.map_or(0, |nth| nth + 1), Relaxed);
+        self.group.loss_of(rank)
     }
 
     pub(super) fn flush(&self) -> Result<()> {
-        let flushed = deferred::wait(None, deadline()).and_then(|()| self.endpoint.flush());
-        flushed.map_err(|error| self.failure(None, error))?;
+        let rank_of = |to| self.members.iter().position(|it| it.contact.get() == Some(&to));
+        if let Some((to, error)) =
+            self.endpoint.finish_sends(until_deadline()).map_err(translate)?
+        {
+            return Err(self.failure(rank_of(to), error));
+        }
+        self.endpoint.flush().map_err(translate)?;
         let is_lost =
             |member: &Member| member.contact.get().is_some_and(|&it| self.endpoint.take_loss(it));
         self.members.iter().position(is_lost).map_or(Ok(()), |rank| Err(self.group.loss_of(rank)))
     }
 
     #[cold]
-    fn failure(&self, rank: Option<usize>, error: msg::Error) -> Error {
+    pub(super) fn failure(&self, rank: Option<usize>, error: msg::Error) -> Error {
         match (error, rank) {
             (msg::Error::PeerLost { .. }, Some(rank)) => self.group.loss_of(rank),
             (msg::Error::Full { len, .. }, Some(rank)) => {
@@ -297,49 +399,32 @@ impl Channel {
 }
 
 impl Drop for Channel {
-    /// Nothing can receive what is left.
     fn drop(&mut self) {
-        let _ = self.endpoint.discard(|it| it.tag >> 32 == u64::from(self.context));
+        self.endpoint.close_context(self.context);
     }
-}
-
-/// The process's one endpoint. It is opened on first use, and stays open like the job.
-fn endpoint(processes: &Arc<ProcessTable>) -> Result<&'static Endpoint> {
-    static ENDPOINT: OnceLock<Endpoint> = OnceLock::new();
-    static OPENING: Mutex<()> = Mutex::new(());
-
-    let _one_at_a_time = unpoisoned(OPENING.lock());
-    if let Some(endpoint) = ENDPOINT.get() {
-        return Ok(endpoint);
-    }
-    let limit = Endpoint::limit_from_env().map_err(translate)?;
-    let (node, label) = (JobsNode(processes.clone()), processes.rank() as u64);
-    let endpoint = Endpoint::open(node, label).map_err(translate)?;
-    endpoint.set_limit(limit);
-    Ok(ENDPOINT.get_or_init(|| endpoint))
 }
 
 /// For an error that names no rank.
-fn translate(error: msg::Error) -> Error {
+pub(super) fn translate(error: msg::Error) -> Error {
     match error {
         msg::Error::Dsm(error) => error.into(),
-        msg::Error::TimedOut => farside_dsm::Error::TimedOut.into(),
+        msg::Error::TimedOut => timed_out(),
         error => Error::Library(error.into()),
     }
 }
 
-#[inline]
-fn deadline() -> Option<Instant> {
+/// The error for the thread's deadline, which has passed.
+#[cold]
+pub(super) fn timed_out() -> Error {
+    farside_dsm::Error::TimedOut.into()
+}
+
+#[inline(always)]
+pub(super) fn deadline() -> Option<Instant> {
     Deadline::current().map(|deadline| deadline.at)
 }
 
-#[derive(Debug)]
-struct JobsNode(Arc<ProcessTable>);
-
-impl Deref for JobsNode {
-    type Target = Node;
-
-    fn deref(&self) -> &Node {
-        &self.0.node
-    }
+#[inline(always)]
+pub(super) fn until_deadline() -> Wait<'static> {
+    deadline().map_or(Wait::Forever, Wait::Until)
 }

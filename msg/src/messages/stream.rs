@@ -10,7 +10,7 @@ use std::{
 use farside_runtime::{Error, Result};
 
 use super::channel::{Channel, Filter, Kind};
-use crate::{Choice, Endpoint};
+use crate::{Choice, Endpoint, Payload};
 
 /// Smaller writes are gathered up to this, so what is left at the end can always be sent.
 const GATHERED: usize = Endpoint::MAX_URGENT;
@@ -51,12 +51,13 @@ impl Writer {
 
     fn end(&mut self, mark: u8) -> Result<()> {
         self.gathered.push(mark);
-        self.channel.send_end(self.rank, self.tag, mem::take(&mut self.gathered), mark == BROKEN)
+        self.channel.send_last(Kind::Stream, self.rank, self.tag, mem::take(&mut self.gathered))
     }
 
     /// After an error, nothing was sent and what was gathered still is.
     fn send(&mut self, data: &[u8]) -> Result<()> {
-        self.channel.send_piece(self.rank, self.tag, &[&self.gathered, data, &[MORE]])?;
+        let parts = [&self.gathered, data, &[MORE]];
+        self.channel.send(Kind::Stream, self.rank, self.tag, Payload::parts(&parts))?;
         self.gathered.clear();
         Ok(())
     }

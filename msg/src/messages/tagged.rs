@@ -1,15 +1,17 @@
 //! Send and receive.
 
-use std::{any::type_name, sync::Arc};
+use std::sync::Arc;
 
 use bytemuck::Pod;
+use farside_dsm::Layout;
 use farside_runtime::{Communicator, Error, Result, error::argument};
 
 use super::{
     channel::{Channel, Filter, Kind},
+    status::{Elements, Matched, Plain, Status, bytes_of, bytes_of_mut},
     stream::{Reader, Writer},
 };
-use crate::{Choice, Envelope};
+use crate::{Choice, Completion, Envelope, Payload, Target};
 
 /// Tagged messages among the ranks of a team. They match only receives on the same `Messages`.
 ///
@@ -18,52 +20,58 @@ use crate::{Choice, Envelope};
 /// match, the oldest is received first.
 #[derive(Clone, Debug)]
 pub struct Messages<C> {
-    channel: Arc<Channel>,
+    pub(super) channel: Arc<Channel>,
     team: C,
 }
 
-/// Describes a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// The sender, in the team.
-    pub rank: usize,
-    /// As sent.
-    pub tag: u32,
-    /// The size of the data.
-    pub bytes: usize,
-}
-
-impl Status {
-    /// How many elements of `T` the message has, if it is a whole number of them.
-    pub fn count<T>(&self) -> Option<usize> {
-        count::<T>(self.bytes)
-    }
-}
-
 #[inline(always)]
-pub(super) fn count<T>(bytes: usize) -> Option<usize> {
-    bytes.is_multiple_of(size_of::<T>()).then(|| bytes / size_of::<T>().max(1))
-}
-
-/// Unlike `bytemuck::cast_slice`, it accepts elements of no size.
-#[inline(always)]
-pub(super) fn bytes_of<T: Pod>(data: &[T]) -> &[u8] {
-    bytemuck::try_cast_slice(data).unwrap_or_default()
-}
-
-#[inline(always)]
-fn filter(rank: impl Into<Option<usize>>, tag: impl Into<Option<u32>>) -> Filter {
+pub(super) fn filter(rank: impl Into<Option<usize>>, tag: impl Into<Option<u32>>) -> Filter {
     Filter { kind: Kind::Tagged, rank: rank.into(), tag: tag.into() }
 }
 
-/// Takes a message of at most `room` elements of `T`, and stops at any other.
+/// Takes a message that `room` holds, and stops at any other.
 #[inline(always)]
-fn take_if_fits<T>(room: usize) -> impl Fn(&Envelope) -> Choice {
-    move |envelope| match count::<T>(envelope.len) {
-        Some(count) if count <= room => Choice::Take,
-        _ => Choice::Leave,
+fn take_if_fits(room: Elements) -> impl Fn(&Envelope) -> Choice {
+    move |envelope| if room.hold(envelope.len) { Choice::Take } else { Choice::Leave }
+}
+
+/// The elements of `data` that `layout` names, or all.
+#[inline(always)]
+pub(super) fn payload<'a, T: Pod>(
+    data: &'a [T],
+    layout: Option<&'a Layout>,
+) -> Result<Payload<'a>> {
+    let Some(layout) = layout else { return Ok(bytes_of(data).into()) };
+    Payload::along(bytes_of(data), layout, size_of::<T>())
+        .ok_or_else(|| outside(layout, data.len()))
+}
+
+/// The same, to be filled.
+#[inline(always)]
+pub(super) fn target<'a, T: Pod>(
+    out: &'a mut [T],
+    layout: Option<&'a Layout>,
+) -> Result<(Target<'a>, Elements)> {
+    let (len, unit, bytes) = (out.len(), size_of::<T>(), bytes_of_mut(out));
+    let Some(layout) = layout else {
+        return Ok((Target::elements(bytes, unit), Elements::of::<T>(len)));
+    };
+    let (count, span) = (layout.len(), layout.span());
+    if count > span.len() {
+        return Err(argument(format!(
+            "a layout to fill names {count} elements in {span:?}; name each once"
+        )));
     }
+    let target = Target::along(bytes, layout, unit).ok_or_else(|| outside(layout, len))?;
+    Ok((target, Elements::of::<T>(count)))
+}
+
+#[cold]
+fn outside(layout: &Layout, len: usize) -> Error {
+    argument(format!(
+        "a layout spans {:?} of a slice of {len} elements; make it fit",
+        layout.span()
+    ))
 }
 
 impl<C: Communicator + Clone> Messages<C> {
@@ -84,8 +92,22 @@ impl<C: Communicator + Clone> Messages<C> {
     /// It gives [`Error::Full`] if that rank holds too many unreceived messages, or has no memory
     /// for more.
     #[inline]
+    #[track_caller]
     pub fn send<T: Pod>(&self, rank: usize, tag: u32, data: &[T]) -> Result<()> {
-        self.channel.send(Kind::Tagged, rank, tag, &[bytes_of(data)])
+        self.channel.send(Kind::Tagged, rank, tag, bytes_of(data).into())
+    }
+
+    /// Sends the elements of `data` that `layout` names, in its order. The layout does not travel,
+    /// so the receiver may use another or none.
+    #[track_caller]
+    pub fn send_layout<T: Pod>(
+        &self,
+        rank: usize,
+        tag: u32,
+        data: &[T],
+        layout: &Layout,
+    ) -> Result<()> {
+        self.channel.send(Kind::Tagged, rank, tag, payload(data, Some(layout))?)
     }
 
     /// Waits for a message, and returns its elements.
@@ -98,10 +120,9 @@ impl<C: Communicator + Clone> Messages<C> {
         rank: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<(Vec<T>, Status)> {
-        let mut data = Vec::new();
-        let found =
-            self.channel.receive(filter(rank, tag), take_if_fits::<T>(usize::MAX), &mut data)?;
-        Ok((data, self.taken::<T>(&found, usize::MAX)?))
+        let (mut data, room) = (Vec::<Plain<T>>::new(), Elements::of::<T>(usize::MAX));
+        let found = self.channel.receive(filter(rank, tag), take_if_fits(room), &mut data)?;
+        Ok((bytemuck::cast_vec(data), room.check(self.channel.status(&found))?))
     }
 
     /// Like [`Messages::receive`], into the start of `out`, which spares an allocation. A message
@@ -115,10 +136,24 @@ impl<C: Communicator + Clone> Messages<C> {
         tag: impl Into<Option<u32>>,
         out: &mut [T],
     ) -> Result<Status> {
-        let room = out.len();
-        let out: &mut [u8] = bytemuck::try_cast_slice_mut(out).unwrap_or_default();
-        let found = self.channel.receive(filter(rank, tag), take_if_fits::<T>(room), out)?;
-        self.taken::<T>(&found, room)
+        let room = Elements::of::<T>(out.len());
+        let found =
+            self.channel.receive(filter(rank, tag), take_if_fits(room), bytes_of_mut(out))?;
+        room.check(self.channel.status(&found))
+    }
+
+    /// Like [`Messages::receive_into`], into the elements of `out` that `layout` names, in its
+    /// order. It must name each only once.
+    pub fn receive_layout<T: Pod>(
+        &self,
+        rank: impl Into<Option<usize>>,
+        tag: impl Into<Option<u32>>,
+        out: &mut [T],
+        layout: &Layout,
+    ) -> Result<Status> {
+        let (target, room) = target(out, Some(layout))?;
+        let found = self.channel.receive_to(filter(rank, tag), target)?;
+        room.check(self.status(&found).expect("the receive has matched"))
     }
 
     /// Like [`Messages::receive`], but gives `None` at once if no such message has arrived.
@@ -127,13 +162,11 @@ impl<C: Communicator + Clone> Messages<C> {
         rank: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Option<(Vec<T>, Status)>> {
-        let mut data = Vec::new();
-        let found = self.channel.try_receive(
-            filter(rank, tag),
-            take_if_fits::<T>(usize::MAX),
-            &mut data,
-        )?;
-        found.map(|found| Ok((data, self.taken::<T>(&found, usize::MAX)?))).transpose()
+        let (mut data, room) = (Vec::<Plain<T>>::new(), Elements::of::<T>(usize::MAX));
+        let mut choose = take_if_fits(room);
+        let found =
+            self.channel.try_receive(filter(rank, tag), Target::chosen(&mut choose, &mut data))?;
+        self.status(&found).map(|it| Ok((bytemuck::cast_vec(data), room.check(it)?))).transpose()
     }
 
     /// Waits as [`Messages::receive`] does, and describes the message without receiving it.
@@ -142,27 +175,45 @@ impl<C: Communicator + Clone> Messages<C> {
         rank: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Status> {
-        let found =
-            self.channel.receive(filter(rank, tag), |_| Choice::Leave, &mut [0_u8; 0][..])?;
-        Ok(self.status(&found))
+        let found = self.channel.receive_to(filter(rank, tag), Target::peek())?;
+        Ok(self.status(&found).expect("the probe has matched"))
     }
 
     /// Like [`Messages::probe`], but gives `None` at once if no such message has arrived.
+    #[inline]
     pub fn try_probe(
         &self,
         rank: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<Option<Status>> {
-        let found =
-            self.channel.try_receive(filter(rank, tag), |_| Choice::Leave, &mut [0_u8; 0][..])?;
-        Ok(found.map(|found| self.status(&found)))
+        Ok(self.status(&self.channel.try_receive(filter(rank, tag), Target::peek())?))
     }
 
-    /// Returns once all that this process has sent has arrived. A barrier after it then lets
+    /// Like [`Messages::probe`], and takes the message out of the queue. So no other thread's
+    /// receive can get it between the probe and [`Matched::receive`].
+    pub fn matched_probe(
+        &self,
+        rank: impl Into<Option<usize>>,
+        tag: impl Into<Option<u32>>,
+    ) -> Result<Matched> {
+        let found = self.channel.receive_to(filter(rank, tag), Target::claim())?;
+        Ok(self.matched(found).expect("the probe has matched"))
+    }
+
+    /// Like [`Messages::matched_probe`], but gives `None` at once if no such message has arrived.
+    pub fn try_matched_probe(
+        &self,
+        rank: impl Into<Option<usize>>,
+        tag: impl Into<Option<u32>>,
+    ) -> Result<Option<Matched>> {
+        Ok(self.matched(self.channel.try_receive(filter(rank, tag), Target::claim())?))
+    }
+
+    /// Returns once all that this process has sent, or started to send, has arrived. A barrier after it then lets
     /// [`Messages::try_receive`] find those messages.
     ///
     /// It gives [`Error::PeerLost`], once, for a member that failed while messages to it may have
-    /// been on their way.
+    /// been on their way. It also gives the error of a send whose request was dropped.
     pub fn flush(&self) -> Result<()> {
         self.channel.flush()
     }
@@ -178,32 +229,12 @@ impl<C: Communicator + Clone> Messages<C> {
     }
 
     #[inline(always)]
-    fn status(&self, envelope: &Envelope) -> Status {
-        Status {
-            rank: self.channel.sender(envelope),
-            tag: envelope.tag as u32,
-            bytes: envelope.len,
-        }
+    fn status(&self, found: &Completion) -> Option<Status> {
+        found.envelope().map(|envelope| self.channel.status(&envelope))
     }
 
-    /// The status of a message that [`take_if_fits`] took, or the error for one that it left.
-    #[inline(always)]
-    fn taken<T>(&self, envelope: &Envelope, room: usize) -> Result<Status> {
-        match take_if_fits::<T>(room)(envelope) {
-            Choice::Take => Ok(self.status(envelope)),
-            _ => Err(misfit::<T>(self.status(envelope), room)),
-        }
+    fn matched(&self, found: Completion) -> Option<Matched> {
+        let Completion::Claimed(message) = found else { return None };
+        Some(Matched { status: self.channel.status(&message.envelope), message })
     }
-}
-
-#[cold]
-fn misfit<T>(status: Status, room: usize) -> Error {
-    let (Status { rank, tag, bytes }, name) = (status, type_name::<T>());
-    let problem = match status.count::<T>() {
-        Some(count) => format!("{count} elements, but the buffer has {room}; use a longer one"),
-        None => {
-            format!("{bytes} bytes, which are no whole number of `{name}`; use the sender's type")
-        }
-    };
-    argument(format!("the message from rank {rank} with tag {tag} has {problem}"))
 }

@@ -3,6 +3,7 @@
 mod exit;
 mod group;
 mod kill_switch;
+mod memory;
 mod threads;
 
 use std::{
@@ -17,6 +18,7 @@ pub use self::{
     exit::{at_exit, exit_now, flush_c_streams, kill_self},
     group::{ProcessGroup, SpawnOptions, signal_when_orphaned},
     kill_switch::KillSwitch,
+    memory::read_memory,
     threads::{Sleeper, ThreadId, sleepers},
 };
 use crate::signal::Signal;

@@ -19,13 +19,13 @@ use std::{
 };
 
 use farside_dsm::Address;
-use farside_msg::{Contact, Endpoint, cost};
+use farside_msg::{Contact, Endpoint, Outgoing, Wait, cost};
 use farside_os::{fd, thread};
 use farside_runtime::control::codec::{self, Message};
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
 
-use super::kind::Kind;
+use super::kind::{Kind, outgoing};
 use crate::{
     Buffer, Error, Result, Tid,
     protocol::{CREDIT_STEP, News, PREAMBLE, Request, ToDaemon, ToTask, Welcome},
@@ -176,7 +176,9 @@ impl Shared {
             self.answered.notify_all();
             if is_fresh {
                 // It takes no memory, and an endpoint does not lose itself.
-                let _ = endpoint.send_urgent(own, 0, Kind::WAKE.0, &[], None);
+                let wake =
+                    Outgoing { is_urgent: true, ..outgoing(own, 0, Kind::WAKE, [][..].into()) };
+                let _ = endpoint.send_message(&wake, Wait::Forever);
             }
             // Without room, the credit waits until the program has made some.
             if owes_credit && endpoint.has_room_for(held) {

@@ -1,6 +1,6 @@
 //! How a PVM message is described by an endpoint's envelope, with no header among its data.
 
-use farside_msg::Envelope;
+use farside_msg::{self as msg, Contact, Envelope, Outgoing, Payload};
 
 use crate::{Context, Encoding, Header, Tag, Tid};
 
@@ -37,10 +37,22 @@ impl Kind {
         self.0 & Self::WAIT_ID != 0
     }
 
+    /// The endpoint's context for messages of this kind.
+    #[inline(always)]
+    pub(super) fn queue(self) -> msg::Context {
+        if self == Self::COLLECTIVE { msg::Context::COLLECTIVE } else { msg::Context::DEFAULT }
+    }
+
     #[inline(always)]
     pub(super) fn is_for_the_program(self) -> bool {
         self.0 <= Self::RAW.0 | Self::WAIT_ID
     }
+}
+
+/// A message as the endpoint sends it.
+#[inline(always)]
+pub(super) fn outgoing(to: Contact, tag: u64, kind: Kind, payload: Payload<'_>) -> Outgoing<'_> {
+    Outgoing { context: kind.queue(), kind: kind.0, ..Outgoing::new(to, tag, payload) }
 }
 
 #[inline(always)]

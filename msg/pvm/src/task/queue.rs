@@ -5,11 +5,11 @@
 
 use std::time::Instant;
 
-use farside_msg::{Choice, Message, MessageQueue, Wait};
+use farside_msg::{Contact, Message, MessageQueue, Pattern, Selector, Wait};
 
 use super::{
     Task,
-    kind::{Kind, header_of},
+    kind::{Kind, envelope_tag, header_of},
     readiness::Readiness,
 };
 use crate::{Buffer, Context, Error, Header, Result, Tag, Tid};
@@ -64,36 +64,53 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
+    /// The tag, and the bits of it that do not count.
     #[inline(always)]
-    pub(super) fn admits(self, header: &Header, collective: bool) -> bool {
-        collective == self.collective
-            && header.context == self.context
-            && self.filter.admits(header)
+    fn tag(self) -> (u64, u64) {
+        let ignore = self.filter.tag.map_or(Tag::MAX.into(), |_| 0);
+        (envelope_tag(self.context, self.filter.tag.unwrap_or(0)), ignore)
+    }
+
+    /// For the endpoint, which knows the filter's source as `from`.
+    #[inline(always)]
+    pub(super) fn pattern(self, from: Option<Contact>) -> Pattern {
+        let ((tag, ignore), kind) =
+            (self.tag(), if self.collective { Kind::COLLECTIVE } else { Kind::RAW });
+        Pattern { context: kind.queue(), from, tag, ignore }
     }
 }
 
 /// Names a message that has arrived and has not been received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct Ticket(farside_msg::Ticket);
 
-/// Each message has a flag that says whether it is the data of a group's collective call.
 #[derive(Debug, Default)]
-pub(super) struct Queue(MessageQueue<Tid, (Buffer, bool)>);
+pub(super) struct Queue {
+    program: MessageQueue<Buffer>,
+    /// The data of groups' collective calls.
+    collective: MessageQueue<Buffer>,
+}
 
 impl Queue {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.program.is_empty() && self.collective.is_empty()
+    }
+
+    fn of(&mut self, collective: bool) -> &mut MessageQueue<Buffer> {
+        if collective { &mut self.collective } else { &mut self.program }
     }
 
     pub(super) fn push(&mut self, message: Buffer, collective: bool) {
-        self.0.push(message.header().source, message.as_bytes().len(), (message, collective));
+        let (Header { source, context, tag, .. }, len) =
+            (*message.header(), message.as_bytes().len());
+        self.of(collective).push(source.raw() as u32, envelope_tag(context, tag), len, message);
     }
 
-    fn find(&self, wanted: Wanted) -> Option<Ticket> {
-        let mut messages = self.0.iter(wanted.filter.source, 0);
-        let found = messages.find(|(_, (it, collective))| wanted.admits(it.header(), *collective));
-        found.map(|(sequence, _)| Ticket(sequence))
+    fn find(&mut self, wanted: Wanted) -> Option<farside_msg::Ticket> {
+        let ((tag, ignore), sender) =
+            (wanted.tag(), wanted.filter.source.map(|it| it.raw() as u32));
+        self.of(wanted.collective).find(Selector { sender, tag, ignore })
     }
 }
 
@@ -121,7 +138,7 @@ impl Task {
         self.collect()?;
         match self.queue.find(self.wanted(filter)) {
             None if self.daemon_is_gone => Err(Error::SysErr),
-            ticket => Ok(ticket),
+            ticket => Ok(ticket.map(Ticket)),
         }
     }
 
@@ -129,29 +146,27 @@ impl Task {
     /// [`Task::take`] and [`Task::await_more`] it lets a program choose by rules of its own.
     pub fn arrived(&mut self) -> Result<Vec<Ticket>> {
         self.collect()?;
-        let messages = self.queue.0.iter(None, 0).filter(|(_, (_, collective))| !collective);
-        Ok(messages.map(|(sequence, _)| Ticket(sequence)).collect())
+        Ok(self.queue.program.iter().map(|(ticket, _)| Ticket(ticket)).collect())
     }
 
     /// The message, unless it has been received.
     pub fn peek(&self, ticket: Ticket) -> Option<&Buffer> {
-        self.queue.0.get(ticket.0).map(|(message, _)| message)
+        self.queue.program.get(ticket.0)
     }
 
     /// Receives the message, unless that has been done.
     pub fn take(&mut self, ticket: Ticket) -> Option<Buffer> {
-        let (message, _) = self.queue.0.remove(ticket.0)?;
-        self.account();
-        Some(message)
+        self.queue.program.remove(ticket.0).inspect(|_| self.account())
     }
 
     pub(super) fn take_queued(&mut self, wanted: Wanted) -> Option<Buffer> {
-        self.take(self.queue.find(wanted)?)
+        let ticket = self.queue.find(wanted)?;
+        self.queue.of(wanted.collective).remove(ticket).inspect(|_| self.account())
     }
 
     /// Tells senders and the daemon how much room the queue leaves. Caught output takes none.
     fn account(&self) {
-        self.endpoint.set_taken_cost(self.queue.0.cost());
+        self.endpoint.set_taken_cost(self.queue.program.cost() + self.queue.collective.cost());
         self.daemon.return_credit(|| self.collector.is_busy() || self.endpoint.has_room_for(1));
     }
 
@@ -161,9 +176,8 @@ impl Task {
         if self.daemon_is_gone {
             return Err(Error::SysErr);
         }
-        let (wait, nowhere) = (deadline.map_or(Wait::Forever, Wait::Until), &mut [][..]);
         Ok(self.has_work()
-            || self.endpoint.receive(None, |_| Choice::Leave, nowhere, wait)?.is_some())
+            || self.endpoint.await_message(deadline.map_or(Wait::Forever, Wait::Until))?)
     }
 
     /// Whether [`Task::collect`] has more to do, of which the endpoint may not tell a sleeper.
@@ -177,7 +191,7 @@ impl Task {
         self.readiness.iter().for_each(|it| it.event.clear());
         // First, so that a task's last messages get ahead of the notice of its end.
         let (news, closed) = self.daemon.take_news();
-        let taken = self.endpoint.take_all().map(|all| all.for_each(|it| self.sort_arrival(it)));
+        self.endpoint.take_all().into_iter().for_each(|message| self.sort_arrival(message));
         self.daemon_is_gone = closed;
         for message in news {
             if let Some(message) = self.collector.print(message, self.children_output) {
@@ -185,7 +199,6 @@ impl Task {
             }
         }
         self.account();
-        taken?;
         self.readiness.iter().for_each(Readiness::watch);
         self.run_handlers();
         self.readiness.iter().filter(|_| self.has_work()).for_each(|it| it.event.raise());

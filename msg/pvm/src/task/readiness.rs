@@ -10,7 +10,7 @@ use std::{
     thread::JoinHandle,
 };
 
-use farside_msg::{Choice, Endpoint, Wait};
+use farside_msg::{Endpoint, Wait};
 use farside_os::{poll::Event, thread};
 
 use super::Task;
@@ -35,7 +35,7 @@ impl Readiness {
                 for () in inbox {
                     let wait = Wait::Unless(&|| stopping.load(Ordering::Relaxed));
                     // After an error the task's own receive will meet it too.
-                    let _ = endpoint.receive(None, |_| Choice::Leave, &mut [][..], wait);
+                    let _ = endpoint.await_message(wait);
                     event.raise();
                 }
             }

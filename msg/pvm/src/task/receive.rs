@@ -136,7 +136,7 @@ impl Task {
     fn receive_fast<D: Destination + ?Sized>(
         &self,
         wanted: Wanted,
-        is_plain: impl Fn(Kind) -> bool + Copy,
+        is_plain: impl Fn(Kind) -> bool,
         into: &mut D,
         wait: Wait<'_>,
     ) -> Option<(Header, Kind, usize)> {
@@ -147,9 +147,9 @@ impl Task {
         {
             return None;
         }
-        let choose = |envelope: &_| choose(envelope, own, wanted, is_plain);
+        let (pattern, choose) = (wanted.pattern(Some(contact)), |it: &_| choose(it, &is_plain));
         let Envelope { tag, kind, len, .. } =
-            self.endpoint.receive_fast(contact, choose, into, wait)?;
+            self.endpoint.receive_fast(&pattern, choose, into, wait)?;
         let header = Header {
             source,
             destination: own,
@@ -194,27 +194,39 @@ impl Task {
                 continue;
             }
 
-            let (own, endpoint) = (self.tid, &*self.endpoint);
-            let contact = sender.and_then(TaskState::contact);
+            let (endpoint, contact) = (&*self.endpoint, sender.and_then(TaskState::contact));
+            // The endpoint matches by contacts, and a task that was not asked for has none yet.
+            let is_direct =
+                !inspects_arrivals && contact.is_some() == wanted.filter.source.is_some();
             let is_gone = || contact.is_some_and(|contact| endpoint.is_gone(contact));
-            let from = contact.filter(|_| !inspects_arrivals);
-            let round = match sender {
-                Some(TaskState::Starting) => Wait::Until(Instant::now() + RECHECK),
-                Some(_) if is_endless && from.is_none() => Wait::Unless(&is_gone),
-                _ => wait,
+            // What a task sent comes before the daemon's news of it.
+            let give_up =
+                || if contact.is_some() { is_endless && is_gone() } else { self.daemon.has_news() };
+            let round = match (sender, wait) {
+                (Some(TaskState::Starting), _) => Wait::Until(Instant::now() + RECHECK),
+                (_, Wait::Never) => wait,
+                _ => Wait::unless(wait.deadline(), &give_up),
             };
-            let choose = |envelope: &Envelope| match choose(envelope, own, wanted, is_plain) {
-                _ if inspects_arrivals || Kind(envelope.kind) == Kind::WAKE => Choice::Leave,
-                choice => choice,
+            let found = match is_direct {
+                true => endpoint.receive(
+                    wanted.pattern(contact),
+                    |it| choose(it, is_plain),
+                    into,
+                    round,
+                ),
+                false => endpoint.await_message(round).map(|_| None),
             };
-            match endpoint.receive(from, choose, into, round) {
-                Ok(Some(found)) if choose(&found) == Choice::Take => {
-                    self.recent = (header_of(&found, own).source, found.from);
+            match found {
+                Ok(Some(found)) if choose(&found, is_plain) == Choice::Take => {
+                    self.recent = (header_of(&found, self.tid).source, found.from);
                     return Ok(Some(Found::Direct(found)));
                 }
-                Ok(Some(_)) => self.collect()?,
-                Ok(None) if !is_endless => return Ok(None),
-                Ok(None) | Err(farside_msg::Error::PeerLost { .. }) => {}
+                Ok(None) if is_direct && wait.is_over() && !self.daemon.has_news() => {
+                    return Ok(None);
+                }
+                Ok(None) if is_direct => {}
+                Err(farside_msg::Error::PeerLost { .. }) => {}
+                Ok(_) => self.collect()?,
                 Err(error) => return Err(error.into()),
             }
             // Messages that nobody waits for must not put the deadline off for ever.
@@ -245,20 +257,9 @@ impl Task {
 }
 
 #[inline(always)]
-fn choose(
-    envelope: &Envelope,
-    own: Tid,
-    wanted: Wanted,
-    is_plain: impl Fn(Kind) -> bool,
-) -> Choice {
+fn choose(envelope: &Envelope, is_plain: impl Fn(Kind) -> bool) -> Choice {
     let kind = Kind(envelope.kind);
-    if kind == Kind::WAKE || !wanted.admits(&header_of(envelope, own), kind == Kind::COLLECTIVE) {
-        Choice::Pass
-    } else if is_plain(kind) {
-        Choice::Take
-    } else {
-        Choice::Leave
-    }
+    if kind != Kind::WAKE && is_plain(kind) { Choice::Take } else { Choice::Leave }
 }
 
 #[inline(always)]

@@ -1,11 +1,11 @@
 //! Sending, and finding the task to send to.
 
 use farside_dsm::Address;
-use farside_msg::Contact;
+use farside_msg::{Contact, Payload, Wait};
 
 use super::{
     Task,
-    kind::{Kind, envelope_tag},
+    kind::{Kind, envelope_tag, outgoing},
 };
 use crate::{
     Buffer, Error, Header, InPlace, Item, Result, Tag, Tid,
@@ -64,10 +64,9 @@ impl Task {
     #[inline(always)]
     pub(super) fn send_bytes(&mut self, to: Tid, tag: Tag, kind: Kind, data: &[u8]) -> Result<()> {
         let (tid, contact) = self.recent;
+        let message = outgoing(contact, envelope_tag(self.context, tag), kind, data.into());
         // A send that fails delivers nothing, so `send_parts` may try again.
-        if tid == to
-            && self.endpoint.send(contact, envelope_tag(self.context, tag), kind.0, data).is_ok()
-        {
+        if tid == to && self.endpoint.send_message(&message, Wait::Forever).is_ok() {
             return Ok(());
         }
         self.send_parts(to, tag, kind, &[data], 0)
@@ -96,11 +95,13 @@ impl Task {
         }
         let TaskState::Live(contact) = state else { return Ok(()) };
         let (tag, trailer) = (envelope_tag(self.context, tag), wait_id.to_le_bytes());
-        let sent = if wait_id == 0 {
-            self.endpoint.send_parts(contact, tag, kind.0, parts, None)
-        } else {
-            let parts = [parts, &[&trailer]].concat();
-            self.endpoint.send_parts(contact, tag, kind.with_wait_id().0, &parts, None)
+        let send = |kind, parts: &[&[u8]]| {
+            self.endpoint
+                .send_message(&outgoing(contact, tag, kind, Payload::parts(parts)), Wait::Forever)
+        };
+        let sent = match wait_id {
+            0 => send(kind, parts),
+            _ => send(kind.with_wait_id(), &[parts, &[&trailer]].concat()),
         };
         match sent {
             Err(_) if self.endpoint.is_unreachable(contact) => self.locate(to, false).map(drop),

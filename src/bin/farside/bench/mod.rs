@@ -1,7 +1,9 @@
 //! `farside bench`: times the basic operations between two ranks.
 
+mod messages;
 mod rows;
 mod sweep;
+mod timing;
 
 use std::process::ExitCode;
 

@@ -1,15 +1,16 @@
 //! The rows. Each uses the public API as a program would, and checks that its data arrived.
 
-use std::{hint::black_box, time::Instant};
+use std::hint::black_box;
 
 use clap::ValueEnum;
-use farside::{Epoch, Job, Layout, Messages, Op, Result, Transport, Window};
+use farside::{Epoch, Job, Layout, Op, Result, Transport, Window};
 
+use super::{
+    messages,
+    timing::{REPEATS, median_ns},
+};
 use crate::error::Error;
 
-const ROUNDS: usize = 7;
-/// With the warm-up.
-const REPEATS: usize = ROUNDS + 1;
 const MIB_WORDS: usize = (1 << 20) / 8;
 const TABLE_WORDS: usize = 16 * MIB_WORDS;
 /// Operations a round, for the rows that move more than a word.
@@ -36,22 +37,12 @@ pub enum Row {
     get_1m,
     accumulate_1m,
     random_update,
-}
-
-/// The median over the rounds of the mean time of `operation`, after one round to warm up.
-#[inline(always)]
-fn median_ns(count: usize, mut operation: impl FnMut() -> Result<()>) -> Result<f64> {
-    let mut means = [0.0; REPEATS];
-    for mean in &mut means {
-        let start = Instant::now();
-        for _ in 0..count {
-            operation()?;
-        }
-        *mean = start.elapsed().as_nanos() as f64 / count as f64;
-    }
-    let timed = &mut means[1..];
-    timed.sort_by(f64::total_cmp);
-    Ok(timed[ROUNDS / 2])
+    exchange_1m,
+    burst_8_x64,
+    backwards_4096,
+    probe_empty,
+    allreduce_1m,
+    window_4k,
 }
 
 pub struct Bench<'a> {
@@ -77,8 +68,20 @@ impl<'a> Bench<'a> {
         let mut buffer: Vec<u64> = (0..MIB_WORDS as u64).collect();
         let (ns, arrived) = match row {
             Row::barrier => (median_ns(count, || job.barrier())?, true),
-            Row::roundtrip_8 => self.round_trip(count, &word)?,
-            Row::roundtrip_1m => self.round_trip(LARGE_COUNT, &buffer)?,
+            Row::roundtrip_8 => messages::round_trip(job, count, &word)?,
+            Row::roundtrip_1m => messages::round_trip(job, LARGE_COUNT, &buffer)?,
+            Row::exchange_1m => messages::exchange(job, LARGE_COUNT, &buffer)?,
+            Row::burst_8_x64 => messages::burst(job, LARGE_COUNT, &buffer[..64])?,
+            Row::backwards_4096 => messages::backwards(job, &buffer[..4096])?,
+            Row::probe_empty => messages::probe_empty(job, count)?,
+            Row::allreduce_1m => {
+                let mut sums = vec![0.0; MIB_WORDS];
+                (sums[0], sums[MIB_WORDS - 1]) = (1.0, -1.0);
+                let ns = median_ns(LARGE_COUNT, || job.allreduce(&mut sums, Op::Sum))?;
+                let doubled = 2_f64.powi((REPEATS * LARGE_COUNT) as i32);
+                (ns, (sums[0], sums[MIB_WORDS - 1]) == (doubled, -doubled))
+            }
+            Row::window_4k => (median_ns(5, || job.window::<u64>(512).map(drop))?, true),
             Row::fence_put_8 => {
                 let ns = median_ns(count, || self.window.fence(|epoch| epoch.put(peer, 0, &word)))?;
                 (ns, self.window.local()?[0] == WORD)
@@ -152,22 +155,6 @@ impl<'a> Bench<'a> {
         }
         self.job.barrier()?;
         Ok(ns)
-    }
-
-    /// Each rank sends from the buffer that it receives into.
-    #[inline(never)]
-    fn round_trip(&self, count: usize, data: &[u64]) -> Result<(f64, bool)> {
-        let (messages, peer, is_origin) = (Messages::new(self.job)?, self.peer, self.is_origin());
-        let mut buffer = if is_origin { data.to_vec() } else { vec![0; data.len()] };
-        let ns = median_ns(count, || {
-            if is_origin {
-                messages.send(peer, 0, &buffer)?;
-                buffer[data.len() - 1] = 0;
-            }
-            messages.receive_into(peer, 0, &mut buffer)?;
-            if is_origin { Ok(()) } else { messages.send(peer, 0, &buffer) }
-        })?;
-        Ok((ns, buffer == data))
     }
 
     fn accumulate(&self) -> Result<(f64, bool)> {

@@ -1,6 +1,6 @@
 //! Whether what was sent over a network has arrived.
 //!
-//! It is apart from the send state, which a send locks while it waits, so no flush waits for a send.
+//! It is apart from the outbox, so that no send waits for a flush.
 
 use std::sync::{
     Arc, Mutex,

@@ -7,19 +7,25 @@
 //! as [rejected](RingRequest::rejected), which the sender checks.
 
 use bytemuck::{Pod, Zeroable};
-use farside_dsm::{Address, Segment};
+use farside_dsm::{Address, Op, Remote, Segment};
 
-use crate::{Result, ring::LINE, shape::Shape};
+use super::{format::LINE, shape::Shape};
+use crate::Result;
 
 /// The control segment's name. Those of rings count up from it. Its last digit is the protocol's
 /// version.
-pub(crate) const NAME: u64 = 0x6d73_6701 << 32;
+pub(crate) const NAME: u64 = 0x6d73_6702 << 32;
 
-/// A bit for each [`RingGroup`] of rings in which something was sent while nobody was looking.
+/// A bit for each [`RingGroup`] of rings in which something was sent while nobody was looking, and
+/// [`ROOM`].
 pub(crate) const DOORBELL: usize = 0;
-/// The progress thread's word: a bit for each [`RingGroup`] with a ring that is full, [`REQUEST`]
-/// and [`CLOSE`].
+/// A receiver has sent a credit, or answered an offer.
+pub(crate) const ROOM: u64 = 1 << 61;
+/// The progress thread's word: a bit for each [`RingGroup`] with a ring that is full, [`ATTEND`],
+/// [`REQUEST`] and [`CLOSE`].
 pub(crate) const PROGRESS: usize = 128;
+/// The program has left requests to the thread.
+pub(crate) const ATTEND: u64 = 1 << 61;
 pub(crate) const REQUEST: u64 = 1 << 62;
 pub(crate) const CLOSE: u64 = 1 << 63;
 pub(crate) const TICKETS: usize = 256;
@@ -43,21 +49,29 @@ pub(crate) const LEN: usize = FASTBOX_SLOTS_AT + FASTBOX_SLOTS * FASTBOX_SLOT_LE
 
 /// Reads a word of a segment of this node, and acquires what was put before it.
 #[inline(always)]
-pub(crate) fn read(segment: &Segment, offset: usize) -> Result<u64> {
-    Ok(segment.wait(offset, |_| true, &[], None)?)
-}
-
-/// Like [`read`], for a word that only a peer in coherent memory writes.
-#[inline(always)]
-pub(crate) fn read_coherent(segment: &Segment, offset: usize) -> Option<u64> {
+pub(crate) fn read(segment: &Segment, offset: usize) -> u64 {
     use std::sync::atomic::{AtomicU64, Ordering};
 
     let is_a_word = offset.is_multiple_of(8) && offset / 8 < segment.len() / 8;
+    let Some(base) = segment.mapping().filter(|_| is_a_word) else {
+        return read_past_caches(segment, offset);
+    };
     // SAFETY: it is an aligned word of the segment, and peers write it only with atomics.
-    let word =
-        is_a_word.then(|| unsafe { segment.as_ptr().add(offset).cast::<AtomicU64>().as_ref() });
+    let word = unsafe { base.add(offset).cast::<AtomicU64>().as_ref() };
     // Pairs with the signal that wrote it.
-    word.map(|word| word.load(Ordering::Acquire))
+    word.load(Ordering::Acquire)
+}
+
+#[inline(never)]
+fn read_past_caches(segment: &Segment, offset: usize) -> u64 {
+    segment.wait(offset, |_| true, &[], None).unwrap_or(0)
+}
+
+/// Gives work to the progress thread of the endpoint that has `control`. That sleeps on its own
+/// word, or on the doorbell while it attends to requests.
+pub(crate) fn summon(control: &Remote, work: u64) -> Result<()> {
+    control.signal_ahead(PROGRESS, Op::Or, work)?;
+    Ok(control.signal_unthrottled(DOORBELL, Op::Or, 0)?)
 }
 
 /// The rings that share a bit of the doorbell and of the progress word.
@@ -65,7 +79,7 @@ pub(crate) fn read_coherent(segment: &Segment, offset: usize) -> Option<u64> {
 pub(crate) struct RingGroup(u8);
 
 impl RingGroup {
-    const COUNT: usize = 62;
+    const COUNT: usize = 61;
 
     pub(crate) fn of(ring: usize) -> Self {
         Self((ring % Self::COUNT) as u8)
@@ -97,7 +111,7 @@ impl CreditSlot {
         (number < CREDIT_SLOTS).then_some(Self(number as u16))
     }
 
-    /// Holds a [`Credit`](crate::ring::Credit). The line starts here.
+    /// Holds a [`Credit`](super::format::Credit). The line starts here.
     #[inline(always)]
     pub(crate) fn credit(self) -> usize {
         let (page, line) =
@@ -105,7 +119,7 @@ impl CreditSlot {
         CREDIT_SLOTS_AT + (page + 1) * PAGE - (line + 1) * LINE
     }
 
-    /// Holds the count of cells up to and with the first of the last message that was refused.
+    /// Holds the id of the last message that was refused.
     pub(crate) fn refusal(self) -> usize {
         self.credit() + 8
     }
@@ -114,14 +128,9 @@ impl CreditSlot {
     pub(crate) fn grant(self) -> usize {
         self.credit() + 16
     }
-
-    /// Like [`CreditSlot::refusal`], for the last message that the sender gave up halfway.
-    pub(crate) fn retraction(self) -> usize {
-        self.credit() + 24
-    }
 }
 
-/// The place of a [`Fastbox`](crate::fastbox::Fastbox) in a control segment. None is used twice,
+/// The place of a [`Fastbox`](super::fastbox::Fastbox) in a control segment. None is used twice,
 /// and a pair that comes too late for one uses only its rings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FastboxSlot(u16);

@@ -15,7 +15,7 @@ use std::{
 use farside_dsm::{Backoff, Remote};
 use farside_os::cpu::prefetch_to_write;
 
-use crate::{control::FastboxSlot, ring::FastboxCell};
+use super::{control::FastboxSlot, format::FastboxCell};
 
 /// Shared by the two halves at one endpoint. It only steers choices between ways that are all
 /// correct, so it needs no ordering, and an update may be lost.
@@ -23,6 +23,8 @@ use crate::{control::FastboxSlot, ring::FastboxCell};
 pub(crate) struct FastboxState {
     /// Whether the last message between the two came in.
     last_was_received: AtomicBool,
+    /// Whether it has sent by the fastbox, and has not waited for the reply yet.
+    has_just_sent: AtomicBool,
     /// How often it has polled for the reply that is due.
     polls: AtomicU32,
     backoff: Backoff<2>,
@@ -72,22 +74,25 @@ impl Fastbox {
     }
 
     #[inline(always)]
-    pub(crate) fn has_turn(&self) -> bool {
-        self.state.last_was_received.load(Relaxed)
-    }
-
-    #[inline(always)]
     pub(crate) fn give_turn(&self) {
         self.state.last_was_received.store(true, Relaxed);
     }
 
-    /// Pauses after a send by the fastbox, so that polling does not take the line from the receiver.
+    #[inline(always)]
+    pub(crate) fn note_sent(&self) {
+        self.state.has_just_sent.store(true, Relaxed);
+    }
+
+    /// Pauses before the first poll for a reply, which would take the line from the other side.
     #[inline(always)]
     pub(crate) fn back_off(&self) {
-        let FastboxState { polls, backoff, .. } = &*self.state;
-        backoff.learn(polls.load(Relaxed));
-        polls.store(0, Relaxed);
-        backoff.pause();
+        let FastboxState { has_just_sent, polls, backoff, .. } = &*self.state;
+        if has_just_sent.load(Relaxed) {
+            has_just_sent.store(false, Relaxed);
+            backoff.learn(polls.load(Relaxed));
+            polls.store(0, Relaxed);
+            backoff.pause();
+        }
     }
 
     /// Precedes a poll. It fetches the line for writing, if a reply is due.

@@ -1,8 +1,8 @@
 //! The ring that carries one sender's messages to one receiver.
 //!
 //! It has cells of one cache line each, and a bulk area. A message is one or more fragments, with
-//! a cell for each. A cell starts with a [`FragmentHeader`] that bears its serial number, so the
-//! receiver polls the next cell itself, and a fragment that fits there moves as a single line. Both
+//! a cell for each. A cell starts with a [`CellHeader`] that bears its serial number, so the
+//! receiver polls the next cell itself, and a message that fits there moves as a single line. Both
 //! sides work out where a larger fragment lies from the lengths alone. The receiver never writes
 //! cells: it returns room by sending its [`Cursor`] as a [`Credit`].
 //!
@@ -14,18 +14,20 @@ use std::array;
 use crate::shim::{AtomicU64, Ordering, fence};
 
 pub(crate) const LINE: usize = farside_os::cpu::CACHE_LINE;
-/// Bytes of data that fit in a cell, after its header and its tag.
+/// Bytes that fit in a cell after its header and its tag. Remote data takes the first eight.
 pub(crate) const INLINE: usize = LINE - 16;
-/// The longest message that a header can describe.
+/// The longest message.
 pub(crate) const MAX_LEN: usize = (1 << 39) - 1;
 
-/// A cell's words after the header: the tag, and then data.
+/// A cell's words after the header: the tag, and then what its [`Form`] says.
 pub(crate) type Body = [u64; 7];
+
+const SERIAL_MASK: u64 = (1 << 12) - 1;
 
 /// All are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry {
-    /// Below 2^16, so that a cell's last serial number differs from its next.
+    /// Below 2^12, so that a cell's last serial number differs from its next.
     pub(crate) cells: u32,
     /// Bytes in the bulk area.
     pub(crate) bulk: u32,
@@ -34,32 +36,54 @@ pub(crate) struct Geometry {
     pub(crate) fragment: u32,
 }
 
+/// What a cell holds. Any but [`Form::Next`] also says that an unfinished message was given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FragmentHeader {
-    /// Bytes from this fragment's start to the message's end.
-    pub(crate) remaining: usize,
-    /// A first fragment also says that an unfinished message before it was given up.
-    pub(crate) first: bool,
-    pub(crate) kind: u8,
+pub(crate) enum Form {
+    /// A whole message: any remote data, and its bytes.
+    Inline = 1,
+    /// The remote data, and the message's length. Its first fragment is in the bulk area.
+    First = 2,
+    /// The same for a later fragment, with the length that remains.
+    Next = 3,
+    /// Like [`Form::First`], but the bytes are still in the sender's process. Their place follows.
+    Offer = 0,
 }
 
-impl FragmentHeader {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CellHeader {
+    pub(crate) form: Form,
+    pub(crate) has_remote_data: bool,
+    /// The length of an inline message. It has six bits.
+    pub(crate) len: u8,
+    pub(crate) kind: u8,
+    pub(crate) context: u32,
+}
+
+impl CellHeader {
     #[inline(always)]
     pub(crate) fn to_word(self, at: Cursor) -> u64 {
-        let Self { remaining, first, kind } = self;
-        (remaining as u64) << 25
-            | u64::from(first) << 24
-            | u64::from(kind) << 16
-            | u64::from(at.serial())
+        u64::from(self.context) << 32
+            | u64::from(self.kind) << 24
+            | u64::from(self.len) << 16
+            | u64::from(self.has_remote_data) << 14
+            | (self.form as u64) << 12
+            | at.serial()
     }
 
     /// `None` if the word is still that of the lap before.
     #[inline(always)]
     pub(crate) fn from_word(word: u64, at: Cursor) -> Option<Self> {
-        (word as u16 == at.serial()).then_some(Self {
-            remaining: (word >> 25) as usize,
-            first: word >> 24 & 1 != 0,
-            kind: (word >> 16) as u8,
+        (word & SERIAL_MASK == at.serial()).then_some(Self {
+            form: match word >> 12 & 3 {
+                0 => Form::Offer,
+                1 => Form::Inline,
+                2 => Form::First,
+                _ => Form::Next,
+            },
+            has_remote_data: word >> 14 & 1 != 0,
+            len: (word >> 16) as u8 & 63,
+            kind: (word >> 24) as u8,
+            context: (word >> 32) as u32,
         })
     }
 }
@@ -76,15 +100,27 @@ pub(crate) struct Cursor {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fragment {
     pub(crate) len: usize,
-    /// Its offset in the bulk area, unless it is in its cell.
-    pub(crate) bulk: Option<usize>,
+    /// In the bulk area.
+    pub(crate) offset: usize,
     pub(crate) next: Cursor,
 }
 
 impl Cursor {
     #[inline(always)]
-    fn serial(self) -> u16 {
-        (self.cells as u16).wrapping_add(1)
+    fn serial(self) -> u64 {
+        self.message_id() & SERIAL_MASK
+    }
+
+    /// Names the message that begins here. It is never 0.
+    #[inline(always)]
+    pub(crate) fn message_id(self) -> u64 {
+        self.cells + 1
+    }
+
+    /// Past a cell that has nothing in the bulk area.
+    #[inline(always)]
+    pub(crate) fn next_cell(self) -> Self {
+        Self { cells: self.cells + 1, ..self }
     }
 
     #[inline(always)]
@@ -95,16 +131,12 @@ impl Cursor {
     /// The next fragment of a message with `remaining` bytes to go.
     #[inline(always)]
     pub(crate) fn fragment(self, remaining: usize, geometry: Geometry) -> Fragment {
-        let cells = self.cells + 1;
-        if remaining <= INLINE {
-            return Fragment { len: remaining, bulk: None, next: Self { cells, ..self } };
-        }
         let len = remaining.min(geometry.fragment as usize);
         let (padded, mask) = (len.next_multiple_of(LINE) as u32, geometry.bulk - 1);
         let to_end = geometry.bulk - (self.bulk & mask);
         let start = if padded <= to_end { self.bulk } else { self.bulk.wrapping_add(to_end) };
-        let next = Self { cells, bulk: start.wrapping_add(padded) };
-        Fragment { len, bulk: Some((start & mask) as usize), next }
+        let next = Self { cells: self.cells + 1, bulk: start.wrapping_add(padded) };
+        Fragment { len, offset: (start & mask) as usize, next }
     }
 
     /// Whether a writer may come this far.
@@ -178,13 +210,13 @@ impl Cell {
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct FastboxCell {
-    /// 0 while it is empty, which the header of a first fragment never is.
+    /// 0 while it is empty, which the header of an inline message never is.
     header: AtomicU64,
     body: [AtomicU64; 3],
 }
 
 impl FastboxCell {
-    /// Bytes of data that fit.
+    /// Bytes that fit, with any remote data.
     pub(crate) const ROOM: usize = 16;
 
     /// Returns false, having done nothing, if the last message is still there.
@@ -202,9 +234,9 @@ impl FastboxCell {
 
     /// That of the message which comes before the cell `at`.
     #[inline(always)]
-    pub(crate) fn header(&self, at: Cursor) -> Option<FragmentHeader> {
-        FragmentHeader::from_word(self.header.load(Ordering::Acquire), at)
-            .filter(|header| header.first && header.remaining <= Self::ROOM)
+    pub(crate) fn header(&self, at: Cursor) -> Option<CellHeader> {
+        CellHeader::from_word(self.header.load(Ordering::Acquire), at)
+            .filter(|header| header.form == Form::Inline)
     }
 
     #[inline(always)]
@@ -218,10 +250,11 @@ impl FastboxCell {
     }
 }
 
-/// Whether the receiver polls this ring, in coherent memory. If not, the sender rings its doorbell.
+/// Whether one side of a ring in coherent memory does without its doorbell: the receiver, as it
+/// polls the ring, or the sender, as it waits for nothing.
 ///
-/// The sender publishes and then reads this; the receiver clears this and then reads the cell. Each
-/// has a `SeqCst` fence between its two steps, so at least one sees the other.
+/// The other side publishes and then reads this; the owner clears this and then reads what was
+/// published. Each has a `SeqCst` fence between its two steps, so at least one sees the other.
 #[derive(Debug, Default)]
 #[repr(transparent)]
 pub(crate) struct PollFlag(AtomicU64);
@@ -232,16 +265,65 @@ impl PollFlag {
         self.0.store(1, Ordering::Relaxed);
     }
 
-    /// Look at the next cell once more afterwards.
+    /// Look once more afterwards.
     pub(crate) fn clear(&self) {
         self.0.store(0, Ordering::Relaxed);
         fence(Ordering::SeqCst);
     }
 
-    /// For the sender, after it has published.
+    /// For the other side, after it has published.
     #[inline(always)]
     pub(crate) fn is_set(&self) -> bool {
         fence(Ordering::SeqCst);
         self.0.load(Ordering::Relaxed) != 0
+    }
+}
+
+/// How an offer ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    /// The receiver has all of the message, or has no use for it.
+    Taken = 1,
+    /// It cannot read the sender's memory.
+    Declined = 2,
+    /// It has no room.
+    Refused = 3,
+    /// The sender has taken the offer back.
+    Withdrawn = 4,
+}
+
+/// The number of a ring's last offer, and its answer. A sender has one offer open at a time.
+///
+/// The first side to answer decides. A receiver answers after its last read, and keeps the bytes
+/// only if its answer stands. That `Release` pairs with the sender's `Acquire`, so a buffer that is
+/// changed after either answer is never delivered. The offer's cell publishes the opening.
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub(crate) struct OfferState(AtomicU64);
+
+impl OfferState {
+    pub(crate) fn open(&self, id: u64) {
+        self.0.store(id << 3, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_open(&self, id: u64) -> bool {
+        self.0.load(Ordering::Relaxed) == id << 3
+    }
+
+    /// Returns false if the other side was first.
+    pub(crate) fn answer(&self, id: u64, answer: Answer) -> bool {
+        let (open, answered) = (id << 3, id << 3 | answer as u64);
+        self.0.compare_exchange(open, answered, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    }
+
+    /// For the sender.
+    pub(crate) fn last_answer(&self) -> Option<Answer> {
+        match self.0.load(Ordering::Acquire) & 7 {
+            0 => None,
+            1 => Some(Answer::Taken),
+            2 => Some(Answer::Declined),
+            3 => Some(Answer::Refused),
+            _ => Some(Answer::Withdrawn),
+        }
     }
 }

@@ -5,18 +5,22 @@ use std::{ptr::NonNull, time::Duration};
 use farside_dsm::Remote;
 use farside_os::bulk_copy;
 
-use crate::{
-    Result,
-    ring::{Cell, Cursor, Geometry, LINE, PollFlag},
+use super::{
+    format::{Cell, Cursor, Geometry, LINE, OfferState, PollFlag},
     stores::StoreMode,
 };
+use crate::Result;
 
 /// The first rings of an endpoint are sized for speed, and the rest for their number.
 const LARGE_RINGS: usize = 16;
 /// From these lengths on, a write and a read gain from [`bulk_copy`].
 const LONG_WRITE: usize = 4 << 10;
 const LONG_READ: usize = 2 << 10;
-/// The poll flag comes first, apart from the lines that a processor fetches with a cell.
+/// The receiver's poll flag comes first. It has a pair of lines, as processors fetch those together.
+const SENDER_FLAG_AT: usize = 2 * LINE;
+const OFFER_AT: usize = SENDER_FLAG_AT + 8;
+/// Holds the id of the last message that the sender gave up halfway.
+pub(crate) const RETRACTION_AT: usize = 3 * LINE;
 const CELLS_AT: usize = 4 * LINE;
 
 /// The receiver chooses, and tells the sender.
@@ -110,7 +114,7 @@ impl RingMemory {
             .locate(offset, data.len())
             .filter(|_| data.len() >= LONG_WRITE && stores == StoreMode::Streamed)
             .map_or(0, write);
-        Ok(self.remote.put(self.bulk_offset(offset + done), &data[done..])?)
+        Ok(self.remote.put_unthrottled(self.bulk_offset(offset + done), &data[done..])?)
     }
 
     pub(crate) fn read_bulk(&self, offset: usize, out: &mut [u8]) -> Result<()> {
@@ -131,5 +135,16 @@ impl RingMemory {
     pub(crate) fn poll_flag(&self) -> Option<&PollFlag> {
         // SAFETY: as for a cell.
         self.base.map(|base| unsafe { base.0.cast().as_ref() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn sender_flag(&self) -> Option<&PollFlag> {
+        // SAFETY: as for a cell.
+        self.base.map(|base| unsafe { base.0.add(SENDER_FLAG_AT).cast().as_ref() })
+    }
+
+    pub(crate) fn offer_state(&self) -> Option<&OfferState> {
+        // SAFETY: as for a cell.
+        self.base.map(|base| unsafe { base.0.add(OFFER_AT).cast().as_ref() })
     }
 }

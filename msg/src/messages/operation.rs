@@ -1,0 +1,216 @@
+//! A request of the endpoint with what a rank knows of it: its errors, and its reasons to give up.
+
+use std::{
+    cell::Cell,
+    fmt,
+    panic::{self, AssertUnwindSafe},
+    pin::pin,
+    sync::{Arc, Mutex},
+    task::{Poll, Waker},
+    thread,
+};
+
+use farside_dsm::Layout;
+use farside_runtime::{Error, Result, meter::Activity};
+
+use super::{
+    channel::{Channel, Obstacle, deadline, timed_out},
+    status::{Elements, Matched, Status},
+};
+use crate::{Completion, Endpoint, Request, Wait, unpoisoned};
+
+/// What an operation has to tell once it is complete.
+#[derive(Debug)]
+pub enum Report {
+    /// Nothing: it was a send or a collective call.
+    Done,
+    /// It received a message.
+    Received(Status),
+    /// It took a message out of the queue.
+    Matched(Matched),
+}
+
+type TaskOutcome = Arc<Mutex<Option<thread::Result<Result<()>>>>>;
+
+pub(super) enum Role {
+    Send { channel: Arc<Channel>, rank: usize },
+    Receive { channel: Arc<Channel>, rank: Option<usize>, room: Elements },
+    Task { outcome: TaskOutcome, obstacle: Box<dyn Fn() -> Option<Error> + Send + Sync> },
+}
+
+impl Role {
+    /// Why a wait must end now, deadlines aside.
+    fn obstacle(&self) -> Option<Obstacle> {
+        let obstacle = match self {
+            Self::Send { .. } => None,
+            Self::Receive { channel, rank, .. } => channel.obstacle(*rank),
+            Self::Task { obstacle, .. } => obstacle().map(Obstacle::from),
+        };
+        obstacle.filter(|obstacle| !obstacle.is_deadline())
+    }
+}
+
+/// Dropping it cancels it.
+pub(super) struct Operation {
+    /// It is dropped first, as it uses the channel's context and the layout.
+    request: Request<'static>,
+    endpoint: &'static Endpoint,
+    role: Role,
+    layout: Option<Arc<Layout>>,
+    /// Why it was cancelled, if the program did not ask for that.
+    obstacle: Option<Obstacle>,
+}
+
+impl Operation {
+    #[inline(always)]
+    pub(super) fn new(request: Request<'static>, role: Role, layout: Option<Arc<Layout>>) -> Self {
+        let endpoint = match &role {
+            Role::Send { channel, .. } | Role::Receive { channel, .. } => channel.endpoint,
+            Role::Task { .. } => unreachable!("a task is spawned"),
+        };
+        Self { request, endpoint, role, layout, obstacle: None }
+    }
+
+    /// A panic in `body` goes on in the thread that waits for it.
+    pub(super) fn spawn(
+        endpoint: &'static Endpoint,
+        body: impl Future<Output = Result<()>> + Send + 'static,
+        obstacle: Box<dyn Fn() -> Option<Error> + Send + Sync>,
+    ) -> Self {
+        let outcome = TaskOutcome::default();
+        let slot = outcome.clone();
+        let request = endpoint.spawn(async move {
+            let mut body = pin!(body);
+            let caught = std::future::poll_fn(|context| {
+                let polled = panic::catch_unwind(AssertUnwindSafe(|| body.as_mut().poll(context)));
+                polled.map_or_else(|panic| Poll::Ready(Err(panic)), |polled| polled.map(Ok))
+            });
+            let result = caught.await;
+            *unpoisoned(slot.lock()) = Some(result);
+        });
+        Self {
+            request,
+            endpoint,
+            role: Role::Task { outcome, obstacle },
+            layout: None,
+            obstacle: None,
+        }
+    }
+
+    pub(super) fn endpoint(&self) -> &'static Endpoint {
+        self.endpoint
+    }
+
+    pub(super) fn has_obstacle(&self) -> bool {
+        self.role.obstacle().is_some()
+    }
+
+    /// Whether it has ended. It makes no progress.
+    pub(super) fn is_complete(&mut self) -> bool {
+        self.request.is_complete()
+    }
+
+    /// Whether it has ended, and has no error to report.
+    pub(super) fn retire(&mut self) -> bool {
+        let is_send = matches!(self.role, Role::Send { .. });
+        is_send && self.request.is_complete() && self.request.has_succeeded()
+    }
+
+    /// Whether it has ended, after one round of progress.
+    pub(super) fn test(&mut self) -> bool {
+        self.look(|request| request.wait(Wait::Never))
+    }
+
+    pub(super) fn poll(&mut self, waker: &Waker) -> bool {
+        self.look(|request| request.poll_attended(waker))
+    }
+
+    fn look(&mut self, has_ended: impl FnOnce(&mut Request<'_>) -> bool) -> bool {
+        if self.request.has_ended() {
+            return true;
+        }
+        // Seen first, so that the look finds all that a lost member sent.
+        let obstacle = self.role.obstacle();
+        has_ended(&mut self.request) || obstacle.map(|it| self.give_up(it)).is_some()
+    }
+
+    /// Waits until it has ended, or has been cancelled at the deadline.
+    #[inline]
+    pub(super) fn wait(&mut self) {
+        if self.request.has_ended() {
+            return;
+        }
+        let _span = match &self.role {
+            Role::Receive { channel, .. } => channel.group.meter_at(Activity::Receive, None, None),
+            _ => None,
+        };
+        let (obstacle, role) = (Cell::new(None), &self.role);
+        let give_up = || role.obstacle().map(|it| obstacle.set(Some(it))).is_some();
+        if !self.request.wait(Wait::unless(deadline(), &give_up)) {
+            self.give_up(obstacle.take().unwrap_or_else(|| timed_out().into()));
+        }
+    }
+
+    #[cold]
+    fn give_up(&mut self, obstacle: Obstacle) {
+        self.obstacle = Some(obstacle);
+        self.request.cancel();
+    }
+
+    pub(super) fn cancel_unless_sending(&mut self) {
+        if !matches!(self.role, Role::Send { .. }) {
+            self.request.cancel();
+        }
+    }
+
+    /// Waits, and tells how it ended.
+    #[inline]
+    pub(super) fn complete(mut self) -> Result<Report> {
+        self.wait();
+        self.finish().map(|report| report.unwrap_or(Report::Done))
+    }
+
+    /// Cancels it unless it has ended. Gives `None` if that succeeds.
+    #[inline]
+    pub(super) fn finish(self) -> Result<Option<Report>> {
+        let completion = self.request.finish();
+        match (completion, self.role, self.obstacle) {
+            (Ok(Completion::Cancelled), _, None) => Ok(None),
+            (Ok(Completion::Cancelled), Role::Receive { channel, .. }, Some(it)) => {
+                Err(channel.report(it))
+            }
+            (Ok(Completion::Cancelled), _, Some(obstacle)) => Err(obstacle.into_error()),
+            (Ok(_), Role::Send { .. }, _) => Ok(Some(Report::Done)),
+            (Ok(completion), Role::Receive { channel, room, .. }, _) => {
+                channel.conclude(completion, room).map(Some)
+            }
+            (Err(error), Role::Send { channel, rank }, _) => {
+                Err(channel.failure(Some(rank), error))
+            }
+            (Err(error), Role::Receive { channel, rank, .. }, _) => {
+                Err(channel.failure(rank, error))
+            }
+            (_, Role::Task { outcome, .. }, _) => {
+                let outcome = unpoisoned(outcome.lock()).take().transpose();
+                let outcome = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
+                outcome.transpose().map(|done| done.map(|()| Report::Done))
+            }
+        }
+    }
+
+    /// For an operation whose handle is dropped. A receive is cancelled, as nobody could read its
+    /// message. Anything else goes on, as other ranks wait for it.
+    pub(super) fn abandon(self, owned: impl FnOnce() -> Box<dyn Send>) {
+        if matches!(self.role, Role::Receive { .. }) {
+            drop(self.request);
+        } else {
+            self.request.detach(Box::new((owned(), self.layout)));
+        }
+    }
+}
+
+impl fmt::Debug for Operation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.request.fmt(f)
+    }
+}

@@ -1,0 +1,294 @@
+//! A program's handle on a call that it has started.
+
+use std::{
+    cell::RefCell,
+    fmt,
+    marker::PhantomData,
+    mem,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use farside_runtime::{Error, Result};
+
+use super::{
+    buffer::{Buffer, OwnedBuffer},
+    channel::{deadline, timed_out},
+    operation::{Operation, Report},
+    scope::ScopeId,
+    status::{Matched, Status},
+};
+use crate::{Endpoint, Wait};
+
+/// A send, a receive or a collective call that has been started on the buffer `B`. It goes on while
+/// the program computes, and gives the buffer back when it is waited for. A receive gives a
+/// [`Status`] too.
+///
+/// One that owns its buffer is also a [`Future`], for any executor. If that handle is dropped, a
+/// receive is cancelled and anything else goes on. One whose buffer was lent is completed by its
+/// [`scope`](super::scope), so its handle may simply be dropped.
+pub struct Request<B: Buffer, S: Outcome = ()> {
+    place: Place,
+    /// `None` once it has been given back.
+    buffer: Option<B>,
+    outcome: PhantomData<fn() -> S>,
+}
+
+enum Place {
+    /// A send that was complete at once.
+    Nowhere,
+    Here(Operation),
+    InScope(ScopeId, usize),
+}
+
+// SAFETY: with an owned buffer it is in no scope, and the rest is `Send`.
+unsafe impl<B: OwnedBuffer, S: Outcome> Send for Request<B, S> {}
+// SAFETY: a shared reference gives no access to anything.
+unsafe impl<B: OwnedBuffer, S: Outcome> Sync for Request<B, S> {}
+
+impl<B: Buffer, S: Outcome> Unpin for Request<B, S> {}
+
+/// What a [`Request`] tells beside its buffer: nothing, a [`Status`], or a [`Matched`] message.
+pub trait Outcome: Sized {
+    /// What waiting for the request gives.
+    type With<B>;
+
+    /// Puts the two together.
+    fn with<B>(self, buffer: B) -> Self::With<B>;
+
+    /// Picks it out of what a request has to tell.
+    fn from_report(report: Report) -> Option<Self>;
+}
+
+impl Outcome for () {
+    type With<B> = B;
+
+    fn with<B>(self, buffer: B) -> B {
+        buffer
+    }
+
+    fn from_report(_: Report) -> Option<()> {
+        Some(())
+    }
+}
+
+impl Outcome for Status {
+    type With<B> = (B, Status);
+
+    fn with<B>(self, buffer: B) -> (B, Status) {
+        (buffer, self)
+    }
+
+    fn from_report(report: Report) -> Option<Self> {
+        if let Report::Received(status) = report { Some(status) } else { None }
+    }
+}
+
+impl Outcome for Matched {
+    type With<B> = Matched;
+
+    fn with<B>(self, _: B) -> Matched {
+        self
+    }
+
+    fn from_report(report: Report) -> Option<Self> {
+        if let Report::Matched(message) = report { Some(message) } else { None }
+    }
+}
+
+impl<B: Buffer> Request<B> {
+    /// Runs `body` as a [task](Endpoint::spawn) of `endpoint`. This is how a programming model makes
+    /// a request of many messages. A wait gives up, and drops `body`, once there is an `obstacle`.
+    ///
+    /// # Safety
+    /// All that `body` reaches through pointers lies in `buffer`.
+    pub unsafe fn spawn(
+        endpoint: &'static Endpoint,
+        buffer: B,
+        body: impl Future<Output = Result<()>> + Send + 'static,
+        obstacle: impl Fn() -> Option<Error> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let scope = buffer.scope()?;
+        Ok(Self::new(scope, buffer, Some(Operation::spawn(endpoint, body, Box::new(obstacle)))))
+    }
+}
+
+impl<B: Buffer, S: Outcome> Request<B, S> {
+    /// `scope` is the buffer's.
+    #[inline(always)]
+    pub(super) fn new(scope: Option<ScopeId>, buffer: B, operation: Option<Operation>) -> Self {
+        let place = match (operation, scope) {
+            (None, _) => Place::Nowhere,
+            (Some(operation), None) => Place::Here(operation),
+            (Some(operation), Some(scope)) => {
+                // SAFETY: the request keeps the buffer while it has this place.
+                Place::InScope(scope, unsafe { scope.registry() }.insert(operation))
+            }
+        };
+        Self { place, buffer: Some(buffer), outcome: PhantomData }
+    }
+
+    fn with_operation<R>(&mut self, action: impl FnOnce(&mut Operation) -> R) -> Option<R> {
+        match &mut self.place {
+            Place::Nowhere => None,
+            Place::Here(operation) => Some(action(operation)),
+            // SAFETY: the request has the buffer.
+            Place::InScope(scope, key) => Some(unsafe { scope.registry() }.with(*key, action)),
+        }
+    }
+
+    /// Ends the operation by `end`, and only then lets go of the buffer.
+    #[inline(always)]
+    fn end<R>(&mut self, end: impl FnOnce(Option<Operation>) -> Result<R>) -> Result<(B, R)> {
+        let ended = end(match mem::replace(&mut self.place, Place::Nowhere) {
+            Place::Nowhere => None,
+            Place::Here(operation) => Some(operation),
+            // SAFETY: the request has the buffer.
+            Place::InScope(scope, key) => Some(unsafe { scope.registry() }.remove(key)),
+        });
+        Ok((self.buffer.take().expect("a future is not used after it has ended"), ended?))
+    }
+
+    /// Whether [`Request::wait`] would return at once. It makes progress, and never waits.
+    pub fn test(&mut self) -> bool {
+        self.with_operation(Operation::test).unwrap_or(true)
+    }
+
+    /// Waits until it is complete, and gives its buffer back: with a [`Status`], for a receive.
+    ///
+    /// It has the errors of the blocking call. At a deadline it is cancelled; for a wait that can
+    /// be tried again, call [`wait_any`] first.
+    #[inline]
+    pub fn wait(mut self) -> Result<S::With<B>> {
+        self.complete()
+    }
+
+    #[inline(always)]
+    fn complete(&mut self) -> Result<S::With<B>> {
+        let (buffer, report) = self.end(|it| it.map_or(Ok(Report::Done), Operation::complete))?;
+        Ok(S::from_report(report).expect("the outcome is of the request's kind").with(buffer))
+    }
+
+    /// Ends it now, and gives its buffer back. The outcome is `None` if nothing was sent or
+    /// received, and otherwise the request had been completed first.
+    ///
+    /// A message that had begun to arrive stays queued, and what the buffer holds is unspecified.
+    pub fn cancel(mut self) -> Result<(B, Option<S>)> {
+        let (buffer, report) =
+            self.end(|it| it.map_or(Ok(Some(Report::Done)), Operation::finish))?;
+        Ok((buffer, report.and_then(S::from_report)))
+    }
+}
+
+impl<B: OwnedBuffer, S: Outcome> Future for Request<B, S> {
+    type Output = Result<S::With<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.with_operation(|operation| operation.poll(context.waker())) {
+            Some(false) => Poll::Pending,
+            _ => Poll::Ready(self.complete()),
+        }
+    }
+}
+
+impl<B: Buffer, S: Outcome> Drop for Request<B, S> {
+    #[inline]
+    fn drop(&mut self) {
+        if matches!(self.place, Place::Nowhere) {
+            return;
+        }
+        let mut owned = || self.buffer.take().map_or(Box::new(()) as _, B::into_owned);
+        match mem::replace(&mut self.place, Place::Nowhere) {
+            Place::Nowhere => {}
+            Place::Here(operation) => operation.abandon(owned),
+            // SAFETY: the buffer's borrow lasts at least as long as this call.
+            Place::InScope(scope, key) => unsafe { scope.registry() }.orphan(key, owned()),
+        }
+    }
+}
+
+impl<B: Buffer, S: Outcome> fmt::Debug for Request<B, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").finish_non_exhaustive()
+    }
+}
+
+/// Any [`Request`], for [`wait_any`]. Requests of different types go in one slice as
+/// `&mut dyn AnyRequest`. An `Option` that is `None` is passed over.
+pub trait AnyRequest {
+    /// Lets [`wait_any`] look at it.
+    fn inspect(&mut self, inspection: &mut Inspection);
+}
+
+/// What [`wait_any`] wants to know of a request, and what it has found.
+#[derive(Debug)]
+pub struct Inspection {
+    question: fn(&mut Operation) -> bool,
+    answer: bool,
+    endpoint: Option<&'static Endpoint>,
+}
+
+impl<B: Buffer, S: Outcome> AnyRequest for Request<B, S> {
+    fn inspect(&mut self, inspection: &mut Inspection) {
+        let answer = self.with_operation(|operation| {
+            inspection.endpoint = Some(operation.endpoint());
+            (inspection.question)(operation)
+        });
+        inspection.answer = answer.unwrap_or(true);
+    }
+}
+
+impl<R: AnyRequest + ?Sized> AnyRequest for &mut R {
+    fn inspect(&mut self, inspection: &mut Inspection) {
+        R::inspect(self, inspection);
+    }
+}
+
+impl<R: AnyRequest> AnyRequest for Option<R> {
+    fn inspect(&mut self, inspection: &mut Inspection) {
+        self.iter_mut().for_each(|request| request.inspect(inspection));
+    }
+}
+
+/// The first request for which the answer is yes, or else the endpoint if there is any request.
+fn ask(
+    requests: &mut [impl AnyRequest],
+    question: fn(&mut Operation) -> bool,
+) -> Result<usize, Option<&'static Endpoint>> {
+    let mut inspection = Inspection { question, answer: false, endpoint: None };
+    let found = requests.iter_mut().position(|request| {
+        request.inspect(&mut inspection);
+        inspection.answer
+    });
+    found.ok_or(inspection.endpoint)
+}
+
+/// Waits until one of `requests` is complete or has failed, and returns its position: `None` if
+/// there are none. [`Request::wait`] then gives its result at once. A deadline cancels nothing.
+pub fn wait_any(requests: &mut [impl AnyRequest]) -> Result<Option<usize>> {
+    loop {
+        let endpoint = match ask(requests, Operation::is_complete) {
+            Err(Some(endpoint)) => endpoint,
+            found => return Ok(found.ok()),
+        };
+        let shared = RefCell::new(&mut *requests);
+        let first = |question| ask(&mut shared.borrow_mut(), question).ok();
+        let give_up = || first(|operation| operation.has_obstacle()).is_some();
+        let wait = Wait::unless(deadline(), &give_up);
+        let found = endpoint.wait_until(wait, || first(Operation::is_complete));
+        match found.or_else(|| first(|operation| operation.has_obstacle() && operation.test())) {
+            None if farside_dsm::Deadline::passed().is_some() => return Err(timed_out()),
+            None => {}
+            found => return Ok(found),
+        }
+    }
+}
+
+/// Waits for all `requests`, and gives what each does, in their order. After the first error the
+/// rest are dropped.
+pub fn wait_all<B: Buffer, S: Outcome>(
+    requests: impl IntoIterator<Item = Request<B, S>>,
+) -> Result<Vec<S::With<B>>> {
+    // An iterator may start its requests only as it is advanced.
+    Vec::from_iter(requests).into_iter().map(Request::wait).collect()
+}

@@ -1,0 +1,370 @@
+//! The sender's side of a ring. Nothing here waits.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use farside_dsm::{Op, Pending, Remote, Segment};
+
+use super::{
+    control::{self, CreditSlot, RingGroup},
+    delivery::InFlight,
+    fastbox::Fastbox,
+    format::{Answer, Body, CellHeader, Credit, Cursor, FastboxCell, Form, INLINE},
+    offer::{LEAST_OFFERED, Offerer},
+    shape::{RETRACTION_AT, RingMemory},
+    stores::{LEAST_TIMED, StoreMode, StoreTimer},
+};
+use crate::{Error, Outgoing, Result};
+
+/// How long a sender waits before it asks the progress thread again.
+pub(crate) const ASK_AGAIN: Duration = Duration::from_millis(100);
+
+/// A message on its way out. Its payload is what is still to be sent.
+#[derive(Debug)]
+pub(crate) struct Transfer<'a> {
+    pub(crate) message: Outgoing<'a>,
+    pub(crate) len: usize,
+    /// Whether the receiver may copy it by itself.
+    may_offer: bool,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    New,
+    Streaming { id: u64, stores: StoreMode },
+    Offered { id: u64 },
+}
+
+impl<'a> Transfer<'a> {
+    pub(crate) fn new(message: Outgoing<'a>, may_offer: bool) -> Self {
+        Self { message, len: message.payload.len(), may_offer, stage: Stage::New }
+    }
+
+    #[cold]
+    pub(crate) fn refusal(&self) -> Error {
+        Error::Full { contact: self.message.to, len: self.len }
+    }
+}
+
+/// How far a transfer has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Done,
+    /// It has had its turn, and can go on.
+    Paused,
+    /// It needs the receiver, who will ring the doorbell.
+    Stalled,
+}
+
+#[derive(Debug)]
+pub(crate) struct SendRing {
+    memory: RingMemory,
+    fastbox: Option<Fastbox>,
+    /// The receiver's.
+    control: Remote,
+    credit_slot: CreditSlot,
+    group: RingGroup,
+    written: Cursor,
+    /// `None` in coherent memory, where a message has arrived once it is sent.
+    in_flight: Option<Arc<InFlight>>,
+    /// `None` if the receiver cannot read this process's memory.
+    offerer: Option<Offerer>,
+    /// Whether the receiver has been asked to ring the doorbell.
+    is_stalled: bool,
+    /// It fails if the receiver's endpoint has closed while its node lives on.
+    probe: Option<Pending<()>>,
+    store_timer: StoreTimer,
+    /// When the message that is being timed began.
+    timed_since: Option<Instant>,
+}
+
+impl SendRing {
+    pub(crate) fn new(
+        memory: RingMemory,
+        fastbox: Option<Fastbox>,
+        control: Remote,
+        credit_slot: CreditSlot,
+        group: RingGroup,
+        in_flight: Option<Arc<InFlight>>,
+    ) -> Self {
+        memory.sender_flag().inspect(|flag| flag.set());
+        Self {
+            offerer: memory.is_coherent().then(Offerer::new),
+            memory,
+            fastbox,
+            control,
+            credit_slot,
+            group,
+            written: Cursor::default(),
+            in_flight,
+            is_stalled: false,
+            probe: None,
+            store_timer: StoreTimer::default(),
+            timed_since: None,
+        }
+    }
+
+    /// How long the receiver's program gets for its next step, before it is taken to be away.
+    pub(crate) fn grace(&self) -> Duration {
+        self.memory.grace()
+    }
+
+    /// It changes whenever a transfer moves.
+    pub(crate) fn cells_written(&self) -> u64 {
+        self.written.cells
+    }
+
+    #[inline(always)]
+    fn credit(&self, own: &Segment) -> Credit {
+        Credit(control::read(own, self.credit_slot.credit()))
+    }
+
+    /// Sends a message that fits in a cell. Each instruction here adds to a round trip. Gives
+    /// `None`, having done nothing, if [`SendRing::advance`] must decide.
+    #[inline(always)]
+    pub(crate) fn send_inline(
+        &mut self,
+        own: &Segment,
+        message: &Outgoing<'_>,
+    ) -> Option<Result<()>> {
+        let bytes = message.payload.as_slice().filter(|_| inline_len(message) <= INLINE)?;
+        let credit = self.credit(own);
+        if credit.is_full() || self.memory.remote.is_withdrawn() {
+            return None;
+        }
+        let body = inline_body(message, |out| match <[u8; 8]>::try_from(bytes) {
+            Ok(word) => out[..8].copy_from_slice(&word),
+            Err(_) => out[..bytes.len()].copy_from_slice(bytes),
+        });
+        self.publish_inline(message, &body, credit)
+    }
+
+    #[inline(always)]
+    fn publish_inline(
+        &mut self,
+        message: &Outgoing<'_>,
+        body: &Body,
+        credit: Credit,
+    ) -> Option<Result<()>> {
+        let header =
+            CellHeader { len: message.payload.len() as u8, ..header(message, Form::Inline) };
+        if let Some(fastbox) = self.fastbox.as_ref().filter(|fastbox| fastbox.take_turn())
+            && inline_len(message) <= FastboxCell::ROOM
+            && fastbox.cell().offer(header.to_word(self.written), body)
+        {
+            fastbox.note_sent();
+            return Some(self.announce());
+        }
+        let (next, words) = (self.written.next_cell(), 1 + inline_len(message).div_ceil(8));
+        let fits = next.is_within(credit, self.memory.geometry);
+        fits.then(|| self.publish(header, body, words, next).map(|()| self.note_sent()))
+    }
+
+    /// Moves a transfer on by one ring's worth at most. After an error it has been given up.
+    pub(crate) fn advance(&mut self, own: &Segment, transfer: &mut Transfer<'_>) -> Result<Step> {
+        let mut step = self.step(own, transfer);
+        let is_stalled = matches!(step, Ok(Step::Stalled));
+        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled
+            && let Some(flag) = self.memory.sender_flag()
+        {
+            if is_stalled {
+                flag.clear();
+                step = self.step(own, transfer);
+            } else {
+                flag.set();
+            }
+        }
+        step.inspect_err(|_| _ = self.retract(transfer))
+    }
+
+    fn step(&mut self, own: &Segment, transfer: &mut Transfer<'_>) -> Result<Step> {
+        match transfer.stage {
+            Stage::New => self.begin(own, transfer),
+            Stage::Streaming { id, stores } => self.stream(own, transfer, id, stores),
+            Stage::Offered { .. } => {
+                match self.memory.offer_state().and_then(|it| it.last_answer()) {
+                    None => Ok(Step::Stalled),
+                    Some(Answer::Taken) => Ok(Step::Done),
+                    Some(Answer::Refused | Answer::Withdrawn) => Err(transfer.refusal()),
+                    Some(Answer::Declined) => {
+                        (self.offerer, transfer.stage) = (None, Stage::New);
+                        self.begin(own, transfer)
+                    }
+                }
+            }
+        }
+    }
+
+    fn begin(&mut self, own: &Segment, transfer: &mut Transfer<'_>) -> Result<Step> {
+        let (credit, message, id) = (self.credit(own), transfer.message, self.written.message_id());
+        if credit.is_full() && !message.is_urgent {
+            return Err(transfer.refusal());
+        } else if self.memory.remote.is_withdrawn() {
+            return Err(Error::NoEndpoint { contact: message.to });
+        } else if inline_len(&message) <= INLINE {
+            let body = inline_body(&message, |out| {
+                { message.payload }.take_into(&mut out[..transfer.len])
+            });
+            let sent = self.publish_inline(&message, &body, credit);
+            return sent.map_or(Ok(Step::Stalled), |sent| sent.map(|()| Step::Done));
+        }
+        self.fastbox.as_ref().map(Fastbox::take_turn);
+        let bytes = message.payload.as_slice().filter(|it| it.len() >= LEAST_OFFERED);
+        let Some(((offerer, state), bytes)) = self
+            .offerer
+            .as_ref()
+            .zip(self.memory.offer_state())
+            .zip(bytes)
+            .filter(|_| transfer.may_offer)
+        else {
+            self.timed_since = (transfer.len >= LEAST_TIMED).then(Instant::now);
+            return self.stream(own, transfer, id, self.store_timer.choose(transfer.len));
+        };
+        let (next, mut body) = (self.written.next_cell(), long_body(&message));
+        if next.is_within(credit, self.memory.geometry) {
+            body[3..].copy_from_slice(&bytemuck::cast::<_, [u64; 4]>(offerer.offer(bytes)));
+            state.open(id);
+            transfer.stage = Stage::Offered { id };
+            self.publish(header(&message, Form::Offer), &body, body.len(), next)?;
+        }
+        Ok(Step::Stalled)
+    }
+
+    fn stream(
+        &mut self,
+        own: &Segment,
+        transfer: &mut Transfer<'_>,
+        id: u64,
+        stores: StoreMode,
+    ) -> Result<Step> {
+        let geometry = self.memory.geometry;
+        for _ in 0..geometry.bulk / geometry.fragment {
+            let fragment = self.written.fragment(transfer.message.payload.len(), geometry);
+            let has_room = fragment.next.is_within(self.credit(own), geometry);
+            // After the credit, with which a refusal comes.
+            if control::read(own, self.credit_slot.refusal()) == id {
+                return Err(transfer.refusal());
+            } else if !has_room {
+                return Ok(Step::Stalled);
+            }
+            let form = if matches!(transfer.stage, Stage::New) { Form::First } else { Form::Next };
+            let (header, body) = (header(&transfer.message, form), long_body(&transfer.message));
+            let write =
+                |at, piece: &[u8]| self.memory.write_bulk(fragment.offset + at, piece, stores);
+            transfer.message.payload.take(fragment.len, write)?;
+            transfer.stage = Stage::Streaming { id, stores };
+            self.publish(header, &body, 3, fragment.next)?;
+            if transfer.message.payload.is_empty() {
+                if let Some(began) = self.timed_since.take() {
+                    self.store_timer.note(stores, transfer.len, began.elapsed());
+                }
+                self.note_sent();
+                return Ok(Step::Done);
+            }
+        }
+        Ok(Step::Paused)
+    }
+
+    /// Gives up a transfer. Returns false if it is too late, and the receiver has the message.
+    #[cold]
+    pub(crate) fn retract(&mut self, transfer: &Transfer<'_>) -> bool {
+        match (transfer.stage, self.memory.offer_state()) {
+            (Stage::Streaming { id, .. }, _) => {
+                // It fails only for a receiver that is gone.
+                let retracted = self.memory.remote.signal_ahead(RETRACTION_AT, Op::Replace, id);
+                let _ = retracted.map(|()| self.announce());
+                true
+            }
+            (Stage::Offered { id }, Some(state)) => {
+                state.answer(id, Answer::Withdrawn) || state.last_answer() != Some(Answer::Taken)
+            }
+            _ => true,
+        }
+    }
+
+    /// Has the receiver's progress thread empty the ring.
+    pub(crate) fn summon_receiver(&mut self) -> Result<()> {
+        // The time would say nothing of the stores.
+        self.timed_since = None;
+        control::summon(&self.control, self.group.bit())
+    }
+
+    /// For a transfer that has stalled although the progress thread was asked long ago.
+    pub(crate) fn check_receiver(&mut self, own: &Segment, transfer: &Transfer<'_>) -> Result<()> {
+        self.probe.get_or_insert_with(|| self.control.start_flush());
+        self.probe.take_if(|probe| probe.is_done()).map_or(Ok(()), Pending::wait)?;
+        // A receiver that is out of memory cannot empty the ring.
+        let is_refused = self.credit(own).is_full() && !transfer.message.is_urgent;
+        if is_refused { Err(transfer.refusal()) } else { Ok(()) }
+    }
+
+    /// Only the first `words` of the body count.
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        header: CellHeader,
+        body: &Body,
+        words: usize,
+        next: Cursor,
+    ) -> Result<()> {
+        let (at, ring) = (self.written, &self.memory);
+        match ring.cell(at) {
+            Some(cell) => cell.publish(header.to_word(at), body),
+            None => self.put_cell(header.to_word(at), &body[..words])?,
+        }
+        self.written = next;
+        self.announce()
+    }
+
+    #[inline(never)]
+    fn put_cell(&self, header: u64, body: &[u64]) -> Result<()> {
+        let (ring, offset) = (&self.memory.remote, self.memory.cell_offset(self.written));
+        ring.put_unthrottled(offset + 8, bytemuck::cast_slice(body))?;
+        Ok(ring.signal_ahead(offset, Op::Replace, header)?)
+    }
+
+    /// After a message's last doorbell, as `await_arrival` waits for that signal.
+    #[inline(always)]
+    fn note_sent(&self) {
+        self.in_flight.as_ref().inspect(|in_flight| in_flight.note_sent(self.written.cells));
+    }
+
+    #[inline(always)]
+    fn announce(&self) -> Result<()> {
+        if self.memory.poll_flag().is_some_and(|flag| flag.is_set()) {
+            return Ok(());
+        }
+        self.ring_doorbell()
+    }
+
+    #[inline(never)]
+    fn ring_doorbell(&self) -> Result<()> {
+        Ok(self.control.signal_unthrottled(control::DOORBELL, Op::Or, self.group.bit())?)
+    }
+}
+
+#[inline(always)]
+fn header(message: &Outgoing<'_>, form: Form) -> CellHeader {
+    let (has_remote_data, context) = (message.remote_data.is_some(), message.context.0);
+    CellHeader { form, has_remote_data, len: 0, kind: message.kind, context }
+}
+
+/// The bytes that the message would take in a cell.
+#[inline(always)]
+fn inline_len(message: &Outgoing<'_>) -> usize {
+    message.payload.len() + message.remote_data.map_or(0, |_| 8)
+}
+
+#[inline(always)]
+fn inline_body(message: &Outgoing<'_>, fill: impl FnOnce(&mut [u8])) -> Body {
+    let mut body = [message.tag, message.remote_data.unwrap_or(0), 0, 0, 0, 0, 0];
+    fill(bytemuck::cast_slice_mut(&mut body[1 + usize::from(message.remote_data.is_some())..]));
+    body
+}
+
+fn long_body(message: &Outgoing<'_>) -> Body {
+    [message.tag, message.remote_data.unwrap_or(0), message.payload.len() as u64, 0, 0, 0, 0]
+}

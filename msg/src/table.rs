@@ -1,0 +1,237 @@
+//! The requests of an endpoint, from their start until their results are taken.
+
+use std::{collections::VecDeque, fmt, pin::Pin, task::Waker};
+
+use slab::Slab;
+
+use crate::{
+    Contact, Envelope, Error, Message, Result, Target,
+    matching::Receive,
+    target::{Many, Room},
+};
+
+/// How a request ended.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Completion {
+    /// A send or a task has ended, or a buffer for [many](crate::Target::many) messages is full.
+    Done,
+    /// The message is in the target.
+    Received(Envelope),
+    /// As much of it as fits is, and the rest has been dropped.
+    Truncated(Envelope),
+    /// The message has arrived, and is still queued.
+    Left(Envelope),
+    /// The message has been taken out of the queue.
+    Claimed(Box<Message>),
+    /// Nothing was sent or received.
+    Cancelled,
+}
+
+impl Completion {
+    /// That of the message, for a receive that has matched one.
+    #[inline(always)]
+    pub fn envelope(&self) -> Option<Envelope> {
+        match self {
+            Self::Received(it) | Self::Truncated(it) | Self::Left(it) => Some(*it),
+            Self::Claimed(message) => Some(message.envelope),
+            Self::Done | Self::Cancelled => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RequestId(pub(crate) u32);
+
+#[derive(Debug)]
+pub(crate) enum Operation {
+    Receive(Receive),
+    /// It is in the outbox of this contact.
+    Send(Contact),
+    Task(Task),
+}
+
+pub(crate) type TaskBody = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// A future that whoever makes progress polls.
+pub(crate) struct Task {
+    /// `None` while a thread has it.
+    pub(crate) body: Option<(TaskBody, Waker)>,
+    pub(crate) is_woken: bool,
+    pub(crate) is_cancelled: bool,
+}
+
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").field("is_woken", &self.is_woken).finish_non_exhaustive()
+    }
+}
+
+/// What a request without a handle still uses. Dropping it must not use the endpoint.
+pub(crate) type Keepsake = Box<dyn Send>;
+
+enum Owner {
+    Handle(Option<Waker>),
+    Detached(#[expect(dead_code, reason = "it is only dropped")] Keepsake),
+}
+
+struct Slot {
+    operation: Operation,
+    result: Option<Result<Completion, Box<Error>>>,
+    owner: Owner,
+}
+
+#[derive(Default)]
+pub(crate) struct RequestTable {
+    slots: Slab<Slot>,
+    /// How many are not complete.
+    pub(crate) pending: usize,
+    /// How many have been completed.
+    pub(crate) completed: u64,
+    /// Whether sleepers must look again, for a reason that does not ring the doorbell.
+    pub(crate) has_news: bool,
+    /// To be woken once the lock is free.
+    pub(crate) wakers: Vec<Waker>,
+    /// Tasks to be polled.
+    pub(crate) woken: VecDeque<RequestId>,
+    /// The first failure of a send that had no handle, since that was last asked.
+    pub(crate) unreported: Option<(Contact, Error)>,
+}
+
+impl RequestTable {
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, operation: Operation) -> RequestId {
+        self.pending += 1;
+        let slot = Slot { operation, result: None, owner: Owner::Handle(None) };
+        RequestId(self.slots.insert(slot) as u32)
+    }
+
+    /// `None` once it is complete.
+    #[inline(always)]
+    pub(crate) fn operation(&mut self, id: RequestId) -> Option<&mut Operation> {
+        let slot = self.slots.get_mut(id.0 as usize)?;
+        slot.result.is_none().then_some(&mut slot.operation)
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive(&mut self, id: RequestId) -> &mut Receive {
+        match &mut self.slots[id.0 as usize].operation {
+            Operation::Receive(receive) => receive,
+            _ => unreachable!("the request is a receive"),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive_ref(&self, id: RequestId) -> &Receive {
+        match &self.slots[id.0 as usize].operation {
+            Operation::Receive(receive) => receive,
+            _ => unreachable!("the request is a receive"),
+        }
+    }
+
+    /// Those that are not complete.
+    pub(crate) fn receives(&self) -> impl Iterator<Item = (RequestId, &Receive)> {
+        self.slots.iter().filter_map(|(id, slot)| match (&slot.operation, &slot.result) {
+            (Operation::Receive(receive), None) => Some((RequestId(id as u32), receive)),
+            _ => None,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn complete(&mut self, id: RequestId, result: Result<Completion>) {
+        self.pending -= 1;
+        self.notify(id);
+        let slot = &mut self.slots[id.0 as usize];
+        match slot.owner {
+            Owner::Handle(_) => slot.result = Some(result.map_err(Box::new)),
+            Owner::Detached(_) => self.forget(id, result),
+        }
+    }
+
+    #[inline(never)]
+    fn forget(&mut self, id: RequestId, result: Result<Completion>) {
+        let slot = self.slots.remove(id.0 as usize);
+        if let (Operation::Send(to), Err(error)) = (slot.operation, result) {
+            self.unreported.get_or_insert((to, error));
+        }
+    }
+
+    /// Wakes whoever waits for the request.
+    #[inline(always)]
+    pub(crate) fn notify(&mut self, id: RequestId) {
+        self.completed += 1;
+        self.has_news = true;
+        if let Owner::Handle(waker @ Some(_)) = &mut self.slots[id.0 as usize].owner {
+            self.wakers.extend(waker.take());
+        }
+    }
+
+    /// Wakes all futures, so that they look for reasons of their own to give up.
+    pub(crate) fn notify_all(&mut self) {
+        for (_, slot) in &mut self.slots {
+            if let Owner::Handle(waker) = &mut slot.owner {
+                self.wakers.extend(waker.take());
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_complete(&self, id: RequestId) -> bool {
+        self.slots[id.0 as usize].result.is_some()
+    }
+
+    /// The next message in a buffer for [many](crate::Target::many).
+    pub(crate) fn next_of_many(&mut self, id: RequestId) -> Option<(usize, Envelope)> {
+        self.many(id)?.arrived.pop_front()
+    }
+
+    fn many(&mut self, id: RequestId) -> Option<&mut Many<'static>> {
+        match &mut self.slots[id.0 as usize].operation {
+            Operation::Receive(Receive { target: Target(Room::Many(many)), .. }) => Some(many),
+            _ => None,
+        }
+    }
+
+    /// Removes the request, if it is complete.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, id: RequestId) -> Option<Result<Completion, Box<Error>>> {
+        self.is_complete(id).then(|| self.slots.remove(id.0 as usize).result)?
+    }
+
+    /// Returns the waker that this replaces, to be dropped once the lock is free.
+    pub(crate) fn set_waker(&mut self, id: RequestId, waker: Waker) -> Option<Waker> {
+        match &mut self.slots[id.0 as usize].owner {
+            Owner::Handle(old) => old.replace(waker),
+            Owner::Detached(_) => None,
+        }
+    }
+
+    /// Lets the request go on without a handle.
+    pub(crate) fn detach(&mut self, id: RequestId, keepsake: Keepsake) {
+        let slot = &mut self.slots[id.0 as usize];
+        if let Owner::Handle(waker) = std::mem::replace(&mut slot.owner, Owner::Detached(keepsake))
+        {
+            self.wakers.extend(waker);
+        }
+        if let Some(result) = slot.result.take() {
+            self.forget(id, result.map_err(|error| *error));
+        }
+    }
+
+    /// Has a task polled again. The request may have ended, and its number be another's.
+    pub(crate) fn wake_task(&mut self, id: RequestId) {
+        if let Some(Operation::Task(task)) = self.operation(id)
+            && !std::mem::replace(&mut task.is_woken, true)
+            && task.body.is_some()
+        {
+            self.woken.push_back(id);
+            self.has_news = true;
+        }
+    }
+}
+
+impl fmt::Debug for RequestTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RequestTable").field("pending", &self.pending).finish_non_exhaustive()
+    }
+}
