@@ -10,6 +10,8 @@ impl Name {
     /// For a job that another launcher started: the ranks' addresses, and who has failed.
     pub(crate) const DIRECTORY: Self = Self::WORLD.child(1 << 62);
     pub(crate) const GOSSIP: Self = Self::WORLD.child((1 << 62) + 1);
+    /// The parent of the names by which the checker knows channels of messages.
+    pub const CHANNELS: Self = Self::WORLD.child((1 << 62) + 2);
 
     /// A 63-bit hash. In the unheard-of event of a collision, the export is refused.
     ///

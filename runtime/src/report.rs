@@ -25,6 +25,12 @@ pub enum Fault {
     Mismatch,
     /// Ranks wait for each other, and nothing can end their waits.
     Deadlock,
+    /// A message was received as another type than it was sent as.
+    WrongType,
+    /// All ranks ended well, and a message was never received.
+    Unreceived,
+    /// A rank ended well with a request that it had neither completed nor dropped.
+    Unfinished,
 }
 
 /// A call in a rank's program. It displays as `file:line:column`.

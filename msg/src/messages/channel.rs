@@ -14,6 +14,7 @@ use farside_dsm::Deadline;
 use farside_runtime::{Communicator, Error, Group, Result, meter::Activity, within};
 
 use super::{
+    observer::{self, Call, Observer, Sent},
     operation::Report,
     process,
     status::{Elements, Matched, Status},
@@ -86,6 +87,8 @@ pub(super) struct Channel {
     first_present: AtomicUsize,
     /// How many lost members a receive from any rank has reported.
     losses_told: AtomicUsize,
+    /// Present if the job is checked.
+    pub(super) observer: Option<Observer>,
 }
 
 #[derive(Debug)]
@@ -117,6 +120,7 @@ impl Channel {
             context,
             first_present: 0.into(),
             losses_told: 0.into(),
+            observer: None,
             group,
         };
         let contexts = contexts?;
@@ -126,6 +130,7 @@ impl Channel {
         }
         let member = |context| Member { context: Context(context), contact: OnceLock::new() };
         channel.members = contexts.into_iter().map(member).collect();
+        channel.observer = Observer::open(&channel.group, channel.members[0].context);
         Ok(channel)
     }
 
@@ -175,18 +180,34 @@ impl Channel {
         Status { rank: self.sender(envelope), tag: envelope.tag as u32, bytes: envelope.len }
     }
 
+    /// Makes a message and hands it to `send`. The checker hears of it first, and of a failure.
     #[inline(always)]
-    fn outgoing<'a>(
+    fn dispatch<'a, R>(
         &self,
+        call: Call,
         (kind, tag): (Kind, u32),
         (rank, to): (usize, Contact),
         payload: Payload<'a>,
-    ) -> Outgoing<'a> {
+        send: impl FnOnce(Outgoing<'a>) -> msg::Result<R>,
+    ) -> Result<(R, Option<Sent>)> {
+        let _span = self.group.meter_at(Activity::Send, Some((rank, payload.len())), None);
+        let sent = self.observer.map(|observer| {
+            observer.sending(call, (kind, tag), self.group.in_job(rank), payload.len())
+        });
+        let (context, remote_data) = (self.members[rank].context, sent.map(Sent::number));
         let tag = (kind as u64) << 32 | u64::from(tag);
-        Outgoing { context: self.members[rank].context, ..Outgoing::new(to, tag, payload) }
+        match send(Outgoing { context, remote_data, ..Outgoing::new(to, tag, payload) }) {
+            Ok(result) => Ok((result, sent)),
+            Err(error) => {
+                self.observer.zip(sent).inspect(|(observer, sent)| observer.withdraw(*sent));
+                Err(self.failure(Some(rank), error))
+            }
+        }
     }
 
+    /// Like each method without a [`Call`], it names the caller's line and no type to the checker.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn send(
         &self,
         kind: Kind,
@@ -194,15 +215,35 @@ impl Channel {
         tag: u32,
         payload: Payload<'_>,
     ) -> Result<()> {
-        let message = self.outgoing((kind, tag), (rank, self.contact(rank)?), payload);
-        let _span = self.group.meter_at(Activity::Send, Some((rank, payload.len())), None);
-        let sent = self.endpoint.send_message(&message, until_deadline());
-        sent.map_err(|error| self.failure(Some(rank), error))
+        self.send_as(Call::untyped(), kind, rank, tag, payload)
+    }
+
+    #[inline(always)]
+    pub(super) fn send_as(
+        &self,
+        call: Call,
+        kind: Kind,
+        rank: usize,
+        tag: u32,
+        payload: Payload<'_>,
+    ) -> Result<()> {
+        let to = self.contact(rank)?;
+        let sent = self.dispatch(
+            call,
+            (kind, tag),
+            (rank, to),
+            payload,
+            #[inline(always)]
+            |message| self.endpoint.send_message(&message, until_deadline()),
+        );
+        sent.map(drop)
     }
 
     /// # Safety
     /// As for [`Endpoint::start_send`].
     #[inline(always)]
+    #[track_caller]
+    #[allow(dead_code, reason = "for active messages")]
     pub(super) unsafe fn start_send(
         &self,
         kind: Kind,
@@ -211,33 +252,64 @@ impl Channel {
         payload: Payload<'_>,
         start: Start,
     ) -> Result<Request<'static>> {
-        let to = self.contact_or(rank, Self::meet_at_once)?;
-        let _span = self.group.meter_at(Activity::Send, Some((rank, payload.len())), None);
         // SAFETY: the caller's promise.
-        let started = unsafe {
-            self.endpoint.start_send(&self.outgoing((kind, tag), (rank, to), payload), start)
-        };
-        started.map_err(|error| self.failure(Some(rank), error))
+        unsafe { Ok(self.start_send_as(Call::untyped(), kind, rank, tag, payload, start)?.0) }
+    }
+
+    /// # Safety
+    /// As for [`Endpoint::start_send`].
+    #[inline(always)]
+    pub(super) unsafe fn start_send_as(
+        &self,
+        call: Call,
+        kind: Kind,
+        rank: usize,
+        tag: u32,
+        payload: Payload<'_>,
+        start: Start,
+    ) -> Result<(Request<'static>, Option<Sent>)> {
+        let to = self.contact_or(rank, Self::meet_at_once)?;
+        self.dispatch(
+            call,
+            (kind, tag),
+            (rank, to),
+            payload,
+            #[inline(always)]
+            |message| {
+                // SAFETY: the caller's promise.
+                unsafe { self.endpoint.start_send(&message, start) }
+            },
+        )
     }
 
     /// Sends a short message that the caller cannot try again: even to a receiver that is full, and
     /// in the background after the deadline.
-    pub(super) fn send_last(&self, kind: Kind, rank: usize, tag: u32, data: Vec<u8>) -> Result<()> {
+    pub(super) fn send_last(
+        &self,
+        call: Call,
+        kind: Kind,
+        rank: usize,
+        tag: u32,
+        data: Vec<u8>,
+    ) -> Result<()> {
         let to = self.contact_or(rank, Self::meet_at_once)?;
-        let _span = self.group.meter_at(Activity::Send, Some((rank, data.len())), None);
-        let message =
-            Outgoing { is_urgent: true, ..self.outgoing((kind, tag), (rank, to), data[..].into()) };
-        // SAFETY: the request ends before `data` is dropped, or keeps it.
-        let started = unsafe { self.endpoint.start_send(&message, Start::Awaited) };
-        let sent = started.and_then(|mut request| {
+        let send = |message| {
+            let message = Outgoing { is_urgent: true, ..message };
+            // SAFETY: the request ends before `data` is dropped, or keeps it.
+            let mut request = unsafe { self.endpoint.start_send(&message, Start::Awaited)? };
             if request.wait(until_deadline()) {
-                return request.finish().map(drop);
+                request.finish().map(|_| None)
+            } else {
+                Ok(Some(request))
             }
+        };
+        if let (Some(request), _) =
+            self.dispatch(call, (kind, tag), (rank, to), data[..].into(), send)?
+        {
             process::finish_sends_first();
             request.detach(Box::new(data));
-            Ok(())
-        });
-        sent.map_err(|error| self.failure(Some(rank), error))
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -256,48 +328,104 @@ impl Channel {
 
     /// Looks only at what has arrived. It gives [`Completion::Cancelled`] if nothing matches.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn try_receive(&self, filter: Filter, target: Target<'_>) -> Result<Completion> {
+        self.try_receive_as(Call::untyped(), filter, target)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_receive_as(
+        &self,
+        call: Call,
+        filter: Filter,
+        target: Target<'_>,
+    ) -> Result<Completion> {
         let found = self.endpoint.receive_to(
             self.pattern(filter, Self::meet_at_once)?,
             target,
             Wait::Never,
         );
+        if let (Some(observer), Ok(found)) = (self.observer, &found) {
+            observer.matched(call, found);
+        }
         found.map_err(|error| self.failure(filter.rank, error))
     }
 
     /// Waits for a message, which `choose` may leave queued.
     #[inline(always)]
+    #[track_caller]
     pub(super) fn receive(
         &self,
+        filter: Filter,
+        choose: impl FnMut(&Envelope) -> Choice + Send,
+        into: &mut (impl Destination + ?Sized),
+    ) -> Result<Envelope> {
+        self.receive_as(Call::untyped(), filter, choose, into)
+    }
+
+    #[inline(always)]
+    pub(super) fn receive_as(
+        &self,
+        call: Call,
         filter: Filter,
         mut choose: impl FnMut(&Envelope) -> Choice + Send,
         mut into: &mut (impl Destination + ?Sized),
     ) -> Result<Envelope> {
         let _span = self.group.meter_at(Activity::Receive, None, None);
         let pattern = self.pattern(filter, Self::meet)?;
-        if let Some(found) = self.endpoint.receive_fast(&pattern, &mut choose, into, Wait::Forever)
+        if self.observer.is_none()
+            && let Some(found) =
+                self.endpoint.receive_fast(&pattern, &mut choose, into, Wait::Forever)
         {
             return Ok(found);
         }
-        let found = self.wait_for(pattern, filter.rank, Target::chosen(&mut choose, &mut into))?;
+        let found = self.wait_for(call, pattern, filter, Target::chosen(&mut choose, &mut into))?;
         Ok(found.envelope().expect("the receive has matched"))
     }
 
     /// Like [`Channel::receive`], for any target.
+    #[track_caller]
     pub(super) fn receive_to(&self, filter: Filter, target: Target<'_>) -> Result<Completion> {
+        self.receive_to_as(Call::untyped(), filter, target)
+    }
+
+    pub(super) fn receive_to_as(
+        &self,
+        call: Call,
+        filter: Filter,
+        target: Target<'_>,
+    ) -> Result<Completion> {
         let _span = self.group.meter_at(Activity::Receive, None, None);
-        self.wait_for(self.pattern(filter, Self::meet)?, filter.rank, target)
+        self.wait_for(call, self.pattern(filter, Self::meet)?, filter, target)
+    }
+
+    #[inline(always)]
+    fn wait_for(
+        &self,
+        call: Call,
+        pattern: Pattern,
+        filter: Filter,
+        target: Target<'_>,
+    ) -> Result<Completion> {
+        let receive = move || self.post_and_wait(pattern, filter.rank, target);
+        match self.observer {
+            None => receive(),
+            Some(observer) => observer.receiving(call, &self.group, filter, receive),
+        }
     }
 
     #[inline(never)]
-    fn wait_for(
+    fn post_and_wait(
         &self,
         pattern: Pattern,
         rank: Option<usize>,
         target: Target<'_>,
     ) -> Result<Completion> {
         let obstacle = Cell::new(None);
-        let give_up = || self.obstacle(rank).map(|it| obstacle.set(Some(it))).is_some();
+        let give_up = || {
+            observer::looked();
+            self.obstacle(rank).map(|it| obstacle.set(Some(it))).is_some()
+        };
         match self.endpoint.receive_to(pattern, target, Wait::unless(deadline(), &give_up)) {
             Ok(Completion::Cancelled) => {
                 Err(obstacle.take().map_or_else(timed_out, |it| self.report(it)))
@@ -373,6 +501,7 @@ impl Channel {
         if let Some((to, error)) =
             self.endpoint.finish_sends(until_deadline()).map_err(translate)?
         {
+            self.observer.inspect(|observer| observer.excuse());
             return Err(self.failure(rank_of(to), error));
         }
         self.endpoint.flush().map_err(translate)?;
@@ -401,6 +530,7 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         self.endpoint.close_context(self.context);
+        self.observer.inspect(|observer| observer.close());
     }
 }
 

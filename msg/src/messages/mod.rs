@@ -4,6 +4,7 @@
 mod active;
 mod buffer;
 mod channel;
+mod observer;
 mod operation;
 mod process;
 mod request;

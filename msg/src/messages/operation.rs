@@ -11,10 +11,11 @@ use std::{
 };
 
 use farside_dsm::Layout;
-use farside_runtime::{Error, Result, meter::Activity};
+use farside_runtime::{Error, Result, check::Caller, meter::Activity};
 
 use super::{
     channel::{Channel, Obstacle, deadline, timed_out},
+    observer::{self, Watch},
     status::{Elements, Matched, Status},
 };
 use crate::{Completion, Endpoint, Request, Wait, unpoisoned};
@@ -39,8 +40,14 @@ pub(super) enum Role {
 }
 
 impl Role {
+    /// Whether it is a task that has given an error or panicked.
+    fn has_failed(&self) -> bool {
+        matches!(self, Self::Task { outcome, .. } if !matches!(*unpoisoned(outcome.lock()), Some(Ok(Ok(())))))
+    }
+
     /// Why a wait must end now, deadlines aside.
     fn obstacle(&self) -> Option<Obstacle> {
+        observer::looked();
         let obstacle = match self {
             Self::Send { .. } => None,
             Self::Receive { channel, rank, .. } => channel.obstacle(*rank),
@@ -59,16 +66,23 @@ pub(super) struct Operation {
     layout: Option<Arc<Layout>>,
     /// Why it was cancelled, if the program did not ask for that.
     obstacle: Option<Obstacle>,
+    /// Present if the job is checked, until the program has seen it end.
+    pub(super) watch: Option<Box<Watch>>,
 }
 
 impl Operation {
     #[inline(always)]
-    pub(super) fn new(request: Request<'static>, role: Role, layout: Option<Arc<Layout>>) -> Self {
+    pub(super) fn new(
+        request: Request<'static>,
+        role: Role,
+        layout: Option<Arc<Layout>>,
+        watch: Option<Box<Watch>>,
+    ) -> Self {
         let endpoint = match &role {
             Role::Send { channel, .. } | Role::Receive { channel, .. } => channel.endpoint,
             Role::Task { .. } => unreachable!("a task is spawned"),
         };
-        Self { request, endpoint, role, layout, obstacle: None }
+        Self { request, endpoint, role, layout, obstacle: None, watch }
     }
 
     /// A panic in `body` goes on in the thread that waits for it.
@@ -94,6 +108,7 @@ impl Operation {
             role: Role::Task { outcome, obstacle },
             layout: None,
             obstacle: None,
+            watch: None,
         }
     }
 
@@ -107,13 +122,22 @@ impl Operation {
 
     /// Whether it has ended. It makes no progress.
     pub(super) fn is_complete(&mut self) -> bool {
-        self.request.is_complete()
+        self.request.is_complete() && self.show_end()
+    }
+
+    /// The program is about to see that it has ended. Returns true.
+    #[inline(always)]
+    fn show_end(&mut self) -> bool {
+        if let Some(watch) = self.watch.take() {
+            watch.ended(&mut self.request, self.role.has_failed());
+        }
+        true
     }
 
     /// Whether it has ended, and has no error to report.
     pub(super) fn retire(&mut self) -> bool {
         let is_send = matches!(self.role, Role::Send { .. });
-        is_send && self.request.is_complete() && self.request.has_succeeded()
+        is_send && self.is_complete() && self.request.has_succeeded()
     }
 
     /// Whether it has ended, after one round of progress.
@@ -122,21 +146,32 @@ impl Operation {
     }
 
     pub(super) fn poll(&mut self, waker: &Waker) -> bool {
+        self.watch.iter_mut().for_each(|watch| watch.polled());
         self.look(|request| request.poll_attended(waker))
     }
 
     fn look(&mut self, has_ended: impl FnOnce(&mut Request<'_>) -> bool) -> bool {
         if self.request.has_ended() {
-            return true;
+            return self.show_end();
         }
         // Seen first, so that the look finds all that a lost member sent.
         let obstacle = self.role.obstacle();
-        has_ended(&mut self.request) || obstacle.map(|it| self.give_up(it)).is_some()
+        (has_ended(&mut self.request) || obstacle.map(|it| self.give_up(it)).is_some())
+            && self.show_end()
     }
 
     /// Waits until it has ended, or has been cancelled at the deadline.
     #[inline]
-    pub(super) fn wait(&mut self) {
+    pub(super) fn wait(&mut self, at: Caller) {
+        let Some(watch) = &self.watch else { return self.block() };
+        let waiting = observer::waiting_for_any(&[watch.id()], at);
+        self.block();
+        drop(waiting);
+        self.show_end();
+    }
+
+    #[inline]
+    fn block(&mut self) {
         if self.request.has_ended() {
             return;
         }
@@ -165,14 +200,18 @@ impl Operation {
 
     /// Waits, and tells how it ended.
     #[inline]
-    pub(super) fn complete(mut self) -> Result<Report> {
-        self.wait();
+    pub(super) fn complete(mut self, at: Caller) -> Result<Report> {
+        self.wait(at);
         self.finish().map(|report| report.unwrap_or(Report::Done))
     }
 
     /// Cancels it unless it has ended. Gives `None` if that succeeds.
     #[inline]
-    pub(super) fn finish(self) -> Result<Option<Report>> {
+    pub(super) fn finish(mut self) -> Result<Option<Report>> {
+        if self.watch.is_some() {
+            self.request.cancel();
+            self.show_end();
+        }
         let completion = self.request.finish();
         match (completion, self.role, self.obstacle) {
             (Ok(Completion::Cancelled), _, None) => Ok(None),
@@ -200,7 +239,10 @@ impl Operation {
 
     /// For an operation whose handle is dropped. A receive is cancelled, as nobody could read its
     /// message. Anything else goes on, as other ranks wait for it.
-    pub(super) fn abandon(self, owned: impl FnOnce() -> Box<dyn Send>) {
+    pub(super) fn abandon(mut self, owned: impl FnOnce() -> Box<dyn Send>) {
+        if let Some(watch) = self.watch.take() {
+            watch.abandoned(&mut self.request);
+        }
         if matches!(self.role, Role::Receive { .. }) {
             drop(self.request);
         } else {

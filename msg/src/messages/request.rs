@@ -5,15 +5,20 @@ use std::{
     fmt,
     marker::PhantomData,
     mem,
+    panic::Location,
     pin::Pin,
     task::{Context, Poll},
 };
 
-use farside_runtime::{Error, Result};
+use farside_runtime::{
+    Error, Result,
+    check::{RequestId, Started},
+};
 
 use super::{
     buffer::{Buffer, OwnedBuffer},
     channel::{deadline, timed_out},
+    observer::{self, Watch},
     operation::{Operation, Report},
     scope::ScopeId,
     status::{Matched, Status},
@@ -111,6 +116,13 @@ impl<B: Buffer> Request<B> {
         let scope = buffer.scope()?;
         Ok(Self::new(scope, buffer, Some(Operation::spawn(endpoint, body, Box::new(obstacle)))))
     }
+
+    /// Has the checker follow a [spawned](Request::spawn) request, if it was told of its start.
+    #[must_use]
+    pub fn checked_as(mut self, started: Option<Started>) -> Self {
+        self.with_operation(|operation| operation.watch = started.map(Watch::collective));
+        self
+    }
 }
 
 impl<B: Buffer, S: Outcome> Request<B, S> {
@@ -159,13 +171,16 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
     /// It has the errors of the blocking call. At a deadline it is cancelled; for a wait that can
     /// be tried again, call [`wait_any`] first.
     #[inline]
+    #[track_caller]
     pub fn wait(mut self) -> Result<S::With<B>> {
         self.complete()
     }
 
     #[inline(always)]
+    #[track_caller]
     fn complete(&mut self) -> Result<S::With<B>> {
-        let (buffer, report) = self.end(|it| it.map_or(Ok(Report::Done), Operation::complete))?;
+        let at = Location::caller();
+        let (buffer, report) = self.end(|it| it.map_or(Ok(Report::Done), |it| it.complete(at)))?;
         Ok(S::from_report(report).expect("the outcome is of the request's kind").with(buffer))
     }
 
@@ -226,12 +241,17 @@ pub struct Inspection {
     question: fn(&mut Operation) -> bool,
     answer: bool,
     endpoint: Option<&'static Endpoint>,
+    /// The requests so far that the checker follows.
+    watched: Vec<RequestId>,
 }
 
 impl<B: Buffer, S: Outcome> AnyRequest for Request<B, S> {
     fn inspect(&mut self, inspection: &mut Inspection) {
         let answer = self.with_operation(|operation| {
             inspection.endpoint = Some(operation.endpoint());
+            if let Some(watch) = &operation.watch {
+                inspection.watched.push(watch.id());
+            }
             (inspection.question)(operation)
         });
         inspection.answer = answer.unwrap_or(true);
@@ -250,27 +270,30 @@ impl<R: AnyRequest> AnyRequest for Option<R> {
     }
 }
 
-/// The first request for which the answer is yes, or else the endpoint if there is any request.
+/// The first request for which the answer is yes, or else what was found of them all.
 fn ask(
     requests: &mut [impl AnyRequest],
     question: fn(&mut Operation) -> bool,
-) -> Result<usize, Option<&'static Endpoint>> {
-    let mut inspection = Inspection { question, answer: false, endpoint: None };
+) -> Result<usize, Inspection> {
+    let mut inspection =
+        Inspection { question, answer: false, endpoint: None, watched: Vec::new() };
     let found = requests.iter_mut().position(|request| {
         request.inspect(&mut inspection);
         inspection.answer
     });
-    found.ok_or(inspection.endpoint)
+    found.ok_or(inspection)
 }
 
 /// Waits until one of `requests` is complete or has failed, and returns its position: `None` if
 /// there are none. [`Request::wait`] then gives its result at once. A deadline cancels nothing.
+#[track_caller]
 pub fn wait_any(requests: &mut [impl AnyRequest]) -> Result<Option<usize>> {
     loop {
-        let endpoint = match ask(requests, Operation::is_complete) {
-            Err(Some(endpoint)) => endpoint,
+        let (endpoint, watched) = match ask(requests, Operation::is_complete) {
+            Err(Inspection { endpoint: Some(endpoint), watched, .. }) => (endpoint, watched),
             found => return Ok(found.ok()),
         };
+        let _waiting = observer::waiting_for_any(&watched, Location::caller());
         let shared = RefCell::new(&mut *requests);
         let first = |question| ask(&mut shared.borrow_mut(), question).ok();
         let give_up = || first(|operation| operation.has_obstacle()).is_some();
@@ -286,9 +309,16 @@ pub fn wait_any(requests: &mut [impl AnyRequest]) -> Result<Option<usize>> {
 
 /// Waits for all `requests`, and gives what each does, in their order. After the first error the
 /// rest are dropped.
+#[track_caller]
 pub fn wait_all<B: Buffer, S: Outcome>(
     requests: impl IntoIterator<Item = Request<B, S>>,
 ) -> Result<Vec<S::With<B>>> {
     // An iterator may start its requests only as it is advanced.
-    Vec::from_iter(requests).into_iter().map(Request::wait).collect()
+    let requests = Vec::from_iter(requests);
+    let mut results = Vec::with_capacity(requests.len());
+    // No closure, which would hide the caller's line.
+    for request in requests {
+        results.push(request.wait()?);
+    }
+    Ok(results)
 }

@@ -7,10 +7,11 @@ use std::{
     fmt,
     marker::PhantomData,
     ops::{Deref, DerefMut},
+    panic::Location,
     ptr::NonNull,
 };
 
-use farside_runtime::Result;
+use farside_runtime::{Result, check::Caller};
 use slab::Slab;
 
 use super::operation::Operation;
@@ -23,13 +24,14 @@ const FIRST_SWEEP: usize = 1024;
 ///
 /// After an error or a panic it cancels the receives that have not matched, and the collective
 /// calls. Sends are still completed, as they do not need the receiver's program.
+#[track_caller]
 pub fn scope<'env, R>(
     body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<R>,
 ) -> Result<R> {
     let registry = Registry { operations: RefCell::default(), sweep_at: FIRST_SWEEP.into() };
-    let _unwinding = Abandon(&registry);
+    let _unwinding = Abandon(&registry, Location::caller());
     let result = body(&Scope { id: ScopeId(NonNull::from(&registry)), lifetimes: PhantomData })?;
-    registry.complete().map(|()| result)
+    registry.complete(Location::caller()).map(|()| result)
 }
 
 /// Lends buffers to requests, until its [`scope`] ends.
@@ -160,13 +162,13 @@ impl Registry {
     }
 
     /// Stops at the first error, and leaves the rest.
-    fn complete(&self) -> Result<()> {
+    fn complete(&self, at: Caller) -> Result<()> {
         let operations = &mut *self.operations.borrow_mut();
         for key in 0..operations.capacity() {
             if let Some(Entry { operation, orphaned: _outlasts_the_wait }) =
                 operations.try_remove(key)
             {
-                operation.complete()?;
+                operation.complete(at)?;
             }
         }
         Ok(())
@@ -174,14 +176,14 @@ impl Registry {
 }
 
 /// Ends the operations that are left after an error or a panic.
-struct Abandon<'a>(&'a Registry);
+struct Abandon<'a>(&'a Registry, Caller);
 
 impl Drop for Abandon<'_> {
     fn drop(&mut self) {
         let operations = &mut *self.0.operations.borrow_mut();
         if !operations.is_empty() {
             operations.iter_mut().for_each(|(_, entry)| entry.operation.cancel_unless_sending());
-            operations.iter_mut().for_each(|(_, entry)| entry.operation.wait());
+            operations.iter_mut().for_each(|(_, entry)| entry.operation.wait(self.1));
         }
     }
 }

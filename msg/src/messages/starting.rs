@@ -1,6 +1,6 @@
 //! Sends and receives that return at once, with a request.
 
-use std::{ptr::NonNull, sync::Arc};
+use std::{panic::Location, ptr::NonNull, sync::Arc};
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
@@ -9,6 +9,7 @@ use farside_runtime::{Communicator, Result};
 use super::{
     buffer::{ReceiveBuffer, SendBuffer},
     channel::{Filter, Kind},
+    observer::Call,
     operation::{Operation, Role},
     process,
     request::Request,
@@ -55,19 +56,26 @@ impl<C: Communicator + Clone> Messages<C> {
         // SAFETY: the operation keeps the layout, and its request or scope keeps the buffer.
         let operation = unsafe {
             let payload = payload(data.elements().as_ref(), along.map(|it| it.as_ref()))?;
-            self.send_operation(rank, tag, payload, layout, Start::Background)?
+            self.send_operation(
+                Call::of::<B::Element>(),
+                rank,
+                tag,
+                payload,
+                layout,
+                Start::Background,
+            )?
         };
         Ok(Request::new(scope, data, operation))
     }
 
-    /// Gives `None` if the send is complete.
+    /// Gives `None` if the send is complete, unless the job is checked.
     ///
     /// # Safety
     /// The operation must have ended, or be dropped, before the payload's borrows end.
     #[inline(always)]
-    #[track_caller]
     unsafe fn send_operation(
         &self,
+        call: Call,
         rank: usize,
         tag: u32,
         payload: Payload<'_>,
@@ -76,10 +84,12 @@ impl<C: Communicator + Clone> Messages<C> {
     ) -> Result<Option<Operation>> {
         let channel = &self.channel;
         // SAFETY: the caller's promise.
-        let request = unsafe { channel.start_send(Kind::Tagged, rank, tag, payload, start)? };
-        Ok((!request.has_ended()).then(|| {
+        let (request, sent) =
+            unsafe { channel.start_send_as(call, Kind::Tagged, rank, tag, payload, start)? };
+        let watch = sent.and_then(|sent| Some(channel.observer?.watch_send(call, sent)));
+        Ok((!request.has_ended() || watch.is_some()).then(|| {
             process::finish_sends_first();
-            Operation::new(request, Role::Send { channel: channel.clone(), rank }, layout)
+            Operation::new(request, Role::Send { channel: channel.clone(), rank }, layout, watch)
         }))
     }
 
@@ -120,7 +130,14 @@ impl<C: Communicator + Clone> Messages<C> {
         // SAFETY: the operation keeps the layout, and its request or scope keeps the buffer.
         let operation = unsafe {
             let (target, room) = target(out.elements_mut().as_mut(), along.map(|it| it.as_ref()))?;
-            self.receive_operation(filter, target, room, layout, Start::Background)?
+            self.receive_operation(
+                Call::of::<B::Element>(),
+                filter,
+                target,
+                room,
+                layout,
+                Start::Background,
+            )?
         };
         Ok(Request::new(scope, out, Some(operation)))
     }
@@ -135,7 +152,14 @@ impl<C: Communicator + Clone> Messages<C> {
         let (filter, room) = (filter(rank, tag), Elements::of::<u8>(usize::MAX));
         // SAFETY: the target borrows nothing.
         let operation = unsafe {
-            self.receive_operation(filter, Target::claim(), room, None, Start::Background)?
+            self.receive_operation(
+                Call::untyped(),
+                filter,
+                Target::claim(),
+                room,
+                None,
+                Start::Background,
+            )?
         };
         Ok(Request::new(None, (), Some(operation)))
     }
@@ -143,19 +167,21 @@ impl<C: Communicator + Clone> Messages<C> {
     /// # Safety
     /// The operation must have ended, or be dropped, before the target's borrows end.
     #[inline(always)]
-    #[track_caller]
     unsafe fn receive_operation(
         &self,
+        call: Call,
         filter: Filter,
         target: Target<'_>,
         room: Elements,
         layout: Option<Arc<Layout>>,
         start: Start,
     ) -> Result<Operation> {
+        let channel = &self.channel;
         // SAFETY: the caller's promise.
-        let request = unsafe { self.channel.start_receive(filter, target, start)? };
-        let role = Role::Receive { channel: self.channel.clone(), rank: filter.rank, room };
-        Ok(Operation::new(request, role, layout))
+        let request = unsafe { channel.start_receive(filter, target, start)? };
+        let watch = channel.observer.map(|it| it.watch_receive(call, &channel.group, filter, room));
+        let role = Role::Receive { channel: channel.clone(), rank: filter.rank, room };
+        Ok(Operation::new(request, role, layout, watch))
     }
 
     /// A [`Messages::send`] and a [`Messages::receive_into`] at once, so that neither message waits
@@ -181,10 +207,25 @@ impl<C: Communicator + Clone> Messages<C> {
         let target = Target::elements(bytes_of_mut(into), room.size);
         // SAFETY: both operations are completed or dropped here.
         let (receive, send) = unsafe {
-            let receive = self.receive_operation(filter, target, room, None, Start::Awaited)?;
-            (receive, self.send_operation(to, send_tag, payload, None, Start::Awaited)?)
+            let receive = self.receive_operation(
+                Call::of::<U>(),
+                filter,
+                target,
+                room,
+                None,
+                Start::Awaited,
+            )?;
+            (
+                receive,
+                self.send_operation(Call::of::<T>(), to, send_tag, payload, None, Start::Awaited),
+            )
         };
-        send.map(Operation::complete).transpose()?;
+        let at = Location::caller();
+        if let Err(error) = send.and_then(|send| send.map(|it| it.complete(at)).transpose()) {
+            // Finished and not just dropped, so that the checker learns if it took a message.
+            let _ = receive.finish();
+            return Err(error);
+        }
         Request::<(), Status>::new(None, (), Some(receive)).wait().map(|((), status)| status)
     }
 }

@@ -5,6 +5,7 @@ use std::any::type_name;
 use bytemuck::{Pod, Zeroable};
 use farside_runtime::{Error, Result, error::argument};
 
+use super::observer::{self, Call};
 use crate::{Destination, Message};
 
 /// Describes a message.
@@ -31,7 +32,7 @@ impl Status {
 pub(super) struct Elements {
     name: fn() -> &'static str,
     pub(super) size: usize,
-    most: usize,
+    pub(super) most: usize,
 }
 
 impl Elements {
@@ -105,6 +106,7 @@ impl Matched {
     #[track_caller]
     pub fn receive<T: Pod>(mut self) -> Result<Vec<T>> {
         Elements::of::<T>(usize::MAX).check(self.status)?;
+        observer::reading_claimed(Call::of::<T>(), &self.message.envelope);
         let (Message { envelope, data }, mut out) = (&mut *self.message, Vec::<Plain<T>>::new());
         if !out.adopt(envelope, data) {
             let lacking = || Error::Library(crate::Error::OutOfMemory { len: data.len() }.into());
@@ -118,7 +120,14 @@ impl Matched {
     #[track_caller]
     pub fn receive_into<T: Pod>(&self, out: &mut [T]) -> Result<Status> {
         let status = Elements::of::<T>(out.len()).check(self.status)?;
+        observer::reading_claimed(Call::of::<T>(), &self.message.envelope);
         bytes_of_mut(out)[..status.bytes].copy_from_slice(&self.message.data);
         Ok(status)
+    }
+}
+
+impl Drop for Matched {
+    fn drop(&mut self) {
+        observer::dropping_claimed(&self.message.envelope);
     }
 }

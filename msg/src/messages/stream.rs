@@ -9,7 +9,10 @@ use std::{
 
 use farside_runtime::{Error, Result};
 
-use super::channel::{Channel, Filter, Kind};
+use super::{
+    channel::{Channel, Filter, Kind},
+    observer::Call,
+};
 use crate::{Choice, Endpoint, Payload};
 
 /// Smaller writes are gathered up to this, so what is left at the end can always be sent.
@@ -31,6 +34,8 @@ pub struct Writer {
     channel: Arc<Channel>,
     rank: usize,
     tag: u32,
+    /// The one that made it, as writes come through the standard library.
+    call: Call,
     gathered: Vec<u8>,
     /// The last write failed.
     is_cut_short: bool,
@@ -38,8 +43,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(channel: Arc<Channel>, rank: usize, tag: u32) -> Self {
-        Self { channel, rank, tag, gathered: Vec::new(), is_cut_short: false, ended: false }
+    pub(super) fn new(channel: Arc<Channel>, rank: usize, tag: u32, call: Call) -> Self {
+        Self { channel, rank, tag, call, gathered: Vec::new(), is_cut_short: false, ended: false }
     }
 
     /// Sends what is left, and the end of the stream. It does not [time out](farside_runtime::within): at the
@@ -51,13 +56,25 @@ impl Writer {
 
     fn end(&mut self, mark: u8) -> Result<()> {
         self.gathered.push(mark);
-        self.channel.send_last(Kind::Stream, self.rank, self.tag, mem::take(&mut self.gathered))
+        self.channel.send_last(
+            self.call,
+            Kind::Stream,
+            self.rank,
+            self.tag,
+            mem::take(&mut self.gathered),
+        )
     }
 
     /// After an error, nothing was sent and what was gathered still is.
     fn send(&mut self, data: &[u8]) -> Result<()> {
         let parts = [&self.gathered, data, &[MORE]];
-        self.channel.send(Kind::Stream, self.rank, self.tag, Payload::parts(&parts))?;
+        self.channel.send_as(
+            self.call,
+            Kind::Stream,
+            self.rank,
+            self.tag,
+            Payload::parts(&parts),
+        )?;
         self.gathered.clear();
         Ok(())
     }
@@ -98,6 +115,8 @@ pub struct Reader {
     channel: Arc<Channel>,
     rank: usize,
     filter: Filter,
+    /// The one that made it.
+    call: Call,
     piece: Vec<u8>,
     read: usize,
     /// That of the last piece.
@@ -105,9 +124,9 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(channel: Arc<Channel>, rank: usize, tag: u32) -> Self {
+    pub(super) fn new(channel: Arc<Channel>, rank: usize, tag: u32, call: Call) -> Self {
         let filter = Filter { kind: Kind::Stream, rank: Some(rank), tag: Some(tag) };
-        Self { channel, rank, filter, piece: Vec::new(), read: 0, mark: MORE }
+        Self { channel, rank, filter, call, piece: Vec::new(), read: 0, mark: MORE }
     }
 }
 
@@ -118,7 +137,8 @@ impl BufRead for Reader {
                 let problem = Error::StreamBroken { rank: self.channel.group.in_job(self.rank) };
                 return Err(io::Error::new(ErrorKind::ConnectionAborted, problem));
             }
-            let received = self.channel.receive(self.filter, |_| Choice::Take, &mut self.piece);
+            let received =
+                self.channel.receive_as(self.call, self.filter, |_| Choice::Take, &mut self.piece);
             self.read = 0;
             received.inspect_err(|_| self.piece.clear()).map_err(for_io)?;
             self.mark = self.piece.pop().unwrap_or(BROKEN);

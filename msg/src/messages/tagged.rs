@@ -8,6 +8,7 @@ use farside_runtime::{Communicator, Error, Result, error::argument};
 
 use super::{
     channel::{Channel, Filter, Kind},
+    observer::Call,
     status::{Elements, Matched, Plain, Status, bytes_of, bytes_of_mut},
     stream::{Reader, Writer},
 };
@@ -94,7 +95,7 @@ impl<C: Communicator + Clone> Messages<C> {
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&self, rank: usize, tag: u32, data: &[T]) -> Result<()> {
-        self.channel.send(Kind::Tagged, rank, tag, bytes_of(data).into())
+        self.channel.send_as(Call::of::<T>(), Kind::Tagged, rank, tag, bytes_of(data).into())
     }
 
     /// Sends the elements of `data` that `layout` names, in its order. The layout does not travel,
@@ -107,7 +108,7 @@ impl<C: Communicator + Clone> Messages<C> {
         data: &[T],
         layout: &Layout,
     ) -> Result<()> {
-        self.channel.send(Kind::Tagged, rank, tag, payload(data, Some(layout))?)
+        self.channel.send_as(Call::of::<T>(), Kind::Tagged, rank, tag, payload(data, Some(layout))?)
     }
 
     /// Waits for a message, and returns its elements.
@@ -115,13 +116,19 @@ impl<C: Communicator + Clone> Messages<C> {
     /// One that is not a whole number of elements gives [`Error::Argument`] and stays queued. If
     /// none is queued, a named rank that is gone gives [`Error::PeerLost`]. A receive from any rank
     /// gives that once for each member that fails, and always when all others are gone.
+    #[track_caller]
     pub fn receive<T: Pod>(
         &self,
         rank: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
     ) -> Result<(Vec<T>, Status)> {
         let (mut data, room) = (Vec::<Plain<T>>::new(), Elements::of::<T>(usize::MAX));
-        let found = self.channel.receive(filter(rank, tag), take_if_fits(room), &mut data)?;
+        let found = self.channel.receive_as(
+            Call::of::<T>(),
+            filter(rank, tag),
+            take_if_fits(room),
+            &mut data,
+        )?;
         Ok((bytemuck::cast_vec(data), room.check(self.channel.status(&found))?))
     }
 
@@ -130,6 +137,7 @@ impl<C: Communicator + Clone> Messages<C> {
     ///
     /// What `out` holds beyond the message, or after an error, is unspecified.
     #[inline]
+    #[track_caller]
     pub fn receive_into<T: Pod>(
         &self,
         rank: impl Into<Option<usize>>,
@@ -137,13 +145,18 @@ impl<C: Communicator + Clone> Messages<C> {
         out: &mut [T],
     ) -> Result<Status> {
         let room = Elements::of::<T>(out.len());
-        let found =
-            self.channel.receive(filter(rank, tag), take_if_fits(room), bytes_of_mut(out))?;
+        let found = self.channel.receive_as(
+            Call::of::<T>(),
+            filter(rank, tag),
+            take_if_fits(room),
+            bytes_of_mut(out),
+        )?;
         room.check(self.channel.status(&found))
     }
 
     /// Like [`Messages::receive_into`], into the elements of `out` that `layout` names, in its
     /// order. It must name each only once.
+    #[track_caller]
     pub fn receive_layout<T: Pod>(
         &self,
         rank: impl Into<Option<usize>>,
@@ -152,11 +165,12 @@ impl<C: Communicator + Clone> Messages<C> {
         layout: &Layout,
     ) -> Result<Status> {
         let (target, room) = target(out, Some(layout))?;
-        let found = self.channel.receive_to(filter(rank, tag), target)?;
+        let found = self.channel.receive_to_as(Call::of::<T>(), filter(rank, tag), target)?;
         room.check(self.status(&found).expect("the receive has matched"))
     }
 
     /// Like [`Messages::receive`], but gives `None` at once if no such message has arrived.
+    #[track_caller]
     pub fn try_receive<T: Pod>(
         &self,
         rank: impl Into<Option<usize>>,
@@ -164,12 +178,16 @@ impl<C: Communicator + Clone> Messages<C> {
     ) -> Result<Option<(Vec<T>, Status)>> {
         let (mut data, room) = (Vec::<Plain<T>>::new(), Elements::of::<T>(usize::MAX));
         let mut choose = take_if_fits(room);
-        let found =
-            self.channel.try_receive(filter(rank, tag), Target::chosen(&mut choose, &mut data))?;
+        let found = self.channel.try_receive_as(
+            Call::of::<T>(),
+            filter(rank, tag),
+            Target::chosen(&mut choose, &mut data),
+        )?;
         self.status(&found).map(|it| Ok((bytemuck::cast_vec(data), room.check(it)?))).transpose()
     }
 
     /// Waits as [`Messages::receive`] does, and describes the message without receiving it.
+    #[track_caller]
     pub fn probe(
         &self,
         rank: impl Into<Option<usize>>,
@@ -181,6 +199,7 @@ impl<C: Communicator + Clone> Messages<C> {
 
     /// Like [`Messages::probe`], but gives `None` at once if no such message has arrived.
     #[inline]
+    #[track_caller]
     pub fn try_probe(
         &self,
         rank: impl Into<Option<usize>>,
@@ -191,6 +210,7 @@ impl<C: Communicator + Clone> Messages<C> {
 
     /// Like [`Messages::probe`], and takes the message out of the queue. So no other thread's
     /// receive can get it between the probe and [`Matched::receive`].
+    #[track_caller]
     pub fn matched_probe(
         &self,
         rank: impl Into<Option<usize>>,
@@ -201,6 +221,7 @@ impl<C: Communicator + Clone> Messages<C> {
     }
 
     /// Like [`Messages::matched_probe`], but gives `None` at once if no such message has arrived.
+    #[track_caller]
     pub fn try_matched_probe(
         &self,
         rank: impl Into<Option<usize>>,
@@ -219,13 +240,17 @@ impl<C: Communicator + Clone> Messages<C> {
     }
 
     /// Starts a stream of bytes to `rank`. Streams have tags of their own, apart from messages.
+    #[track_caller]
     pub fn writer(&self, rank: usize, tag: u32) -> Result<Writer> {
-        self.channel.contact(rank).map(|_| Writer::new(self.channel.clone(), rank, tag))
+        self.channel.contact(rank)?;
+        Ok(Writer::new(self.channel.clone(), rank, tag, Call::untyped()))
     }
 
     /// Reads the next stream that `rank` writes to this one under `tag`.
+    #[track_caller]
     pub fn reader(&self, rank: usize, tag: u32) -> Result<Reader> {
-        self.channel.contact(rank).map(|_| Reader::new(self.channel.clone(), rank, tag))
+        self.channel.contact(rank)?;
+        Ok(Reader::new(self.channel.clone(), rank, tag, Call::untyped()))
     }
 
     #[inline(always)]

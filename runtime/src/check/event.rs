@@ -9,11 +9,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Filter, MessageStep};
+
 /// A source line, by the order in which its rank announced it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SiteId(pub(super) u32);
 
-/// A thread that waits, with no deadline.
+/// What a thread waits for with no deadline, or a future waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Wait {
     pub(super) group: u64,
@@ -36,6 +38,12 @@ pub(super) enum Event {
         group: u64,
         step: Step,
     },
+    Message {
+        group: u64,
+        step: MessageStep,
+    },
+    /// The process exits with success.
+    Exit,
     /// No thread of the rank can go on until one of these waits ends. Each has looked in vain
     /// since the analyser answered with `generation`.
     Stuck {
@@ -178,5 +186,13 @@ pub enum Awaited {
     Element {
         index: usize,
         sender: Option<usize>,
+    },
+    /// In a blocking receive or probe. Its `number` tells which requests are older.
+    Message {
+        filter: Filter,
+        number: u64,
+    },
+    Request {
+        number: u64,
     },
 }

@@ -7,8 +7,11 @@
 //! So the analyser gets events in an order that respects cause and effect.
 
 mod analyser;
+mod element;
 mod event;
+mod message;
 mod probe;
+mod request;
 mod watchdog;
 
 use farside_dsm::settings;
@@ -16,8 +19,11 @@ use farside_dsm::settings;
 pub(crate) use self::watchdog::start;
 pub use self::{
     analyser::Analyser,
+    element::ElementType,
     event::{Awaited, Right, SiteId, Step, Verb},
+    message::{Ending, Fate, Filter, Header, MessageKind, MessageStep, Purpose},
     probe::{Caller, Probe, Waiting, looked},
+    request::{RequestId, Started},
 };
 use crate::Result;
 pub use crate::report::{Fault, Report, Site};

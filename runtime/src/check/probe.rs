@@ -16,7 +16,7 @@ use farside_dsm::{Deadline, Layout};
 use farside_os::process::{ThreadId, exit_now};
 
 use super::{
-    Analyser, Awaited, EXIT_STATUS, SiteId, Step,
+    Analyser, Awaited, EXIT_STATUS, MessageStep, RequestId, SiteId, Step,
     event::{Event, Wait},
 };
 use crate::{
@@ -50,6 +50,7 @@ pub struct Probe {
     pub seed: u64,
     /// A forked child is no rank.
     process: u32,
+    numbers: AtomicU64,
     log: Mutex<Log>,
 }
 
@@ -60,6 +61,8 @@ pub(super) struct Log {
     sites: HashMap<Caller, SiteId>,
     /// By thread.
     pub(super) waiters: BTreeMap<ThreadId, Waiter>,
+    /// The requests that have a waker, by number.
+    pub(super) futures: BTreeMap<u64, Wait>,
     /// Changes whenever a thread of the program has used this.
     pub(super) activity: u64,
     /// The analyser was told that the rank is stuck.
@@ -74,7 +77,8 @@ enum Sink {
 
 #[derive(Clone, Debug)]
 pub(super) struct Waiter {
-    pub(super) wait: Wait,
+    /// Any one of them can end the thread's wait.
+    pub(super) waits: Arc<[Wait]>,
     pub(super) looks: Arc<AtomicU64>,
 }
 
@@ -92,11 +96,12 @@ impl Probe {
             batch: Vec::new(),
             sites: HashMap::new(),
             waiters: BTreeMap::new(),
+            futures: BTreeMap::new(),
             activity: 0,
             is_declared_stuck: false,
         };
         log.add(&Event::Begin { seed });
-        Self { seed, process: process::id(), log: Mutex::new(log) }
+        Self { seed, process: process::id(), numbers: 0.into(), log: Mutex::new(log) }
     }
 
     /// The number by which steps name a line.
@@ -114,6 +119,16 @@ impl Probe {
     /// For a step that only matters together with this rank's later ones.
     pub fn note(&self, group: Name, step: Step) {
         self.log().add(&Event::In { group: group.0, step });
+    }
+
+    /// Like [`Probe::note`], for a message or a request.
+    pub fn note_message(&self, group: Name, step: MessageStep) {
+        self.log().add(&Event::Message { group: group.0, step });
+    }
+
+    /// The number of this rank's next message, receive or request.
+    pub fn next_number(&self) -> u64 {
+        self.numbers.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Notes a step for the elements of `layout`, counted from `index`, in as many pieces as needed.
@@ -156,12 +171,36 @@ impl Probe {
         }
     }
 
+    /// The process exits with success.
+    pub(crate) fn exit(&self) {
+        if process::id() == self.process {
+            let mut log = self.log();
+            log.add(&Event::Exit);
+            log.send();
+        }
+    }
+
     /// A wait with a deadline will end by itself, so it does not count.
     pub fn waiting(&self, group: Name, awaited: Awaited, caller: Caller) -> Option<Waiting<'_>> {
+        self.waiting_for([(group, awaited)].into_iter(), caller)
+    }
+
+    /// Like [`Probe::waiting`], for a wait that ends with the first of `requests`.
+    pub fn waiting_for_any(&self, requests: &[RequestId], caller: Caller) -> Option<Waiting<'_>> {
+        let aim = |&RequestId { group, number }| (group, Awaited::Request { number });
+        self.waiting_for(requests.iter().map(aim), caller)
+    }
+
+    fn waiting_for(
+        &self,
+        aims: impl Iterator<Item = (Name, Awaited)>,
+        caller: Caller,
+    ) -> Option<Waiting<'_>> {
         let looks = LOOKS.try_with(Arc::clone).ok().filter(|_| Deadline::current().is_none())?;
-        let wait = Wait { group: group.0, awaited, site: self.site(caller) };
+        let site = self.site(caller);
+        let waits = aims.map(|(group, awaited)| Wait { group: group.0, awaited, site }).collect();
         let thread = ThreadId::current();
-        self.log().waiters.insert(thread, Waiter { wait, looks });
+        self.log().waiters.insert(thread, Waiter { waits, looks });
         Some(Waiting { probe: self, thread })
     }
 
@@ -178,7 +217,7 @@ impl Probe {
     }
 
     /// The log, for a thread of the program.
-    fn log(&self) -> MutexGuard<'_, Log> {
+    pub(super) fn log(&self) -> MutexGuard<'_, Log> {
         let mut log = self.peek();
         log.activity += 1;
         log
@@ -195,14 +234,19 @@ impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         let mut log = self.probe.log();
         log.waiters.remove(&self.thread);
-        if std::mem::take(&mut log.is_declared_stuck) {
-            log.add(&Event::Resumed);
-            log.send();
-        }
+        log.resume();
     }
 }
 
 impl Log {
+    /// A wait has ended.
+    pub(super) fn resume(&mut self) {
+        if std::mem::take(&mut self.is_declared_stuck) {
+            self.add(&Event::Resumed);
+            self.send();
+        }
+    }
+
     pub(super) fn add(&mut self, event: &Event) {
         codec::append(&mut self.batch, event);
         // With no launcher there is nothing to save, and a fault can end the job at its own line.

@@ -24,7 +24,10 @@ const MOST_TICKS: u32 = 10;
 /// made. After this many, one has begun and failed since.
 const LOOKS: u64 = 3;
 
-/// A rank whose threads all wait in the library, or sleep until another of them wakes them.
+/// A rank with more waits than fit in a batch is never taken to be stuck.
+const MAX_WAITS: usize = 2048;
+
+/// A rank whose threads all wait in the library, or sleep until another of them or a future wakes them.
 struct Lull {
     activity: u64,
     sleepers: Vec<Sleeper>,
@@ -50,12 +53,12 @@ pub(crate) fn start(seed: u64, launcher: Option<Arc<Launcher>>) -> Result<Arc<Pr
 }
 
 fn examine(probe: &Probe, lull: Option<Lull>) -> Option<Lull> {
-    let (activity, waiters) = {
+    let (activity, waiters, has_futures) = {
         let mut log = probe.peek();
         log.send();
-        (log.activity, log.waiters.clone())
+        (log.activity, log.waiters.clone(), !log.futures.is_empty())
     };
-    if waiters.is_empty() {
+    if waiters.is_empty() && !has_futures {
         return None;
     }
     // Without the lock, or a thread that only wants the log would seem to sleep.
@@ -69,7 +72,8 @@ fn examine(probe: &Probe, lull: Option<Lull>) -> Option<Lull> {
         return Some(lull);
     }
     let mut log = Some(probe.peek()).filter(|log| log.activity == activity)?;
-    let waits = waiters.values().map(|waiter| waiter.wait).collect();
+    let waits = waiters.values().flat_map(|waiter| waiter.waits.iter()).chain(log.futures.values());
+    let waits = Some(waits.copied().collect::<Vec<_>>()).filter(|it| it.len() <= MAX_WAITS)?;
     log.add(&Event::Stuck { waits, generation: lull.generation });
     log.is_declared_stuck = true;
     let generation = log.ask();

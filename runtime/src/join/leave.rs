@@ -36,6 +36,7 @@ fn leave(has_succeeded: bool) {
     Deadline::unlimited(|| {
         if has_succeeded {
             leave();
+            processes.probe.iter().for_each(|probe| probe.exit());
             report_undelivered(processes);
         } else {
             // The launcher learns of a failure only from the exit, which no peer may hold up.

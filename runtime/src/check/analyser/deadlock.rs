@@ -1,7 +1,7 @@
 //! Finding ranks that can never go on. No step of the argument depends on timing.
 //!
-//! A rank tells the analyser before it unlocks, enters, posts, completes or arrives. So a wait for
-//! one of those that the analyser sees as unmet is unmet, however old the news of the wait is.
+//! A rank tells the analyser before it unlocks, enters, posts, completes, arrives or sends. So a wait
+//! for one of those that the analyser sees as unmet is unmet, however old the news of the wait is.
 //!
 //! It does not know what value a rank waits for, or who is next in line for a lock. Such a wait
 //! counts only if it has looked in vain since the last event of any rank.
@@ -9,7 +9,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Analyser, Group, part::Holder};
-use crate::check::{Awaited, Right, event::Wait};
+use crate::check::{Awaited, Filter, Purpose, Right, event::Wait};
 
 /// What keeps a wait from ending. Ranks are the job's.
 #[derive(Debug)]
@@ -78,12 +78,51 @@ impl Analyser {
 
     /// `None` if the wait may end as things are, if only with an error.
     fn obstacle(&self, rank: usize, wait: Wait) -> Option<Obstacle> {
+        let obstacle = match wait.awaited {
+            Awaited::Message { filter, number } => self.no_message(rank, wait, filter, number),
+            Awaited::Request { number } => {
+                let request = self.ranks[rank].requests.get(&number)?;
+                match request.purpose {
+                    // It does not need its receiver's program.
+                    Purpose::Send => None,
+                    Purpose::Receive { filter, .. } => self.no_message(rank, wait, filter, number),
+                    Purpose::Collective { .. } => self.latecomers(request).map(Obstacle::Absent),
+                }
+            }
+            _ => self.obstacle_in_group(rank, wait),
+        }?;
+        let is_alive = |&rank: &usize| self.ranks.get(rank).is_some_and(|it| !it.has_ended);
+        obstacle.ranks().iter().all(is_alive).then_some(obstacle)
+    }
+
+    fn no_message(&self, rank: usize, wait: Wait, filter: Filter, number: u64) -> Option<Obstacle> {
+        let members = &self.channels.get(&wait.group)?.members;
+        if self.may_match(rank, wait.group, filter, number) {
+            return None;
+        }
+        match filter.sender {
+            Some(sender) => Some(Obstacle::Absent(vec![sender])),
+            None => self.possible_senders(members).map(Obstacle::Silent),
+        }
+    }
+
+    /// The members that are alive. `None` if all others are gone, which ends a wait for any of them.
+    fn possible_senders(&self, members: &[usize]) -> Option<Vec<usize>> {
+        let living = self.living(members);
+        (living.len() > 1 || members.len() == 1).then_some(living)
+    }
+
+    fn living(&self, members: &[usize]) -> Vec<usize> {
+        members.iter().copied().filter(|&rank| !self.ranks[rank].has_ended).collect()
+    }
+
+    fn obstacle_in_group(&self, rank: usize, wait: Wait) -> Option<Obstacle> {
         let group = self.groups.get(&wait.group).filter(|group| !group.is_broken)?;
         let member = |member: usize| group.members.get(member).copied();
         let part = |owner: usize| group.window.as_ref()?.parts.get(&owner);
         let is_origin = |origin, owner| part(owner).is_some_and(|it| it.origins.contains(&origin));
         let absent = |rank: usize, is_absent: bool| is_absent.then(|| Obstacle::Absent(vec![rank]));
-        let obstacle = match wait.awaited {
+        match wait.awaited {
             Awaited::Meeting => {
                 let has_deadline = group.arrivals.values().any(|arrival| arrival.has_deadline);
                 let late = group.members.iter().filter(|it| !group.arrivals.contains_key(it));
@@ -105,8 +144,8 @@ impl Analyser {
             Awaited::Signal { sender, .. } | Awaited::Element { sender, .. } => {
                 self.silence(rank, group, sender)
             }
-        }?;
-        obstacle.ranks().iter().all(|&rank| !self.ranks[rank].has_ended).then_some(obstacle)
+            Awaited::Message { .. } | Awaited::Request { .. } => None,
+        }
     }
 
     fn lock_obstacle(
@@ -132,13 +171,14 @@ impl Analyser {
 
     /// Any member can change a word, whichever one the wait names as its sender.
     fn silence(&self, rank: usize, group: &Group, sender: Option<usize>) -> Option<Obstacle> {
-        let is_alive = |&rank: &usize| !self.ranks[rank].has_ended;
-        let living: Vec<_> = group.members.iter().copied().filter(is_alive).collect();
-        let has_sender = match sender {
-            Some(sender) => group.members.get(sender).is_some_and(is_alive),
-            None => living.len() > 1 || group.members.len() == 1,
+        let living = match sender {
+            Some(sender) => {
+                let sender = group.members.get(sender)?;
+                Some(self.living(&group.members)).filter(|living| living.contains(sender))
+            }
+            None => self.possible_senders(&group.members),
         };
-        (has_sender && self.has_looked(rank)).then_some(Obstacle::Silent(living))
+        living.filter(|_| self.has_looked(rank)).map(Obstacle::Silent)
     }
 
     fn has_looked(&self, rank: usize) -> bool {

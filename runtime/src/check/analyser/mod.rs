@@ -1,8 +1,10 @@
 //! Turns the events of all ranks into reports. It has no input, output or clock of its own.
 
 mod clock;
+mod collectives;
 mod deadlock;
 mod flight;
+mod messages;
 mod part;
 mod record;
 mod shadow;
@@ -18,6 +20,8 @@ use std::{
 
 use self::{
     clock::Clock,
+    collectives::Collectives,
+    messages::{Channel, Message, MessageId, Request},
     window::{Actor, Window},
 };
 use super::{
@@ -26,7 +30,7 @@ use super::{
 };
 use crate::control::codec;
 
-/// Races and mismatches beyond this many are not reported.
+/// Faults other than a deadlock beyond this many are not reported.
 const MAX_REPORTS: usize = 100;
 
 /// Finds the faults of one job.
@@ -34,6 +38,7 @@ const MAX_REPORTS: usize = 100;
 pub struct Analyser {
     ranks: Vec<Rank>,
     groups: HashMap<u64, Group>,
+    channels: HashMap<u64, Channel>,
     /// What every rank knew after the last meeting of them all.
     known_to_all: Clock,
     /// Counts the events that may have ended a wait.
@@ -51,12 +56,17 @@ pub struct Analyser {
 struct Rank {
     clock: Clock,
     sites: Vec<Site>,
-    /// The windows in which it has staged a put since its last collective call.
+    /// The windows in which it has staged a put since its last collective call or send.
     staging: HashSet<u64>,
+    /// The messages to it that it has not been seen to take.
+    inbox: BTreeMap<MessageId, Message>,
+    /// Those that have not ended, by number.
+    requests: BTreeMap<u64, Request>,
     /// Empty unless it is stuck.
     waits: Vec<Wait>,
     /// A generation since which all of those have looked in vain.
     looked_since: Option<u64>,
+    has_succeeded: bool,
     has_ended: bool,
 }
 
@@ -69,9 +79,10 @@ struct Group {
     arrivals: BTreeMap<usize, Arrival>,
     is_broken: bool,
     window: Option<Window>,
+    collectives: Collectives,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Arrival {
     call: String,
     terms: String,
@@ -86,6 +97,7 @@ impl Analyser {
         Self {
             ranks: (0..size).map(rank).collect(),
             groups: HashMap::new(),
+            channels: HashMap::new(),
             known_to_all: Clock::default(),
             generation: 0,
             has_failure: false,
@@ -140,6 +152,8 @@ impl Analyser {
                 self.ranks[rank].sites.push(Site { rank, file, line, column });
             }
             Event::In { group, step } => self.step(rank, group, step)?,
+            Event::Message { group, step } => self.message_step(rank, group, step)?,
+            Event::Exit => self.exit(rank),
             Event::Resumed => {}
         }
         self.resume(rank);
@@ -182,18 +196,24 @@ impl Analyser {
     ) -> Option<()> {
         members.iter().all(|&member| member < self.ranks.len()).then_some(())?;
         let window = made_at.map(|site| Window::new(self.site(rank, site)));
-        let arrivals = BTreeMap::new();
-        let group = Group { members, departures: 0, arrivals, is_broken: false, window };
+        let (arrivals, collectives) = Default::default();
+        let group =
+            Group { members, departures: 0, arrivals, is_broken: false, window, collectives };
         self.groups.entry(name).or_insert(group);
         Some(())
     }
 
-    fn arrive(&mut self, rank: usize, name: u64, arrival: Arrival) -> Option<()> {
+    /// `rank` lets others go on, perhaps with puts that still wait for a lock.
+    fn strand(&mut self, rank: usize) {
         for name in mem::take(&mut self.ranks[rank].staging) {
             if let Some(window) = self.groups.get_mut(&name).and_then(|it| it.window.as_mut()) {
                 window.strand(rank, &self.ranks[rank].clock);
             }
         }
+    }
+
+    fn arrive(&mut self, rank: usize, name: u64, arrival: Arrival) -> Option<()> {
+        self.strand(rank);
         let arrivals = &self.groups.get(&name)?.arrivals;
         // A rank that comes twice to one meeting has failed in it.
         let mut is_broken = arrivals.contains_key(&rank);

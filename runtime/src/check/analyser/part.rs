@@ -48,7 +48,7 @@ pub(super) struct Holder {
     pub(super) site: SiteId,
 }
 
-/// A put that still waited for its lazy lock when its rank went into a collective call.
+/// A put that still waited for its lazy lock when its rank went into a collective call, or sent.
 ///
 /// The lock keeps it from overlapping other accesses in time, so the clocks show no race. Yet
 /// whoever reads after that call gets the old value or the new one by chance.

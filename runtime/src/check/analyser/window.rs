@@ -131,7 +131,7 @@ impl Window {
         Some(races)
     }
 
-    /// `rank` goes into a collective call, perhaps with puts that still wait for a lock.
+    /// `rank` goes into a collective call or sends, perhaps with puts that still wait for a lock.
     pub(super) fn strand(&mut self, rank: usize, clock: &Clock) {
         for (&owner, visit) in self.epochs.get_mut(&rank).into_iter().flatten() {
             for put in &mut visit.staged {

@@ -5,10 +5,14 @@ use std::collections::HashSet;
 use super::{
     Analyser, Arrival,
     deadlock::{Knot, Obstacle},
+    messages::{Message, Request, State},
     part::{Holder, Race},
     record::Family,
 };
-use crate::check::{Awaited, Fault, Report, Right, Site, Verb, event::Wait};
+use crate::check::{
+    Awaited, ElementType, Fault, Filter, MessageKind, Purpose, Report, Right, Site, Verb,
+    event::Wait,
+};
 
 /// The most waits, holders or ranks that one list shows.
 const MOST_LISTED: usize = 16;
@@ -27,7 +31,7 @@ impl Analyser {
             ),
             (true, true) => (
                 ", not yet flushed",
-                "Flush it, and order the two by a barrier, a signal or a lock if their ranks differ.",
+                "Flush it, and order the two by a barrier, a signal, a message or a lock if their ranks differ.",
             ),
             (true, false) => (", not yet waited for", "Wait for the request first."),
             _ if families.contains(&Family::Atomic) => (
@@ -65,13 +69,89 @@ impl Analyser {
         self.compose(Fault::Mismatch, sites.into(), &lines, SAME_CALLS)
     }
 
+    /// The send comes first in `sites` and `types`, and the receive second.
+    pub(super) fn wrong_type(
+        &self,
+        tag: u32,
+        sites: [Site; 2],
+        types: [&ElementType; 2],
+    ) -> Report {
+        let lines = [
+            format!("a message with tag {tag} was received as another type"),
+            format!("rank {}: sent as {} at {}", sites[0].rank, types[0], sites[0]),
+            format!("rank {}: received as {} at {}", sites[1].rank, types[1], sites[1]),
+        ];
+        let remedy = "Use one type on both sides, or `u8` on either.";
+        self.compose(Fault::WrongType, sites.into(), &lines, remedy)
+    }
+
+    /// `message` is one of `count` that `sender` sent from one line.
+    pub(super) fn unreceived(
+        &self,
+        sender: usize,
+        to: usize,
+        message: &Message,
+        count: usize,
+    ) -> Report {
+        let (tag, mut sites) = (message.header.tag, vec![self.site(sender, message.header.site)]);
+        let (title, deed, mut remedy) = match message.header.kind {
+            MessageKind::Tagged => (
+                "a message was never received",
+                format!("sent to rank {to} with tag {tag}"),
+                "Receive it, and check the rank, the tag and the channel on both sides.",
+            ),
+            MessageKind::Active => (
+                "active messages were never handled",
+                format!("sent to rank {to}"),
+                "Keep handling active messages until all have arrived.",
+            ),
+            MessageKind::Stream => (
+                "a stream was not read to its end",
+                format!("written to rank {to} with tag {tag}"),
+                "Read all that is written.",
+            ),
+        };
+        let mut lines = vec![title.to_owned(), format!("rank {sender}: {deed} at {}", sites[0])];
+        if let State::Dropped(site) = message.state {
+            sites.push(self.site(to, site));
+            lines.push(format!("rank {to}: dropped with the request started at {}", sites[1]));
+            remedy = "Wait for the request, or `cancel` it, which tells if it has a message.";
+        }
+        if count > 1 {
+            lines.push(format!("and there are {} more from that rank and line", count - 1));
+        }
+        self.compose(Fault::Unreceived, sites, &lines, remedy)
+    }
+
+    pub(super) fn unfinished(&self, rank: usize, request: &Request) -> Report {
+        let site = self.site(rank, request.site);
+        let what = match &request.purpose {
+            Purpose::Send => "send",
+            Purpose::Receive { .. } => "receive",
+            Purpose::Collective { call, .. } => call,
+        };
+        let lines = [
+            "a request was never completed".to_owned(),
+            format!("rank {rank}: {what} started at {site}"),
+        ];
+        let remedy = "Wait for it, cancel it or drop it before the process exits.";
+        self.compose(Fault::Unfinished, vec![site], &lines, remedy)
+    }
+
     pub(super) fn deadlock(&self, knot: &Knot) -> Report {
         let mut waits: Vec<_> =
             knot.iter().flat_map(|(&rank, waits)| waits.iter().map(move |it| (rank, it))).collect();
-        let is_collective = |wait: &Wait| {
-            matches!(wait.awaited, Awaited::Meeting | Awaited::Grant { right: Right::Fence, .. })
+        let is_collective = |rank: usize, wait: &Wait| match self.awaited_request(rank, wait) {
+            Some(request) => matches!(request.purpose, Purpose::Collective { .. }),
+            None => matches!(
+                wait.awaited,
+                Awaited::Meeting | Awaited::Grant { right: Right::Fence, .. }
+            ),
         };
-        let (fault, title, remedy) = match waits.iter().all(|(_, (wait, _))| is_collective(wait)) {
+        let (fault, title, remedy) = match waits
+            .iter()
+            .all(|(rank, (wait, _))| is_collective(*rank, wait))
+        {
             true => (Fault::Mismatch, "deadlock in mismatched collective calls", SAME_CALLS),
             false => (Fault::Deadlock, "deadlock", "No other rank or thread can end these waits."),
         };
@@ -87,6 +167,13 @@ impl Analyser {
             let site = self.site(rank, wait.site);
             lines.push(format!("rank {rank} at {site} waits {}", self.aim(rank, wait, obstacle)));
             sites.push(site);
+            if let Some(request) =
+                self.awaited_request(rank, wait).filter(|it| it.site != wait.site)
+            {
+                let site = self.site(rank, request.site);
+                lines.push(format!("  in the request started at {site}"));
+                sites.push(site);
+            }
             let Obstacle::Held { holders, behind } = obstacle else { continue };
             lines.extend(behind.map(|rank| format!("  behind rank {rank}, which wants it alone")));
             for &Holder { rank, right, site } in holders.iter().take(MOST_LISTED) {
@@ -103,6 +190,26 @@ impl Analyser {
 
     /// What a wait is for. Its group and ranks are valid, or it would have no obstacle.
     fn aim(&self, rank: usize, wait: &Wait, obstacle: &Obstacle) -> String {
+        let purpose = self.awaited_request(rank, wait).map(|request| &request.purpose);
+        match (wait.awaited, purpose, obstacle) {
+            (Awaited::Message { filter, .. }, ..)
+            | (_, Some(&Purpose::Receive { filter, .. }), _) => {
+                let made_at = &self.channels[&wait.group].made_at;
+                format!("for {} on the channel made at {made_at}", wanted(filter))
+            }
+            (_, Some(Purpose::Collective { call, .. }), Obstacle::Absent(late)) => {
+                format!("for {} to start {call}", list(late))
+            }
+            _ => self.aim_in_group(rank, wait, obstacle),
+        }
+    }
+
+    fn awaited_request(&self, rank: usize, wait: &Wait) -> Option<&Request> {
+        let Awaited::Request { number } = wait.awaited else { return None };
+        self.ranks[rank].requests.get(&number)
+    }
+
+    fn aim_in_group(&self, rank: usize, wait: &Wait, obstacle: &Obstacle) -> String {
         let group = &self.groups[&wait.group];
         let window = group.window.as_ref().map(|it| format!("the window made at {}", it.made_at));
         let window = window.unwrap_or_default();
@@ -134,6 +241,7 @@ impl Analyser {
             (Awaited::Element { index, sender }, _) => {
                 format!("for an update{} of element {index} of {window}", from(sender))
             }
+            (Awaited::Message { .. } | Awaited::Request { .. }, _) => "for a message".to_owned(),
         }
     }
 
@@ -141,6 +249,16 @@ impl Analyser {
         let text =
             format!("{}\n  {remedy}\n  (FARSIDE_CHECK_SEED={})", lines.join("\n  "), self.seed);
         Report { fault, sites, text }
+    }
+}
+
+fn wanted(Filter { kind, sender, tag }: Filter) -> String {
+    let sender = sender.map_or("any rank".to_owned(), |sender| format!("rank {sender}"));
+    let tag = tag.map_or("any tag".to_owned(), |tag| format!("tag {tag}"));
+    match kind {
+        MessageKind::Tagged => format!("a message from {sender} with {tag}"),
+        MessageKind::Active => format!("active messages from {sender}"),
+        MessageKind::Stream => format!("a stream from {sender} with {tag}"),
     }
 }
 
