@@ -2,7 +2,7 @@
 
 use std::{env, process::Command};
 
-use farside::{Error, Job, Result, check::EXIT_STATUS};
+use farside::{Error, Job, Messages, Result, check::EXIT_STATUS};
 
 use super::Fabric;
 
@@ -16,6 +16,7 @@ fn program() -> Result<()> {
     match env::var(MISTAKE).as_deref() {
         Ok("race") => window.fence(|epoch| (0..2).try_for_each(|_| epoch.put(0, 0, &[1]))),
         Ok("deadlock") => window.wait_signal(0, None, |value| value > 0).map(drop),
+        Ok("a message was never received") => Messages::new(&job)?.send(0, 0, &[0_u8]),
         _ => window.fence(|epoch| epoch.add(0, 0, 1)),
     }
 }
@@ -33,7 +34,7 @@ fn run(prefix: &[&str], mistake: &str) -> (Option<i32>, String) {
 
 fn finds_each_fault(prefix: &[&str]) {
     assert_eq!(run(prefix, "none"), (Some(0), String::new()));
-    for mistake in ["race", "deadlock"] {
+    for mistake in ["race", "deadlock", "a message was never received"] {
         let (status, stderr) = run(prefix, mistake);
         assert_eq!(status, Some(EXIT_STATUS.into()), "{stderr}");
         assert_eq!(stderr.matches(&format!("farside: {mistake}")).count(), 1, "{stderr}");

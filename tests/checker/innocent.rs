@@ -1,13 +1,10 @@
 //! Right programs that look wrong, and must draw no report.
 
-use std::{thread, time::Duration};
+use std::thread;
 
 use farside::{Error, Job, Op, Result, within};
 
-use super::{Fabric, checked, get_one};
-
-/// Longer than the checker takes to confirm a deadlock. No case needs it in order to pass.
-const LONG: Duration = Duration::from_millis(1500);
+use super::{Fabric, LONG, checked, get_one};
 
 fn a_sleeping_thread_may_yet_end_the_waits(job: &Job) -> Result<()> {
     job.window::<u64>(1)?.lock_all(|epoch| {
@@ -114,24 +111,6 @@ fn either_family_reads_the_others_flag(job: &Job) -> Result<()> {
         }
         get_one(epoch, 0, 1).map(|data| assert_eq!(data, 8))
     })
-}
-
-macro_rules! passes {
-    ($($case:ident),+ $(,)?) => {$(
-        mod $case {
-            use super::*;
-
-            #[test]
-            fn shm() -> Result<()> {
-                checked(Fabric::Shm, 2).run(|job| super::$case(job).and_then(|()| job.barrier()))
-            }
-
-            #[test]
-            fn udp() -> Result<()> {
-                checked(Fabric::Udp, 2).run(|job| super::$case(job).and_then(|()| job.barrier()))
-            }
-        }
-    )+};
 }
 
 passes!(

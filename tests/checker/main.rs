@@ -6,7 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use farside::{
     Epoch, Error, Job, Launch, Result,
@@ -42,12 +42,35 @@ macro_rules! caught_as {
     )+};
 }
 
+/// Makes tests out of right programs for two ranks.
+macro_rules! passes {
+    ($($case:ident),+ $(,)?) => {$(
+        mod $case {
+            use super::*;
+
+            #[test]
+            fn shm() -> Result<()> {
+                checked(Fabric::Shm, 2).run(|job| super::$case(job).and_then(|()| job.barrier()))
+            }
+
+            #[test]
+            fn udp() -> Result<()> {
+                checked(Fabric::Udp, 2).run(|job| super::$case(job).and_then(|()| job.barrier()))
+            }
+        }
+    )+};
+}
+
 mod command;
 mod deadlocks;
 mod fabric;
 mod innocent;
+mod messages;
 mod mismatches;
 mod races;
+
+/// Longer than the checker takes to confirm a deadlock. No case needs it in order to pass.
+const LONG: Duration = Duration::from_millis(1500);
 
 struct Case {
     name: &'static str,

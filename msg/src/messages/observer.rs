@@ -13,8 +13,8 @@ use std::{
 use farside_runtime::{
     Group, Name, Result,
     check::{
-        self, Awaited, Caller, ElementType, Ending, Fate, Header, MessageKind, MessageStep, Probe,
-        Purpose, RequestId, Started, Waiting,
+        self, Awaited, Caller, ElementType, Ending, Fate, Header, MessageKind, MessageStep, Polled,
+        Probe, Purpose, RequestId, Started, Waiting,
     },
 };
 
@@ -128,9 +128,41 @@ impl Observer {
         filter: Filter,
         receive: impl FnOnce() -> Result<Completion>,
     ) -> Result<Completion> {
+        self.waiting(call, self.awaited(group, filter, false), receive)
+    }
+
+    /// Like [`Observer::receiving`], for a receive that may fail once any member is gone.
+    #[cold]
+    #[allow(dead_code, reason = "for active messages")]
+    pub(super) fn serving(
+        self,
+        call: Call,
+        group: &Group,
+        filter: Filter,
+        receive: impl FnOnce() -> Result<Completion>,
+    ) -> Result<Completion> {
+        self.waiting(call, self.awaited(group, filter, true), receive)
+    }
+
+    /// The same for a future, which counts as waiting until it drops the result.
+    #[cold]
+    #[allow(dead_code, reason = "for active messages")]
+    pub(super) fn polling(self, call: Call, group: &Group, filter: Filter) -> Polled {
+        Polled::new(self.probe, self.channel, self.awaited(group, filter, true), call.at)
+    }
+
+    fn awaited(self, group: &Group, filter: Filter, needs_all: bool) -> Awaited {
         let (filter, number) = (in_job(filter, group), self.probe.next_number());
-        let waiting =
-            self.probe.waiting(self.channel, Awaited::Message { filter, number }, call.at);
+        Awaited::Message { filter, number, needs_all }
+    }
+
+    fn waiting(
+        self,
+        call: Call,
+        awaited: Awaited,
+        receive: impl FnOnce() -> Result<Completion>,
+    ) -> Result<Completion> {
+        let waiting = self.probe.waiting(self.channel, awaited, call.at);
         let found = receive();
         drop(waiting);
         found.inspect(|found| self.matched(call, found))

@@ -191,6 +191,8 @@ pub enum Awaited {
     Message {
         filter: Filter,
         number: u64,
+        /// The wait may fail once any member is gone, whatever the filter says.
+        needs_all: bool,
     },
     Request {
         number: u64,

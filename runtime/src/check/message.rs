@@ -6,8 +6,6 @@
 
 #![allow(missing_docs, reason = "steps are named after the calls that make them")]
 
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
 use super::{ElementType, SiteId};
@@ -100,12 +98,10 @@ pub enum Purpose {
         size: usize,
         most: usize,
     },
-    /// Calls match if their `terms` are equal. This rank's result depends on the team's members
-    /// whose numbers are in `sources`.
+    /// Calls match if their `terms` are equal. None completes before all members have started it.
     Collective {
         call: String,
         terms: String,
-        sources: Range<usize>,
     },
 }
 

@@ -23,7 +23,7 @@ pub use self::{
     event::{Awaited, Right, SiteId, Step, Verb},
     message::{Ending, Fate, Filter, Header, MessageKind, MessageStep, Purpose},
     probe::{Caller, Probe, Waiting, looked},
-    request::{RequestId, Started},
+    request::{Polled, RequestId, Started},
 };
 use crate::Result;
 pub use crate::report::{Fault, Report, Site};

@@ -61,7 +61,7 @@ pub(super) struct Log {
     sites: HashMap<Caller, SiteId>,
     /// By thread.
     pub(super) waiters: BTreeMap<ThreadId, Waiter>,
-    /// The requests that have a waker, by number.
+    /// The waits of the futures that have a waker.
     pub(super) futures: BTreeMap<u64, Wait>,
     /// Changes whenever a thread of the program has used this.
     pub(super) activity: u64,

@@ -1,4 +1,4 @@
-//! A request, from its start until the program has seen it end or has let go of it.
+//! Requests and futures, from their start until the program has seen them end or has let go of them.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub struct Started {
     id: RequestId,
     caller: Caller,
     ending: Ending,
-    is_polled: bool,
+    polled: Option<Polled>,
 }
 
 impl Started {
@@ -33,7 +33,7 @@ impl Started {
             probe.confirm();
         }
         let id = RequestId { group, number };
-        Self { probe: probe.clone(), id, caller, ending: Ending::Failed, is_polled: false }
+        Self { probe: probe.clone(), id, caller, ending: Ending::Failed, polled: None }
     }
 
     /// For [`Probe::waiting_for_any`].
@@ -46,13 +46,11 @@ impl Started {
         &self.probe
     }
 
-    /// It is a future that has a waker, so its end may wake a thread that seems to sleep for good.
+    /// It is a future, and has a waker from now on.
     pub fn polled(&mut self) {
-        if !std::mem::replace(&mut self.is_polled, true) {
-            let RequestId { group, number } = self.id;
-            let (awaited, site) = (Awaited::Request { number }, self.probe.site(self.caller));
-            self.probe.log().futures.insert(number, Wait { group: group.0, awaited, site });
-        }
+        let RequestId { group, number } = self.id;
+        let new = || Polled::new(&self.probe, group, Awaited::Request { number }, self.caller);
+        self.polled.get_or_insert_with(new);
     }
 
     /// Says how it has ended.
@@ -65,10 +63,30 @@ impl Drop for Started {
     fn drop(&mut self) {
         let RequestId { group, number } = self.id;
         self.probe.note_message(group, MessageStep::End { number, ending: self.ending });
-        if self.is_polled {
-            let mut log = self.probe.log();
-            log.futures.remove(&number);
-            log.resume();
-        }
+    }
+}
+
+/// A future that has a waker, so it may wake a thread that seems to sleep for good. It counts as one
+/// of its rank's waits until this is dropped.
+#[derive(Debug)]
+pub struct Polled {
+    probe: Arc<Probe>,
+    key: u64,
+}
+
+impl Polled {
+    /// Call it before the future is given its waker.
+    pub fn new(probe: &Arc<Probe>, group: Name, awaited: Awaited, caller: Caller) -> Self {
+        let (key, site) = (probe.next_number(), probe.site(caller));
+        probe.log().futures.insert(key, Wait { group: group.0, awaited, site });
+        Self { probe: probe.clone(), key }
+    }
+}
+
+impl Drop for Polled {
+    fn drop(&mut self) {
+        let mut log = self.probe.log();
+        log.futures.remove(&self.key);
+        log.resume();
     }
 }

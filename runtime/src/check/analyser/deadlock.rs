@@ -79,7 +79,11 @@ impl Analyser {
     /// `None` if the wait may end as things are, if only with an error.
     fn obstacle(&self, rank: usize, wait: Wait) -> Option<Obstacle> {
         let obstacle = match wait.awaited {
-            Awaited::Message { filter, number } => self.no_message(rank, wait, filter, number),
+            Awaited::Message { filter, number, needs_all } => {
+                let members = &self.channels.get(&wait.group)?.members;
+                let may_fail = needs_all && self.living(members).len() < members.len();
+                self.no_message(rank, wait, filter, number).filter(|_| !may_fail)
+            }
             Awaited::Request { number } => {
                 let request = self.ranks[rank].requests.get(&number)?;
                 match request.purpose {
@@ -126,7 +130,7 @@ impl Analyser {
             Awaited::Meeting => {
                 let has_deadline = group.arrivals.values().any(|arrival| arrival.has_deadline);
                 let late = group.members.iter().filter(|it| !group.arrivals.contains_key(it));
-                (group.arrivals.contains_key(&rank) && !has_deadline)
+                (group.arrivals.contains_key(&rank) && !has_deadline && group.can_meet())
                     .then(|| Obstacle::Absent(late.copied().collect()))
             }
             Awaited::Grant { target, right } => {

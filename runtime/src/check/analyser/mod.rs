@@ -82,6 +82,13 @@ struct Group {
     collectives: Collectives,
 }
 
+impl Group {
+    /// Whether a collective call waits for a late member, instead of ending with an error.
+    fn can_meet(&self) -> bool {
+        !self.is_broken && !self.collectives.is_broken && self.departures == 0
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Arrival {
     call: String,
@@ -214,11 +221,12 @@ impl Analyser {
 
     fn arrive(&mut self, rank: usize, name: u64, arrival: Arrival) -> Option<()> {
         self.strand(rank);
-        let arrivals = &self.groups.get(&name)?.arrivals;
+        let Group { arrivals, collectives, .. } = self.groups.get(&name)?;
         // A rank that comes twice to one meeting has failed in it.
         let mut is_broken = arrivals.contains_key(&rank);
-        if let Some((&other, earlier)) = arrivals.first_key_value()
-            && earlier.terms != arrival.terms
+        let first = arrivals.first_key_value().map(|(&other, earlier)| (other, earlier));
+        let first = first.filter(|(_, earlier)| earlier.terms != arrival.terms);
+        if let Some((other, earlier)) = first.or_else(|| collectives.skipped_by(rank))
             && !is_broken
         {
             self.report(self.mismatch([(other, earlier), (rank, &arrival)]));

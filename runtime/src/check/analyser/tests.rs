@@ -3,13 +3,17 @@
 use std::ops::Range;
 
 use super::*;
-use crate::check::{Awaited, Right, Verb};
+use crate::check::{
+    Awaited, ElementType, Ending, Fate, Filter, Header, MessageKind, MessageStep, Purpose, Right,
+    Verb,
+};
 
 const TEAM: u64 = 0;
 const WINDOW: u64 = 1;
+const CHANNEL: u64 = 2;
 const SITE: SiteId = SiteId(0);
 
-/// A job in which every rank has the team and the window.
+/// A job in which every rank has the team, the window and the channel.
 fn job(size: usize) -> Analyser {
     let mut analyser = Analyser::new(size);
     for rank in 0..size {
@@ -17,6 +21,7 @@ fn job(size: usize) -> Analyser {
             let step = Step::Join { members: (0..size).collect(), made_at };
             analyser.send(rank, Event::In { group, step });
         }
+        analyser.message(rank, MessageStep::Open { members: (0..size).collect(), site: SITE });
     }
     analyser
 }
@@ -33,7 +38,36 @@ fn admit(right: Right) -> Step {
     Step::Grant { target: 0, right, site: SITE }
 }
 
+fn send(number: u64, to: usize, bytes: usize) -> MessageStep {
+    let (kind, element) = (MessageKind::Tagged, Some(ElementType::of::<[i8; 1]>()));
+    let header = Header { kind, tag: 0, bytes, element, site: SITE, is_optional: false };
+    MessageStep::Send { number, to, header }
+}
+
+fn take(sender: usize, number: u64) -> MessageStep {
+    let element = Some(ElementType::of::<i8>());
+    MessageStep::Match { sender, number, fate: Fate::Taken, element, site: SITE }
+}
+
+fn from(sender: usize) -> Filter {
+    Filter { kind: MessageKind::Tagged, sender: Some(sender), tag: None }
+}
+
+fn message_from(sender: usize, number: u64) -> Awaited {
+    Awaited::Message { filter: from(sender), number, needs_all: false }
+}
+
+/// For one byte.
+fn start_receive(number: u64, sender: usize) -> MessageStep {
+    let purpose = Purpose::Receive { filter: from(sender), size: 1, most: 1 };
+    MessageStep::Start { number, purpose, site: SITE }
+}
+
 impl Analyser {
+    fn message(&mut self, rank: usize, step: MessageStep) {
+        self.send(rank, Event::Message { group: CHANNEL, step });
+    }
+
     fn send(&mut self, rank: usize, event: Event) -> u64 {
         self.take(rank, &encode(&event)).unwrap()
     }
@@ -49,7 +83,11 @@ impl Analyser {
     }
 
     fn stuck(&mut self, rank: usize, awaited: Awaited, generation: Option<u64>) -> u64 {
-        let group = if awaited == Awaited::Meeting { TEAM } else { WINDOW };
+        let group = match awaited {
+            Awaited::Meeting => TEAM,
+            Awaited::Message { .. } | Awaited::Request { .. } => CHANNEL,
+            _ => WINDOW,
+        };
         let waits = vec![Wait { group, awaited, site: SITE }];
         self.send(rank, Event::Stuck { waits, generation })
     }
@@ -138,6 +176,57 @@ fn a_wait_for_a_signal_counts_only_if_it_has_looked_since_the_last_event() {
 }
 
 #[test]
+fn a_message_on_its_way_makes_no_deadlock_however_slow_it_is() {
+    let (mut job, awaited) = (job(2), message_from(1, 0));
+    job.stuck(0, awaited, None);
+    job.message(1, send(0, 0, 1));
+    job.barrier(1..2);
+    job.stuck(1, Awaited::Meeting, None);
+    job.stuck(0, awaited, None);
+    assert!(!job.is_deadlocked());
+    job.message(0, take(1, 0));
+    job.stuck(0, message_from(1, 1), None);
+    assert!(job.is_deadlocked());
+}
+
+#[test]
+fn a_wait_that_needs_all_members_ends_with_any_of_them() {
+    for needs_all in [false, true] {
+        let (mut job, filter) = (job(3), Filter { sender: None, ..from(0) });
+        job.stuck(0, Awaited::Message { filter, number: 0, needs_all }, None);
+        job.end(2);
+        job.stuck(1, message_from(0, 0), None);
+        assert_eq!(job.is_deadlocked(), !needs_all);
+    }
+}
+
+#[test]
+fn only_an_older_request_with_room_keeps_a_message_from_a_receive() {
+    for (request, bytes, is_kept) in [(0, 1, true), (2, 1, false), (0, 2, false)] {
+        let mut job = job(2);
+        job.message(0, start_receive(request, 1));
+        job.message(1, send(0, 0, bytes));
+        job.barrier(1..2);
+        job.stuck(1, Awaited::Meeting, None);
+        job.stuck(0, message_from(1, 1), None);
+        assert_eq!(job.is_deadlocked(), is_kept, "request {request}, {bytes} bytes");
+    }
+}
+
+#[test]
+fn messages_and_requests_that_are_over_leave_nothing_behind() {
+    let mut job = job(2);
+    job.message(0, start_receive(0, 1));
+    (0..2).for_each(|number| job.message(1, send(number, 0, 1)));
+    job.message(1, MessageStep::Withdraw { number: 1, to: 0 });
+    job.message(0, take(1, 0));
+    job.message(0, MessageStep::End { number: 0, ending: Ending::Completed });
+    (0..2).for_each(|rank| job.message(rank, MessageStep::Close));
+    assert!(job.ranks[0].inbox.is_empty() && job.ranks[0].requests.is_empty());
+    assert!(job.channels.is_empty() && job.reports().is_empty());
+}
+
+#[test]
 fn damaged_events_cause_no_panic() {
     let steps = [
         Step::Join { members: vec![1, 0], made_at: Some(SITE) },
@@ -152,6 +241,10 @@ fn damaged_events_cause_no_panic() {
     let waits = vec![Wait { group: WINDOW, awaited, site: SITE }];
     let events = steps.map(|step| Event::In { group: WINDOW, step });
     let events = events.into_iter().chain([Event::Stuck { waits, generation: Some(0) }]);
+    let steps = [send(0, 0, 1), send(1, 1, 1), take(0, 0), start_receive(2, 0)];
+    let events = events.chain(steps.map(|step| Event::Message { group: CHANNEL, step }));
+    let waits = vec![Wait { group: CHANNEL, awaited: Awaited::Request { number: 2 }, site: SITE }];
+    let events = events.chain([Event::Exit, Event::Stuck { waits, generation: None }]);
     let batch: Vec<_> = events.flat_map(|event| encode(&event)).collect();
     assert!(job(2).take(0, &batch).is_some());
     assert!(job(2).take(0, &batch[..batch.len() - 1]).is_none());
