@@ -23,6 +23,10 @@ pub mod check {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/active.md")]
+struct ActiveMessages;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/collectives.md")]
 struct Collectives;
 

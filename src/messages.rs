@@ -1,9 +1,9 @@
 #![doc = include_str!("../docs/messages.md")]
 
 pub use farside_msg::messages::{
-    AnyRequest, Buffer, Lent, LentMut, Matched, Outcome, OwnedBuffer, Reader, ReceiveBuffer,
-    ReplyHandler, Request, RequestHandler, Scope, SendBuffer, Status, Token, Writer, scope,
-    wait_all, wait_any,
+    AnyRequest, Buffer, Decode, Encode, Handler, Lent, LentMut, Matched, Outcome, OwnedBuffer, Raw,
+    RawVec, Reader, ReceiveBuffer, Reply, ReplyHandler, Request, RequestHandler, Scope, SendBuffer,
+    Status, Token, Writer, scope, wait_all, wait_any,
 };
 use farside_onesided::Team;
 
@@ -69,7 +69,25 @@ use farside_onesided::Team;
 /// ```
 pub type Messages = farside_msg::messages::Messages<Team>;
 
-/// Requests and replies among the ranks of a team, handled on a state `S` of the receiver.
+/// Calls among the ranks of a team, handled on a state `S` of the receiver.
+///
+/// ```
+/// # use farside::{Job, messages::Active};
+/// # let job = Job::join()?;
+/// let mut active = Active::new(&job, Vec::new())?;
+/// let append = active.register(|names, _, name: String| {
+///     names.push(name);
+///     Ok(names.len())
+/// });
+///
+/// active.send(0, append, &"first".into())?;
+/// assert_eq!(active.call(0, append, &"second".into())?.wait()?, 2);
+/// active.quiesce()?;
+/// assert_eq!(active.into_state(), ["first", "second"]);
+/// # Ok::<(), farside::Error>(())
+/// ```
+///
+/// A handler of requests may instead reply to another handler:
 ///
 /// ```
 /// # use farside::{Job, messages::Active};

@@ -62,6 +62,11 @@ fn heat() {
 }
 
 #[test]
+fn bfs() {
+    check("bfs", |size| format!("{size} ranks reached 16381 vertices in 9 levels: verified\n"));
+}
+
+#[test]
 fn restart() {
     let example = build("restart");
     let folder =

@@ -6,6 +6,9 @@
 
 #![cfg(test)]
 
+#[allow(dead_code, reason = "the rest is used by the crate that ships it")]
+#[path = "../../msg/src/messages/active/batch.rs"]
+mod batch;
 #[path = "../../onesided/src/team/survivors/consensus.rs"]
 mod consensus;
 #[path = "../../onesided/src/team/survivors/deadlock.rs"]

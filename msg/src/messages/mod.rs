@@ -14,7 +14,9 @@ mod status;
 mod stream;
 mod tagged;
 
-pub use active::{Active, ReplyHandler, RequestHandler, Token};
+pub use active::{
+    Active, Decode, Encode, Handler, Raw, RawVec, Reply, ReplyHandler, RequestHandler, Token,
+};
 pub use buffer::{Buffer, OwnedBuffer, ReceiveBuffer, SendBuffer};
 pub use operation::Report;
 pub use process::endpoint;

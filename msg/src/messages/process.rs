@@ -39,6 +39,7 @@ pub(super) fn finish_sends_first() {
     PROCESS.get_or_init(|| {
         before_leaving(|| {
             let endpoint = ENDPOINT.get().filter(|_| PROCESS.get() == Some(&process::id()));
+            endpoint.inspect(|_| super::active::send_waiting_calls());
             match endpoint.map(|endpoint| endpoint.finish_sends(until_deadline())) {
                 // A receiver that is gone is no news.
                 Some(Ok(Some((_, error)))) if !matches!(error, Error::PeerLost { .. }) => {

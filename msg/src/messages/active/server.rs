@@ -1,0 +1,324 @@
+//! The receiving side: it takes one message at a time, and runs the handlers of its calls.
+
+use std::{
+    collections::VecDeque,
+    mem,
+    panic::{self, AssertUnwindSafe},
+};
+
+use farside_dsm::Deadline;
+use farside_runtime::{Error, Result};
+
+use super::{
+    aggregator::Origin,
+    answers::{Answer, CallId},
+    handler::{Body, Token},
+    link::Link,
+    receive::Needs,
+    table::Tables,
+    termination::{Counts, Detector, Step, Wave},
+    wire::{self, Label, Phase},
+};
+use crate::{Envelope, messages::channel::deadline};
+
+/// Calls that one poll handles, so that it returns while more keep coming.
+const AT_A_TIME: usize = 4096;
+
+pub(super) struct Server<'a, S> {
+    pub(super) state: S,
+    /// `None` for a handler that is only declared.
+    pub(super) bodies: Vec<Option<Body<'a, S>>>,
+    pub(super) tables: Tables,
+    /// The message in hand, its sender, and what is left of it.
+    data: Vec<u8>,
+    rank: usize,
+    rest: Rest,
+    /// Messages of the next phase that came before the end of this one, with sender and tag.
+    early: VecDeque<(usize, u32, Vec<u8>)>,
+    /// While this rank waits for termination, the phase whose messages are early.
+    next_phase: Option<Phase>,
+    /// How many calls and answers have been taken.
+    handled: u64,
+    detector: Detector,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Rest {
+    Nothing,
+    Whole(Label),
+    /// The records from this offset on.
+    Records(usize),
+}
+
+impl<S> Server<'_, S> {
+    pub(super) fn new(state: S, link: &Link) -> Self {
+        Self {
+            state,
+            bodies: Vec::new(),
+            tables: Tables::default(),
+            data: Vec::new(),
+            rank: 0,
+            rest: Rest::Nothing,
+            early: VecDeque::new(),
+            next_phase: None,
+            handled: 0,
+            detector: Detector::new(link.channel.group.rank, link.channel.group.size()),
+        }
+    }
+
+    /// Handles what has arrived, up to a bound. Returns whether that was all.
+    #[track_caller]
+    pub(super) fn poll(&mut self, link: &Link, handled: &mut usize) -> Result<bool> {
+        for _ in 0..AT_A_TIME {
+            if !self.try_take(link)? {
+                return Ok(true);
+            }
+            while self.handle_next(link)? {
+                *handled += 1;
+                if *handled == AT_A_TIME {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    #[track_caller]
+    pub(super) fn wait_until(
+        &mut self,
+        link: &Link,
+        mut done: impl FnMut(&S) -> bool,
+    ) -> Result<()> {
+        link.flush(|_| true)?;
+        while !done(&self.state) {
+            self.take(link, Needs::Anyone)?;
+            self.handle_next(link)?;
+            if !done(&self.state) {
+                Deadline::check()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles whole messages until `call` has its answer, so that a batch is answered by a batch.
+    #[track_caller]
+    pub(super) fn wait_for(&mut self, link: &Link, call: CallId) -> Result<()> {
+        link.channel.contact(call.rank)?;
+        link.flush(|rank| rank == call.rank)?;
+        loop {
+            self.take(link, Needs::Rank(call.rank))?;
+            let in_time = self.handle_rest(link)?;
+            if link.answers.borrow().has(call) {
+                return Ok(());
+            } else if !in_time {
+                Deadline::check()?;
+            }
+        }
+    }
+
+    /// Handles calls until none is left on any rank.
+    #[track_caller]
+    pub(super) fn quiesce(&mut self, link: &Link) -> Result<()> {
+        let neighbours = Vec::from_iter(self.detector.neighbours());
+        for &rank in &neighbours {
+            link.channel.contact(rank)?;
+        }
+        self.next_phase = Some(link.aggregator.borrow().phase().next());
+        let mut waves = Vec::new();
+        loop {
+            while !self.detector.is_decided() && self.try_take(link)? {
+                if !self.handle_rest(link)? && !self.detector.is_decided() {
+                    Deadline::check()?;
+                }
+            }
+            let flushed = link.flush(|_| true);
+            self.note_loss(flushed)?;
+            let counts = Counts { sent: link.aggregator.borrow().sent, handled: self.handled };
+            let step = self.detector.step(counts, &mut waves);
+            for (rank, wave) in waves.drain(..) {
+                send_wave(link, rank, wave)?;
+            }
+            match step {
+                Step::Terminated => {
+                    link.aggregator.borrow_mut().begin_next_phase();
+                    return Ok(());
+                }
+                Step::Lost(rank) => return Err(link.channel.group.processes.blame_loss(rank)),
+                Step::Moved => {}
+                Step::Blocked => {
+                    let taken = self.take(link, Needs::Everyone { neighbours: &neighbours });
+                    self.note_loss(taken)?;
+                }
+            }
+        }
+    }
+
+    /// Passes a loss to the detector, which tells the other ranks before it gives up.
+    fn note_loss(&mut self, result: Result<()>) -> Result<()> {
+        let Err(Error::PeerLost { rank }) = result else { return result };
+        self.detector.receive(Wave::Lost(rank));
+        Ok(())
+    }
+
+    /// For each call that serves: only a wait for termination holds messages back.
+    pub(super) fn stop_holding_back(&mut self) {
+        self.next_phase = None;
+    }
+
+    /// Whether there is a message in hand, after one that was held back has been taken up.
+    #[inline(always)]
+    fn has_message(&mut self, link: &Link) -> Result<bool> {
+        if !matches!(self.rest, Rest::Nothing) {
+            return Ok(true);
+        }
+        let is_due = |(_, tag, _): &(usize, u32, _)| Some(Phase::of(*tag)) != self.next_phase;
+        if !self.early.front().is_some_and(is_due) {
+            return Ok(false);
+        }
+        let Some((rank, tag, data)) = self.early.pop_front() else { return Ok(false) };
+        self.data = data;
+        self.open(link, rank, tag).map(|()| true)
+    }
+
+    /// Takes a message if one has arrived. It may hold no call.
+    #[inline]
+    #[track_caller]
+    fn try_take(&mut self, link: &Link) -> Result<bool> {
+        if self.has_message(link)? {
+            return Ok(true);
+        }
+        match link.channel.try_receive_active(&mut self.data)? {
+            Some(envelope) => self.accept(link, &envelope).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Waits for a message. What handlers have sent goes out only once none has arrived.
+    #[inline]
+    #[track_caller]
+    fn take(&mut self, link: &Link, needs: Needs<'_>) -> Result<()> {
+        if self.has_message(link)? {
+            return Ok(());
+        } else if link.aggregator.borrow().has_open_lanes() {
+            if self.try_take(link)? {
+                return Ok(());
+            }
+            link.flush(|rank| !matches!(needs, Needs::Rank(needed) if needed != rank))?;
+        }
+        let envelope = link.channel.receive_active(needs, &mut self.data)?;
+        self.accept(link, &envelope)
+    }
+
+    #[inline]
+    fn accept(&mut self, link: &Link, envelope: &Envelope) -> Result<()> {
+        link.watch.borrow_mut().fire();
+        let (rank, tag) = (link.channel.sender(envelope), envelope.tag as u32);
+        if Some(Phase::of(tag)) == self.next_phase && Label::of(tag) != Some(Label::Wave) {
+            self.early.push_back((rank, tag, mem::take(&mut self.data)));
+            return Ok(());
+        }
+        self.open(link, rank, tag)
+    }
+
+    /// Makes `data` the message in hand, or acts on it if it holds no call.
+    #[inline]
+    fn open(&mut self, link: &Link, rank: usize, tag: u32) -> Result<()> {
+        let label = Label::of(tag).ok_or_else(|| link.corrupt(rank))?;
+        self.rank = rank;
+        let understood = match label {
+            Label::Table => self.tables.learn(rank, &self.data),
+            Label::Wave => {
+                postcard::from_bytes(&self.data).map(|it| self.detector.receive(it)).ok()
+            }
+            _ => {
+                let is_batch = label == Label::Batch;
+                self.rest = if is_batch { Rest::Records(0) } else { Rest::Whole(label) };
+                link.aggregator.borrow_mut().is_alone = !is_batch;
+                Some(())
+            }
+        };
+        understood.ok_or_else(|| link.corrupt(rank))
+    }
+
+    /// Handles the message in hand. Returns false if the deadline has passed, which stops it.
+    #[track_caller]
+    fn handle_rest(&mut self, link: &Link) -> Result<bool> {
+        let has_deadline = deadline().is_some();
+        loop {
+            let has_handled = self.handle_next(link)?;
+            if has_deadline && Deadline::passed().is_some() {
+                return Ok(false);
+            } else if !has_handled {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Handles the next call of the message in hand, and returns false if it has none.
+    #[inline(always)]
+    #[track_caller]
+    fn handle_next(&mut self, link: &Link) -> Result<bool> {
+        let rank = self.rank;
+        let (label, bytes) = match mem::replace(&mut self.rest, Rest::Nothing) {
+            Rest::Nothing => return Ok(false),
+            Rest::Whole(label) => (label, &self.data[..]),
+            Rest::Records(at) => {
+                let record = wire::first_record(&self.data[at..]);
+                let Some((label, bytes, len)) = record else { return Err(link.corrupt(rank)) };
+                if at + len < self.data.len() {
+                    self.rest = Rest::Records(at + len);
+                }
+                (label, bytes)
+            }
+        };
+        self.handled += 1;
+        let mut run = |number: u32, is_awaited| {
+            self.tables.check(rank, number as usize)?;
+            match self.bodies.get_mut(number as usize) {
+                Some(Some(body)) => body(&mut self.state, Token { link, rank }, bytes, is_awaited),
+                _ => Err(self.tables.lacking(rank, number as usize)),
+            }
+        };
+        match label {
+            Label::Send(number) => run(number, false)?,
+            Label::Call(number) => answer_by(link, rank, || run(number, true))?,
+            label => receive_answer(link, rank, label, bytes)?,
+        }
+        Ok(true)
+    }
+}
+
+/// Sees to it that a call gets exactly one answer, as the caller counts them.
+#[inline(never)]
+#[track_caller]
+fn answer_by(link: &Link, rank: usize, handler: impl FnOnce() -> Result<()>) -> Result<()> {
+    match panic::catch_unwind(AssertUnwindSafe(handler)) {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) => link.fail(rank, &error),
+        Err(panic) => {
+            let _ = link.fail(rank, &"its handler panicked");
+            panic::resume_unwind(panic)
+        }
+    }
+}
+
+#[inline(never)]
+fn receive_answer(link: &Link, rank: usize, label: Label, bytes: &[u8]) -> Result<()> {
+    let answer = match label {
+        Label::Answer => Answer::of(bytes),
+        Label::Failure => Answer::Failure(String::from_utf8_lossy(bytes).into()),
+        _ => return Err(link.corrupt(rank)),
+    };
+    link.answers.borrow_mut().receive(rank, answer).ok_or_else(|| link.corrupt(rank))
+}
+
+#[track_caller]
+fn send_wave(link: &Link, rank: usize, wave: Wave) -> Result<()> {
+    let mut bytes = [0; 32];
+    let bytes = postcard::to_slice(&wave, &mut bytes).expect("a wave has at most 21 bytes");
+    match link.aggregator.borrow_mut().send(rank, Label::Wave, bytes, Origin::Handler) {
+        // A wait that still needs that rank finds it gone.
+        Err(Error::PeerLost { .. }) => Ok(()),
+        sent => sent,
+    }
+}
