@@ -561,6 +561,33 @@ fn rounds_stay_apart_on_a_deep_tree() {
 }
 
 #[test]
+fn the_checker_finds_no_fault_in_calls_and_rounds() {
+    Fabric::Checked.run(&[3], |job| {
+        ranks_that_await_each_other_serve_each_other(job)?;
+        a_failure_fails_only_its_own_future(job)?;
+        a_round_runs_no_call_of_the_next(job)
+    });
+}
+
+#[test]
+fn the_checker_names_the_lines_of_a_deadlock() {
+    let line = line!();
+    let result = Fabric::Checked.launch(3).run(|job| {
+        let mut active = Active::new(job, ())?;
+        let nothing = active.register(|(), _, (): ()| Ok(()));
+        match job.rank() {
+            0 => active.call(2, nothing, &())?.wait(),
+            1 => active.quiesce(),
+            _ => job.barrier(),
+        }
+    });
+    let Err(error @ Error::Check { .. }) = result else { panic!("{result:?}") };
+    for below in 5..=7 {
+        assert!(error.to_string().contains(&format!("active.rs:{}:", line + below)), "{error}");
+    }
+}
+
+#[test]
 fn a_wait_inside_a_condition_is_refused() {
     Fabric::Shm.run(&[1], |job| {
         let active = Active::new(job, ())?;

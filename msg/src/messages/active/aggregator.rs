@@ -128,7 +128,7 @@ impl Aggregator {
     ) -> Result<()> {
         self.describe(rank, label, origin)?;
         // The checker must see each call where it is made.
-        let is_checked = self.channel.group.processes.probe.is_some();
+        let is_checked = self.channel.observer.is_some();
         if mem::take(&mut self.is_alone) || bytes.len() > MAX_BATCHED || is_checked {
             return self.send(rank, label, bytes, origin);
         }

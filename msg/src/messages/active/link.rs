@@ -8,7 +8,7 @@ use super::{
     aggregator::{Aggregator, Origin},
     answers::Answers,
     data::{Encode, Scratch},
-    receive::Watch,
+    receive::Notifier,
     wire::Label,
 };
 use crate::messages::channel::Channel;
@@ -17,7 +17,7 @@ use crate::messages::channel::Channel;
 pub(super) struct Link {
     pub(super) aggregator: RefCell<Aggregator>,
     pub(super) answers: RefCell<Answers>,
-    pub(super) watch: RefCell<Watch>,
+    pub(super) notifier: RefCell<Notifier>,
     pub(super) channel: Arc<Channel>,
     scratch: Scratch,
 }
@@ -27,7 +27,7 @@ impl Link {
         Self {
             aggregator: Aggregator::new(channel.clone()).into(),
             answers: RefCell::default(),
-            watch: Watch::new(channel.clone()).into(),
+            notifier: Notifier::new(channel.clone()).into(),
             channel,
             scratch: Scratch::default(),
         }

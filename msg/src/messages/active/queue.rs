@@ -9,7 +9,10 @@ use super::{
     batch::Reader,
     wire::{Label, Phase},
 };
-use crate::messages::channel::{Channel, Kind};
+use crate::messages::{
+    channel::{Channel, Kind},
+    observer::Call,
+};
 
 /// The program's thread and the [flusher](super::flusher) share it, under a lock.
 #[derive(Debug)]
@@ -105,7 +108,8 @@ impl Queue {
         }
         self.seal();
         let (channel, rank) = (&self.channel, self.rank);
-        let send = |(tag, bytes)| channel.send_last(Kind::Active, rank, tag, bytes);
+        let send =
+            |(tag, bytes)| channel.send_last(Call::untyped(), Kind::Active, rank, tag, bytes);
         if let Err(error) = within(Duration::ZERO, || self.backlog.drain(..).try_for_each(send)) {
             warn(format_args!("the last active messages to a rank were not sent: {error}"));
         }

@@ -11,8 +11,11 @@ use farside_runtime::{Error, Result, meter::Activity};
 use parking_lot::Mutex;
 
 use crate::{
-    Choice, Envelope, Request, Start, Target, Wait,
-    messages::channel::{Channel, Filter, Kind, deadline, timed_out},
+    Choice, Completion, Envelope, Request, Start, Target, Wait,
+    messages::{
+        channel::{Channel, Filter, Kind, deadline, timed_out},
+        observer::{self, Call},
+    },
 };
 
 const ANY: Filter = Filter { kind: Kind::Active, rank: None, tag: None };
@@ -43,18 +46,31 @@ impl Channel {
             return self.receive(ANY, take, data);
         }
         let _span = self.group.meter_at(Activity::Receive, None, None);
-        let target = Target::chosen(&mut take, data);
+        let mut receive = || self.wait_for_active(needs, Target::chosen(&mut take, data));
+        let found = match self.observer {
+            None => receive(),
+            Some(observer) => observer.receiving(Call::untyped(), &self.group, ANY, receive),
+        };
+        Ok(found?.envelope().expect("the receive has matched"))
+    }
+
+    fn wait_for_active(&self, needs: Needs<'_>, target: Target<'_>) -> Result<Completion> {
         // SAFETY: the request ends before this returns, on unwinding too.
         let mut request = unsafe { self.start_receive(ANY, target, Start::Awaited) }?;
         let reason = Cell::new(None);
         let give_up = || self.reason_to_stop(needs).map(|it| reason.set(Some(it))).is_some();
         request.wait(Wait::unless(deadline(), &give_up));
-        let found = request.finish().map_err(|error| self.failure(None, error))?.envelope();
-        found.ok_or_else(|| reason.take().map_or_else(timed_out, |it| self.explain(it)))
+        match request.finish().map_err(|error| self.failure(None, error))? {
+            Completion::Cancelled => {
+                Err(reason.take().map_or_else(timed_out, |it| self.explain(it)))
+            }
+            found => Ok(found),
+        }
     }
 
     /// Why a wait must end, unless one more look finds a message.
     pub(super) fn reason_to_stop(&self, needs: Needs<'_>) -> Option<Reason> {
+        observer::looked();
         let (failed, watched) = match &needs {
             Needs::Anyone => (None, &[][..]),
             Needs::Rank(rank) => (None, std::slice::from_ref(rank)),
@@ -93,7 +109,7 @@ impl Reason {
 
 /// Wakes all futures of a channel once a message has arrived. Any of them may then serve it.
 #[derive(Debug)]
-pub(super) struct Watch {
+pub(super) struct Notifier {
     /// A probe. It is dropped first, as it uses the channel's context.
     request: Option<Request<'static>>,
     channel: Arc<Channel>,
@@ -110,7 +126,7 @@ impl Wake for Wakers {
     }
 }
 
-impl Watch {
+impl Notifier {
     pub(super) fn new(channel: Arc<Channel>) -> Self {
         Self { request: None, channel, wakers: Arc::default() }
     }

@@ -91,7 +91,7 @@ impl<R: Decode> Future for Reply<'_, R> {
             Some(reason) if has_seen_all || !reason.is_loss() => {
                 return Poll::Ready(Err(channel.explain(reason)));
             }
-            _ if has_seen_all => self.link.watch.borrow_mut().register(context.waker())?,
+            _ if has_seen_all => self.link.notifier.borrow_mut().register(context.waker())?,
             _ => context.waker().wake_by_ref(),
         }
         Poll::Pending

@@ -211,7 +211,7 @@ impl<S> Server<'_, S> {
 
     #[inline]
     fn accept(&mut self, link: &Link, envelope: &Envelope) -> Result<()> {
-        link.watch.borrow_mut().fire();
+        link.notifier.borrow_mut().fire();
         let (rank, tag) = (link.channel.sender(envelope), envelope.tag as u32);
         if Some(Phase::of(tag)) == self.next_phase && Label::of(tag) != Some(Label::Wave) {
             self.early.push_back((rank, tag, mem::take(&mut self.data)));
