@@ -12,7 +12,7 @@ use farside::{
     messages::{Active, Raw},
 };
 
-const VERTICES: u32 = 1 << 14;
+const VERTICES: u32 = 1500;
 const DEGREE: u32 = 8;
 const UNREACHED: u32 = u32::MAX;
 

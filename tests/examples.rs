@@ -63,7 +63,7 @@ fn heat() {
 
 #[test]
 fn bfs() {
-    check("bfs", |size| format!("{size} ranks reached 16381 vertices in 9 levels: verified\n"));
+    check("bfs", |size| format!("{size} ranks reached 1500 vertices in 6 levels: verified\n"));
 }
 
 #[test]
