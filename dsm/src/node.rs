@@ -120,6 +120,11 @@ impl Node {
         self.engine.drivers.iter().map(Arc::as_ref).find(|it| it.can_map(self.address(), other))
     }
 
+    /// Whether its process [shares cores](Config::crowded), so that spinning holds a peer up.
+    pub fn is_crowded(&self) -> bool {
+        self.engine.config.crowded
+    }
+
     /// Carries what the network has for this node now, and does not wait.
     #[inline(always)]
     pub fn poll(&self) {

@@ -147,9 +147,11 @@ impl Endpoint {
         let started =
             unsafe { self.shared.start_send(&message, Manner { demand: Demand::Pressing, limit }) };
         let Some(id) = started? else { return Ok(()) };
-        let mut request = Request::started(&self.shared, id, None);
-        request.wait(wait);
-        if request.finish()? == Completion::Cancelled { Err(Error::TimedOut) } else { Ok(()) }
+        if Request::started(&self.shared, id, None).complete(wait)? == Completion::Cancelled {
+            Err(Error::TimedOut)
+        } else {
+            Ok(())
+        }
     }
 
     /// Starts a send. It ends once the payload may be reused, and never needs the receiver's

@@ -55,10 +55,17 @@ impl Inbox {
         *self.numbers.get(contact.index())?
     }
 
+    /// The contact's ring, which is watched from now on.
     #[inline(always)]
-    pub(crate) fn watched_ring(&self, contact: Contact) -> Option<&ReceiveRing> {
-        let entry = self.rings.get(self.number_of(contact)?)?.as_deref()?;
-        (entry.attention == Attention::Watched).then_some(&entry.ring)
+    pub(crate) fn watched_ring(&mut self, contact: Contact) -> Option<&mut ReceiveRing> {
+        let number = self.number_of(contact)?;
+        self.watch(number);
+        Some(&mut self.rings[number].as_mut()?.ring)
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_told_full(&self) -> bool {
+        !self.told_full.is_empty()
     }
 
     pub(crate) fn ring_mut(&mut self, contact: Contact) -> Option<&mut ReceiveRing> {
@@ -82,14 +89,18 @@ impl Inbox {
 
     #[inline(always)]
     fn watch(&mut self, number: usize) {
-        if let Some(entry) =
-            self.rings[number].as_mut().filter(|it| it.attention != Attention::Watched)
-        {
-            entry.attention = Attention::Watched;
-            entry.ring.memory.poll_flag().inspect(|flag| flag.set());
-            self.watched.push_back(number);
-            self.has_news = true;
+        if self.rings[number].as_ref().is_some_and(|it| it.attention != Attention::Watched) {
+            self.begin_watching(number);
         }
+    }
+
+    #[inline(never)]
+    fn begin_watching(&mut self, number: usize) {
+        let Some(entry) = &mut self.rings[number] else { return };
+        entry.attention = Attention::Watched;
+        entry.ring.memory.poll_flag().inspect(|flag| flag.set());
+        self.watched.push_back(number);
+        self.has_news = true;
     }
 
     /// For a new receive from this sender, or from any.
@@ -175,7 +186,9 @@ impl Inbox {
         let completed = matcher.requests.completed;
         for _ in 0..self.watched.len() {
             let number = self.watched[0];
-            self.watched.rotate_left(1);
+            if self.watched.len() > 1 {
+                self.watched.rotate_left(1);
+            }
             self.serve(number, matcher, Extent::Awaited);
             if matcher.requests.pending == 0 && matcher.requests.completed != completed {
                 // The next receive from any sender starts with the next ring.

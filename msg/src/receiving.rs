@@ -3,7 +3,6 @@
 use crate::{
     Choice, Completion, Context, Destination, Endpoint, Envelope, Error, Message, Pattern, Request,
     Result, Start, Target, Wait,
-    request::wait_for,
     shared::{Locked, Mode, State},
     table::RequestId,
 };
@@ -40,21 +39,34 @@ impl Endpoint {
         Ok(self.receive_to(pattern, Target::chosen(&mut choose, &mut into), wait)?.envelope())
     }
 
-    /// The fast path of [`Endpoint::receive`]: a tiny reply that is about to come from one sender.
-    /// After `None`, nothing has been received.
+    /// The fast path of a receive, which needs no request: a message that is queued, or a short one
+    /// that is next in its sender's ring or about to be. After `None`, nothing has been received.
     #[inline(always)]
     pub fn receive_fast(
         &self,
         pattern: &Pattern,
-        choose: impl FnMut(&Envelope) -> Choice,
-        into: &mut (impl Destination + ?Sized),
+        mut choose: impl FnMut(&Envelope) -> Choice + Send,
+        mut into: &mut (impl Destination + ?Sized),
         wait: Wait<'_>,
     ) -> Option<Envelope> {
-        let from = pattern.from.filter(|_| !matches!(wait, Wait::Never))?;
-        // It changes nothing that a sleeper could be waiting for.
-        let State { inbox, matcher, .. } = &mut *self.shared.state.try_lock()?;
-        let is_next = !matcher.awaits(from) && matcher.unexpected.find(pattern).is_none();
-        inbox.watched_ring(from).filter(|_| is_next)?.receive_fast(8, pattern, choose, into)
+        let State { inbox, matcher, .. } = &mut *self.shared.try_lock()?;
+        if !matcher.unexpected.is_empty()
+            && let Some(found) =
+                matcher.receive_queued(pattern, Target::chosen(&mut choose, &mut into))
+        {
+            return found;
+        }
+        let (from, ring) = (pattern.from?, inbox.watched_ring(pattern.from?)?);
+        if matcher.awaits(from) && !ring.catch_up(matcher) {
+            return None;
+        }
+        let polls = match wait {
+            Wait::Never => 0,
+            // Other requests stand still meanwhile.
+            _ if matcher.requests.pending > 0 => 8,
+            _ => self.shared.polls,
+        };
+        ring.receive_fast(polls, pattern, choose, into)
     }
 
     /// Like [`Endpoint::receive`], for any target. It gives [`Completion::Cancelled`] once `wait`
@@ -91,12 +103,7 @@ impl Endpoint {
     ) -> Result<Completion> {
         // SAFETY: the handle ends the request before this returns, on unwinding too.
         let id = unsafe { state.post(pattern, target, is_gone, matches!(wait, Wait::Never)) };
-        if let Some(result) = state.matcher.requests.take(id) {
-            return result.map_err(|error| *error);
-        }
-        let mut request = Request::started(&self.shared, id, None);
-        request.end(wait_for(state, id, wait));
-        request.finish()
+        Request::started(&self.shared, id, None).complete_locked(state, id, wait)
     }
 
     /// Posts a receive. Of those that match a message, the one that was posted first gets it.

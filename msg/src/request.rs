@@ -22,14 +22,17 @@ pub struct Request<'a> {
     stage: Stage,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 enum Stage {
     Started {
         id: RequestId,
         /// The receiver of a send for which no thread has waited yet.
         unawaited: Option<Contact>,
     },
-    Ended(Result<Completion, Box<Error>>),
+    /// Its result waits in the table.
+    Ended(RequestId),
+    /// A send that needed no place there, or a request whose result has been taken.
+    Done,
 }
 
 impl<'a> Request<'a> {
@@ -40,18 +43,23 @@ impl<'a> Request<'a> {
 
     #[inline(always)]
     pub(crate) fn done(shared: &'a Shared) -> Self {
-        Self { shared, stage: Stage::Ended(Ok(Completion::Done)) }
+        Self { shared, stage: Stage::Done }
     }
 
     /// Whether this handle has seen it end.
     #[inline(always)]
     pub fn has_ended(&self) -> bool {
-        matches!(self.stage, Stage::Ended(_))
+        !matches!(self.stage, Stage::Started { .. })
     }
 
-    /// Whether this handle has seen it end without an error.
-    pub fn has_succeeded(&self) -> bool {
-        matches!(self.stage, Stage::Ended(Ok(_)))
+    /// Shows `look` how it ended, if this handle has seen it end without an error. That must not
+    /// use the endpoint.
+    pub fn inspect<R>(&self, look: impl FnOnce(&Completion) -> R) -> Option<R> {
+        match self.stage {
+            Stage::Started { .. } => None,
+            Stage::Ended(id) => self.shared.lock().matcher.requests.completion(id).map(look),
+            Stage::Done => Some(look(&Completion::Done)),
+        }
     }
 
     /// The request's number, once a send's receiver has been told that somebody waits for it.
@@ -65,88 +73,108 @@ impl<'a> Request<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn end(&mut self, result: Option<Result<Completion, Box<Error>>>) -> bool {
-        result.map(|result| self.stage = Stage::Ended(result)).is_some()
+    fn note(&mut self, id: RequestId, has_ended: bool) -> bool {
+        if has_ended {
+            self.stage = Stage::Ended(id);
+        }
+        has_ended
     }
 
     /// Makes progress until it has ended, and returns false if `wait` is over first.
     #[inline]
     pub fn wait(&mut self, wait: Wait<'_>) -> bool {
         let Some(id) = self.awaited() else { return true };
-        let mut state = self.shared.lock_to(wait);
-        let mut result = state.matcher.requests.take(id);
-        if result.is_none() {
-            result = wait_for(state, id, wait);
-        }
-        self.end(result)
+        let has_ended = self.shared.lock_to(wait).wait_for(id, wait);
+        self.note(id, has_ended)
     }
 
     /// Whether it has ended. It makes no progress, but counts as waiting for a send.
     pub fn is_complete(&mut self) -> bool {
         let Some(id) = self.awaited() else { return true };
-        let result = self.shared.lock().matcher.requests.take(id);
-        self.end(result)
+        let has_ended = self.shared.lock().matcher.requests.is_complete(id);
+        self.note(id, has_ended)
     }
 
     /// Ends it if that can still be done, and waits until it has ended either way. A message that
     /// has begun to arrive stays queued for another receive.
     pub fn cancel(&mut self) {
-        let Stage::Started { id, .. } = self.stage else { return };
-        let mut state = self.shared.lock();
-        let State { inbox, matcher, .. } = &mut *state;
-        match matcher.requests.operation(id) {
-            None => {}
-            Some(Operation::Receive(receive)) => {
-                receive.is_cancelled = true;
-                match receive.matched.and_then(|sender| inbox.ring_mut(sender)) {
-                    Some(ring) => ring.release_receive(matcher),
-                    None => matcher.end(id, Ok(Completion::Cancelled)),
-                }
-            }
-            Some(&mut Operation::Send(to)) => {
-                let shared = self.shared;
-                state.unlocked(|| shared.with_outbox(to, |outbox, ended| outbox.cancel(id, ended)));
-            }
-            Some(Operation::Task(task)) => {
-                task.is_cancelled = true;
-                state.run_task(id);
-            }
+        if let Stage::Started { id, .. } = self.stage {
+            self.shared.lock().cancel(id);
+            self.note(id, true);
         }
-        let result = state.matcher.requests.take(id).or_else(|| wait_for(state, id, Wait::Forever));
-        self.end(result);
     }
 
     /// How it ended. It is [cancelled](Request::cancel) first, if it has not.
     #[inline]
     pub fn finish(mut self) -> Result<Completion> {
-        if !self.has_ended() {
-            self.cancel();
-        }
-        self.take_result().unwrap_or(Ok(Completion::Cancelled))
+        self.take()
+    }
+
+    /// Like [`Request::finish`]. From then on the handle says [`Completion::Done`].
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Result<Completion> {
+        let (Stage::Started { id, .. } | Stage::Ended(id)) = self.stage else {
+            return Ok(Completion::Done);
+        };
+        self.conclude(self.shared.lock(), id)
+    }
+
+    /// Like [`Request::take`], but only if it has ended.
+    #[inline(always)]
+    pub(crate) fn try_take(&mut self) -> Option<Result<Completion, Box<Error>>> {
+        let (Stage::Started { id, .. } | Stage::Ended(id)) = self.stage else {
+            return Some(Ok(Completion::Done));
+        };
+        self.shared.lock().matcher.requests.take(id).inspect(|_| self.stage = Stage::Done)
+    }
+
+    /// A [`Request::wait`] and a [`Request::finish`].
+    #[inline(always)]
+    pub fn complete(mut self, wait: Wait<'_>) -> Result<Completion> {
+        let Some(id) = self.awaited() else { return self.finish() };
+        self.complete_locked(self.shared.lock_to(wait), id, wait)
     }
 
     #[inline(always)]
-    fn take_result(&mut self) -> Option<Result<Completion>> {
-        let Stage::Ended(result) = &mut self.stage else { return None };
-        Some(std::mem::replace(result, Ok(Completion::Cancelled)).map_err(|error| *error))
+    pub(crate) fn complete_locked(
+        &mut self,
+        mut state: Locked<'_>,
+        id: RequestId,
+        wait: Wait<'_>,
+    ) -> Result<Completion> {
+        state.wait_for(id, wait);
+        self.conclude(state, id)
+    }
+
+    #[inline(always)]
+    fn conclude(&mut self, mut state: Locked<'_>, id: RequestId) -> Result<Completion> {
+        if !state.matcher.requests.is_complete(id) {
+            state.cancel(id);
+        }
+        self.stage = Stage::Done;
+        state.matcher.requests.take(id).expect("it has ended").map_err(|error| *error)
     }
 
     /// Lets it go on without a handle, and drops `keepsake` once it has ended. That drop must not
     /// use the endpoint. [`Endpoint::finish_sends`](crate::Endpoint::finish_sends) reports a failure.
     pub fn detach(mut self, keepsake: Box<dyn Send>) {
-        if let Some(id) = self.awaited() {
+        self.leave(keepsake);
+    }
+
+    pub(crate) fn leave(&mut self, keepsake: Box<dyn Send>) {
+        self.awaited();
+        if let Stage::Started { id, .. } | Stage::Ended(id) = self.stage {
             let mut state = self.shared.lock();
             state.matcher.requests.detach(id, keepsake);
             state.leave_to_background(Mode::Ticking);
-            self.stage = Stage::Ended(Ok(Completion::Done));
+            self.stage = Stage::Done;
         }
     }
 
-    /// The next message in a buffer for [many](crate::Target::many), with its offset there. Take
-    /// them all before any other call sees the request end. `None` if `wait` is over first, or the
-    /// request has ended.
+    /// The next message in a buffer for [many](crate::Target::many), with its offset there. `None`
+    /// if `wait` is over first, or the request has ended and there are no more.
     pub fn next_message(&mut self, wait: Wait<'_>) -> Option<(usize, Envelope)> {
-        let id = self.awaited()?;
+        let (Stage::Started { id, .. } | Stage::Ended(id)) = self.stage else { return None };
         let mut state = self.shared.lock_to(wait);
         state.note_call(wait);
         state.drive(wait, |state| {
@@ -170,43 +198,75 @@ impl<'a> Request<'a> {
         let Some(id) = self.awaited() else { return true };
         let (waker, mut state) = (waker.clone(), self.shared.lock());
         first(&mut state, id);
-        let result = state.matcher.requests.take(id);
+        let has_ended = state.matcher.requests.is_complete(id);
         // Dropping a waker may drop a task, and with it other requests.
-        let _unused = if result.is_none() {
-            state.matcher.requests.set_waker(id, waker)
-        } else {
-            Some(waker)
-        };
+        let _unused =
+            if has_ended { Some(waker) } else { state.matcher.requests.set_waker(id, waker) };
         drop(state);
-        self.end(result)
+        self.note(id, has_ended)
     }
 }
 
-/// Makes progress until a request is complete, and takes its result.
-#[inline(never)]
-pub(crate) fn wait_for(
-    mut state: Locked<'_>,
-    id: RequestId,
-    wait: Wait<'_>,
-) -> Option<Result<Completion, Box<Error>>> {
-    state.note_call(wait);
-    state.drive(wait, |state| state.matcher.requests.take(id))
+impl Locked<'_> {
+    /// Makes progress until a request is complete, and returns false if `wait` is over first.
+    #[inline(always)]
+    fn wait_for(&mut self, id: RequestId, wait: Wait<'_>) -> bool {
+        self.matcher.requests.is_complete(id) || self.drive_to_end(id, wait)
+    }
+
+    #[inline(never)]
+    fn drive_to_end(&mut self, id: RequestId, wait: Wait<'_>) -> bool {
+        self.note_call(wait);
+        self.drive(wait, |state| state.matcher.requests.is_complete(id).then_some(())).is_some()
+    }
+
+    /// Returns once the request is complete.
+    #[inline(never)]
+    fn cancel(&mut self, id: RequestId) {
+        let (shared, State { inbox, matcher, .. }) = (self.shared, &mut **self);
+        match matcher.requests.operation(id) {
+            None | Some(Operation::None) => {}
+            Some(Operation::Receive(receive)) => {
+                receive.is_cancelled = true;
+                match receive.matched.and_then(|sender| inbox.ring_mut(sender)) {
+                    Some(ring) => ring.release_receive(matcher),
+                    None => matcher.end(id, Ok(Completion::Cancelled)),
+                }
+            }
+            Some(&mut Operation::Send(to)) => {
+                self.unlocked(|| shared.with_outbox(to, |outbox, ended| outbox.cancel(id, ended)));
+            }
+            Some(Operation::Task(task)) => {
+                task.is_cancelled = true;
+                self.run_task(id);
+            }
+        }
+        self.wait_for(id, Wait::Forever);
+    }
 }
 
 impl Future for Request<'_> {
     type Output = Result<Completion>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
-        self.poll_with(context.waker(), |_, _| {});
-        self.take_result().map_or(Poll::Pending, Poll::Ready)
+        if self.poll_with(context.waker(), |_, _| {}) {
+            Poll::Ready(self.take())
+        } else {
+            Poll::Pending
+        }
     }
 }
 
 impl Drop for Request<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if !self.has_ended() {
-            self.cancel();
+        #[inline(never)]
+        fn discard(request: &mut Request<'_>, id: RequestId) {
+            let _ = request.conclude(request.shared.lock(), id);
+        }
+
+        if let Stage::Started { id, .. } | Stage::Ended(id) = self.stage {
+            discard(self, id);
         }
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Shared {
     pub(crate) control: Segment,
     pub(crate) contacts: Contacts,
     pub(crate) departures: Departures,
+    /// How often a receive looks at one ring, before it looks at all else too.
+    pub(crate) polls: u32,
     /// This mutex hands over to a thread that has waited about a millisecond. The standard one lets
     /// the progress thread take it again and again for as long as a sender keeps it busy.
     pub(crate) state: parking_lot::Mutex<State>,
@@ -110,6 +112,7 @@ impl Shared {
             control,
             contacts,
             departures: node.departures(),
+            polls: if node.is_crowded() { 8 } else { 64 },
             state: state.into(),
             contenders: 0.into(),
             wakeups: 0.into(),
@@ -122,6 +125,11 @@ impl Shared {
     #[inline(always)]
     pub(crate) fn lock(&self) -> Locked<'_> {
         Locked { shared: self, state: self.state.try_lock().unwrap_or_else(|| self.contend()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_lock(&self) -> Option<Locked<'_>> {
+        Some(Locked { shared: self, state: self.state.try_lock()? })
     }
 
     #[cold]
@@ -209,23 +217,25 @@ impl Locked<'_> {
     /// It may let go of the lock for a moment.
     #[inline(always)]
     pub(crate) fn spread_news(&mut self) {
+        if self.inbox.has_news | self.matcher.requests.has_news | self.inbox.has_told_full() {
+            self.spread();
+        }
+    }
+
+    #[inline(never)]
+    fn spread(&mut self) {
         let State { inbox, matcher, sleepers, .. } = &mut *self.state;
         inbox.announce_room(matcher);
         let has_news =
             std::mem::take(&mut inbox.has_news) | std::mem::take(&mut matcher.requests.has_news);
         if has_news && *sleepers > 0 {
-            self.wake_sleepers();
+            self.shared.wakeups.fetch_add(1, Relaxed);
+            // It cannot fail: the word is in a segment of this node.
+            let _ = self.shared.control.signal(control::DOORBELL, Op::Or, 0);
         }
         if !self.matcher.requests.wakers.is_empty() {
             self.wake_futures();
         }
-    }
-
-    #[inline(never)]
-    fn wake_sleepers(&self) {
-        self.shared.wakeups.fetch_add(1, Relaxed);
-        // It cannot fail: the word is in a segment of this node.
-        let _ = self.shared.control.signal(control::DOORBELL, Op::Or, 0);
     }
 
     /// A waker may use the endpoint.

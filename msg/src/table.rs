@@ -2,8 +2,6 @@
 
 use std::{collections::VecDeque, fmt, pin::Pin, task::Waker};
 
-use slab::Slab;
-
 use crate::{
     Contact, Envelope, Error, Message, Result, Target,
     matching::Receive,
@@ -49,6 +47,8 @@ pub(crate) enum Operation {
     /// It is in the outbox of this contact.
     Send(Contact),
     Task(Task),
+    /// The slot is free.
+    None,
 }
 
 pub(crate) type TaskBody = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -83,14 +83,16 @@ struct Slot {
 
 #[derive(Default)]
 pub(crate) struct RequestTable {
-    slots: Slab<Slot>,
+    /// They are reused where they lie, as moving one costs as much as a small message.
+    slots: Vec<Slot>,
+    free: Vec<RequestId>,
     /// How many are not complete.
     pub(crate) pending: usize,
     /// How many have been completed.
     pub(crate) completed: u64,
     /// Whether sleepers must look again, for a reason that does not ring the doorbell.
     pub(crate) has_news: bool,
-    /// To be woken once the lock is free.
+    /// To be woken once the lock is free. Whoever adds one sets `has_news`.
     pub(crate) wakers: Vec<Waker>,
     /// Tasks to be polled.
     pub(crate) woken: VecDeque<RequestId>,
@@ -102,8 +104,20 @@ impl RequestTable {
     #[inline(always)]
     pub(crate) fn insert(&mut self, operation: Operation) -> RequestId {
         self.pending += 1;
-        let slot = Slot { operation, result: None, owner: Owner::Handle(None) };
-        RequestId(self.slots.insert(slot) as u32)
+        let id = self.free.pop().unwrap_or_else(|| self.grow());
+        // What it replaces is `Operation::None`.
+        std::mem::forget(std::mem::replace(&mut self.slots[id.0 as usize].operation, operation));
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> RequestId {
+        self.slots.push(Slot {
+            operation: Operation::None,
+            result: None,
+            owner: Owner::Handle(None),
+        });
+        RequestId(self.slots.len() as u32 - 1)
     }
 
     /// `None` once it is complete.
@@ -131,9 +145,11 @@ impl RequestTable {
 
     /// Those that are not complete.
     pub(crate) fn receives(&self) -> impl Iterator<Item = (RequestId, &Receive)> {
-        self.slots.iter().filter_map(|(id, slot)| match (&slot.operation, &slot.result) {
-            (Operation::Receive(receive), None) => Some((RequestId(id as u32), receive)),
-            _ => None,
+        self.slots.iter().enumerate().filter_map(|(id, slot)| {
+            match (&slot.operation, &slot.result) {
+                (Operation::Receive(receive), None) => Some((RequestId(id as u32), receive)),
+                _ => None,
+            }
         })
     }
 
@@ -143,17 +159,19 @@ impl RequestTable {
         self.notify(id);
         let slot = &mut self.slots[id.0 as usize];
         match slot.owner {
-            Owner::Handle(_) => slot.result = Some(result.map_err(Box::new)),
+            Owner::Handle(_) => _ = slot.result.get_or_insert(result.map_err(Box::new)),
             Owner::Detached(_) => self.forget(id, result),
         }
     }
 
     #[inline(never)]
     fn forget(&mut self, id: RequestId, result: Result<Completion>) {
-        let slot = self.slots.remove(id.0 as usize);
-        if let (Operation::Send(to), Err(error)) = (slot.operation, result) {
+        let slot = &mut self.slots[id.0 as usize];
+        if let (&Operation::Send(to), Err(error)) = (&slot.operation, result) {
             self.unreported.get_or_insert((to, error));
         }
+        (slot.operation, slot.owner) = (Operation::None, Owner::Handle(None));
+        self.free.push(id);
     }
 
     /// Wakes whoever waits for the request.
@@ -168,16 +186,21 @@ impl RequestTable {
 
     /// Wakes all futures, so that they look for reasons of their own to give up.
     pub(crate) fn notify_all(&mut self) {
-        for (_, slot) in &mut self.slots {
+        for slot in &mut self.slots {
             if let Owner::Handle(waker) = &mut slot.owner {
                 self.wakers.extend(waker.take());
             }
         }
+        self.has_news = true;
     }
 
     #[inline(always)]
     pub(crate) fn is_complete(&self, id: RequestId) -> bool {
         self.slots[id.0 as usize].result.is_some()
+    }
+
+    pub(crate) fn completion(&self, id: RequestId) -> Option<&Completion> {
+        self.slots[id.0 as usize].result.as_ref()?.as_ref().ok()
     }
 
     /// The next message in a buffer for [many](crate::Target::many).
@@ -195,7 +218,11 @@ impl RequestTable {
     /// Removes the request, if it is complete.
     #[inline(always)]
     pub(crate) fn take(&mut self, id: RequestId) -> Option<Result<Completion, Box<Error>>> {
-        self.is_complete(id).then(|| self.slots.remove(id.0 as usize).result)?
+        let slot = &mut self.slots[id.0 as usize];
+        let result = slot.result.take()?;
+        slot.operation = Operation::None;
+        self.free.push(id);
+        Some(result)
     }
 
     /// Returns the waker that this replaces, to be dropped once the lock is free.
@@ -212,6 +239,7 @@ impl RequestTable {
         if let Owner::Handle(waker) = std::mem::replace(&mut slot.owner, Owner::Detached(keepsake))
         {
             self.wakers.extend(waker);
+            self.has_news = true;
         }
         if let Some(result) = slot.result.take() {
             self.forget(id, result.map_err(|error| *error));

@@ -1,6 +1,7 @@
 //! The endpoint's promises, between nodes of one process.
 
 use std::{
+    iter,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,7 +13,8 @@ use std::{
 
 use farside_dsm::{Config, Key, Node, Transport};
 use farside_msg::{
-    Choice, Contact, Endpoint, Envelope, Error, Outgoing, Pattern, Payload, Target, Wait,
+    Choice, Completion, Contact, Endpoint, Envelope, Error, Outgoing, Pattern, Payload, Start,
+    Target, Wait,
 };
 
 struct Party {
@@ -230,6 +232,92 @@ fn a_receive_amid_a_flood_holds_up_no_other_thread(transport: Transport) {
     assert!(Instant::now() < give_up, "they had to wait for the end of the flood");
 }
 
+fn a_mask_selects_among_all_sixty_four_bits(transport: Transport) {
+    let (a, b) = pair(transport);
+    let tags = [0x8000_0000_0000_0001, 0x0000_0001_0000_0002, 0x8000_0001_0000_0002];
+    tags.iter().for_each(|&tag| a.endpoint.send(a.knows(&b), tag, 0, &[]).unwrap());
+    for (tag, ignore, expected) in [(1 << 63 | 2, 1 << 32, 2), (0, !(1 << 63), 1), (1, !0xf, 0)] {
+        let pattern = Pattern { tag, ignore, ..None.into() };
+        let found = b.endpoint.receive_to(pattern, Target::claim(), Wait::Forever).unwrap();
+        assert_eq!(found.envelope().unwrap().tag, tags[expected]);
+    }
+    assert!(b.is_idle());
+}
+
+fn truncation_is_reported_and_disturbs_nothing(transport: Transport) {
+    let (a, b) = pair(transport);
+    for len in [9, 5000, 3 << 20] {
+        let (data, mut out) = (pattern(len), vec![0; len / 2]);
+        let message =
+            Outgoing { remote_data: Some(!0), ..Outgoing::new(a.knows(&b), 1, &data[..]) };
+        // SAFETY: both requests are finished before their buffers are touched or dropped.
+        let (receive, send) = unsafe {
+            let receive = b.endpoint.start_receive(
+                None.into(),
+                Target::truncating(&mut out),
+                Start::Background,
+            );
+            (receive.unwrap(), a.endpoint.start_send(&message, Start::Background).unwrap())
+        };
+        let Completion::Truncated(envelope) = receive.complete(Wait::Forever).unwrap() else {
+            panic!()
+        };
+        assert_eq!(send.complete(Wait::Forever).unwrap(), Completion::Done);
+        assert_eq!((envelope.len, envelope.remote_data), (len, Some(!0)));
+        assert!(out == data[..len / 2]);
+    }
+    assert!(b.is_idle());
+}
+
+fn one_buffer_takes_many_messages(transport: Transport) {
+    const LENGTHS: [usize; 6] = [3, 0, 200_000, 49, 8, 1000];
+    let ((a, b), mut buffer) = (pair(transport), vec![0; 200_100]);
+    let send = |&len: &usize| a.endpoint.send(a.knows(&b), 0, 0, &pattern(len)).unwrap();
+    LENGTHS[..2].iter().for_each(send);
+    b.endpoint.await_message(Wait::Forever).unwrap();
+    // SAFETY: the request is finished before the buffer is touched or dropped.
+    let many = unsafe {
+        b.endpoint.start_receive(None.into(), Target::many(&mut buffer, 32), Start::Background)
+    };
+    LENGTHS[2..].iter().for_each(send);
+    let mut many = many.unwrap();
+    let places = Vec::from_iter(
+        iter::from_fn(|| many.next_message(Wait::Forever)).map(|(at, it)| (at, it.len)),
+    );
+    assert_eq!(many.finish().unwrap(), Completion::Done);
+    assert_eq!(places, [(0, 3), (8, 0), (8, 200_000), (200_008, 49), (200_064, 8)]);
+    assert!(places.iter().all(|&(at, len)| buffer[at..][..len] == pattern(len)));
+    assert!(b.next(None, None).unwrap().1 == pattern(1000));
+}
+
+/// With a search through either queue, this would take hours.
+#[test]
+fn a_million_messages_are_matched_in_any_order() {
+    const COUNT: u64 = 1_000_000;
+    let party = Party::new(Transport::Shm, 0);
+    let (endpoint, own) = (&party.endpoint, party.knows(&party));
+    let wanted = |tag: u64| match tag % 3 {
+        0 => Pattern::from(Some(own)).with_tag(tag << 8),
+        1 => Pattern::from(None).with_tag(tag << 8),
+        _ => Pattern { tag: tag << 8, ignore: 0xff, ..None.into() },
+    };
+    let send_all =
+        |count: u64| (0..count).for_each(|tag| endpoint.send(own, tag << 8, 0, &[]).unwrap());
+    send_all(COUNT);
+    for tag in (0..COUNT).rev() {
+        let found = endpoint.receive(wanted(tag), |_| Choice::Take, &mut [][..], Wait::Never);
+        assert_eq!(found.unwrap().unwrap().tag, tag << 8);
+    }
+    // SAFETY: the target borrows nothing.
+    let post =
+        |tag| unsafe { endpoint.start_receive(wanted(tag), Target::claim(), Start::Awaited) };
+    let receives = Vec::from_iter((0..COUNT / 5).rev().map(|tag| (tag, post(tag).unwrap())));
+    send_all(COUNT / 5);
+    for (tag, receive) in receives {
+        assert_eq!(receive.finish().unwrap().envelope().unwrap().tag, tag << 8);
+    }
+}
+
 macro_rules! on_every_transport {
     ($($case:ident),+ $(,)?) => {$(
         mod $case {
@@ -256,5 +344,8 @@ on_every_transport!(
     threads_each_get_their_own,
     a_message_to_oneself_comes_after_those_that_have_landed,
     a_closed_endpoint_is_an_error,
+    a_mask_selects_among_all_sixty_four_bits,
+    truncation_is_reported_and_disturbs_nothing,
+    one_buffer_takes_many_messages,
     a_receive_amid_a_flood_holds_up_no_other_thread,
 );

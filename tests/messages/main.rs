@@ -12,8 +12,11 @@ mod buffering;
 mod deaths;
 mod matching;
 mod memory;
+mod model;
 mod pauses;
+mod requests;
 mod streams;
+mod transfers;
 
 /// Differs with each argument, and does not repeat at the size of a fragment.
 fn pattern(len: usize, seed: usize) -> Vec<u64> {

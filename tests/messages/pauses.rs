@@ -23,10 +23,10 @@ const LIMIT: Duration = Duration::from_millis(20);
 const WORDS: usize = 400_000;
 
 /// Keeps a process stopped while it lives.
-struct Stopped(Pid);
+pub struct Stopped(Pid);
 
 impl Stopped {
-    fn new(pid: u32) -> Self {
+    pub fn new(pid: u32) -> Self {
         let stopped = Self(Pid::from_raw(pid as i32).unwrap());
         kill_process(stopped.0, Signal::STOP).unwrap();
         let threads = || fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();

@@ -1,6 +1,6 @@
 //! Each line that the compiler must refuse ends with the code of its error.
 
-use farside::{Job, Result, Window};
+use farside::{Job, Messages, Result, Window};
 
 fn access_without_an_epoch(window: &mut Window<u8>) -> Result<()> {
     window.put(0, 0, &[1]) //~ E0599
@@ -97,4 +97,46 @@ fn a_reference_that_outlives_its_guard(window: &Window<u8>) -> &u8 {
 
 fn an_element_that_is_not_plain_data(job: &Job) {
     let _ = job.window::<bool>(1); //~ E0277
+}
+
+fn a_borrowed_buffer_without_a_scope(messages: &Messages, buffer: &mut [u8]) {
+    let _ = messages.start_receive(0, 0, buffer); //~ E0277
+}
+
+fn a_lent_buffer_read_after_its_request_is_forgotten(messages: &Messages) -> Result<u8> {
+    let mut buffer = [0; 8];
+    let borrowed = &mut buffer;
+    farside::scope(move |scope| {
+        std::mem::forget(messages.start_receive(0, 0, scope.lend_mut(borrowed))?);
+        Ok(borrowed[0]) //~ E0503
+    })
+}
+
+fn a_lent_buffer_read_while_a_request_has_it(messages: &Messages, buffer: &mut [u8]) -> Result<u8> {
+    farside::scope(|scope| {
+        let lent = scope.lend_mut(buffer);
+        messages.start_receive(0, 0, lent)?;
+        Ok(lent[0]) //~ E0382
+    })
+}
+
+fn a_buffer_freed_before_its_scope_ends(messages: &Messages) -> Result<()> {
+    farside::scope(|scope| {
+        let data = vec![0_u8; 8];
+        messages.start_send(0, 0, scope.lend(&data)).map(drop) //~ E0597
+    })
+}
+
+fn a_request_kept_after_its_scope(messages: &Messages, data: &[u8]) -> Result<()> {
+    let mut kept = None;
+    farside::scope(|scope| Ok(kept = Some(messages.start_send(0, 0, scope.lend(data))?))) //~ E0521
+}
+
+fn a_receive_into_a_shared_buffer(messages: &Messages, shared: std::sync::Arc<[u8]>) {
+    let _ = messages.start_receive(0, 0, shared); //~ E0277
+}
+
+fn a_lent_request_as_a_future(messages: &Messages, data: &[u8]) -> Result<()> {
+    fn is_a_future(_: impl Future) {}
+    farside::scope(|scope| Ok(is_a_future(messages.start_send(0, 0, scope.lend(data))?))) //~ E0277
 }

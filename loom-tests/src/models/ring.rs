@@ -75,7 +75,7 @@ impl Pair {
                 self.doorbell.1.swap(0, Ordering::SeqCst);
             }
         };
-        let [number, _, remaining, ..] = self.cells[read.cell(GEOMETRY)].body();
+        let [number, remaining] = [0, 2].map(|at| self.cells[read.cell(GEOMETRY)].body().get(at));
         assert_eq!(number, read.cells + 1);
         let (offset, next) = place(*read, header.form, remaining as usize);
         offset.inspect(|offset| assert_eq!(self.bulk[offset / LINE].get(), read.cells));
@@ -146,10 +146,10 @@ fn messages_in_the_slot_keep_their_place_among_those_in_cells() {
             let cell = &cells[read.cell(GEOMETRY)];
             let in_cell = CellHeader::from_word(cell.header(), read);
             if slot.header(read).is_some() {
-                got.push(slot.body()[0]);
+                got.push(slot.body().get(0));
                 slot.empty();
             } else if in_cell.is_some() {
-                got.push(cell.body()[0]);
+                got.push(cell.body().get(0));
                 read = read.next_cell();
             }
         };

@@ -106,7 +106,7 @@ impl Matcher {
             is_cancelled: false,
         }));
         if self.unexpected.is_empty() || self.take_unexpected(id) {
-            self.posted.insert(&pattern, id, None);
+            self.posted.push(id, pattern);
         }
         id
     }
@@ -120,7 +120,7 @@ impl Matcher {
             self.requests.complete(id, Ok(Completion::Cancelled));
         } else if self.take_unexpected(id) {
             let is_later = |other| self.requests.receive_ref(other).sequence > sequence;
-            self.posted.insert(&pattern, id, Some(&is_later));
+            self.posted.restore(id, &pattern, is_later);
         }
     }
 
@@ -138,6 +138,20 @@ impl Matcher {
             }
         }
         true
+    }
+
+    /// Receives the oldest queued message that matches, with no request. It gives `None` if there is
+    /// no such message, and `Some(None)` if that is not simply taken.
+    #[inline(never)]
+    pub(crate) fn receive_queued(
+        &mut self,
+        pattern: &Pattern,
+        mut target: Target<'_>,
+    ) -> Option<Option<Envelope>> {
+        let (ticket, envelope) = self.unexpected.find(pattern)?;
+        let is_taken =
+            offer(&mut target, self.unexpected.get_mut(pattern.context, ticket)?).is_taken();
+        Some(is_taken.then(|| self.unexpected.remove(pattern.context, ticket)).map(|_| envelope))
     }
 
     /// Ends a receive that has been offered a message, unless it returns that it wants more.
@@ -178,15 +192,13 @@ impl Matcher {
 
     /// The oldest posted receive that matches.
     #[inline(always)]
-    fn first_posted(&self, envelope: &Envelope) -> Option<RequestId> {
-        let sequence = |id| self.requests.receive_ref(id).sequence;
-        let older = |a, b| if sequence(a) < sequence(b) { a } else { b };
-        self.posted.candidates(envelope).reduce(older)
+    fn first_posted(&mut self, envelope: &Envelope) -> Option<RequestId> {
+        self.posted.first(envelope, |id| self.requests.receive_ref(id).sequence)
     }
 
     #[inline(always)]
     fn unpost(&mut self, id: RequestId) {
-        self.posted.remove(&self.requests.receive_ref(id).pattern, id);
+        self.posted.remove(id, &self.requests.receive_ref(id).pattern);
     }
 
     /// The oldest posted receive that matches, if it takes the message's bytes as they come. It is
@@ -202,35 +214,39 @@ impl Matcher {
         Some(id)
     }
 
-    /// Takes in a message that is all here. It fails if that needs memory which is not there.
+    /// Gives a message that is all here to a posted receive. Returns false if none takes its bytes.
     #[inline(always)]
-    pub(crate) fn deliver(&mut self, envelope: &Envelope, data: &[u8]) -> Result<()> {
-        let Some(id) = self.match_posted(envelope, true) else {
-            return self.deliver_unexpected(envelope, data);
+    pub(crate) fn deliver_to_posted(&mut self, envelope: &Envelope, data: &[u8]) -> bool {
+        let Some(id) = self.first_posted(envelope) else { return false };
+        let Receive { target, pattern, .. } = self.requests.receive(id);
+        let Some(mut span) = target.takes(envelope).then(|| target.room(envelope)).flatten() else {
+            return false;
         };
-        let room = self.requests.receive(id).target.room(envelope).map_or(0, |mut span| {
-            span.write(0, data);
-            span.len()
-        });
+        span.write(0, data);
+        let room = span.len();
+        self.posted.remove(id, pattern);
         if self.finish_receive(id, envelope, room) {
             self.repost(id);
         }
-        Ok(())
+        true
     }
 
+    /// Takes in any other. It fails if there is no memory.
     #[inline(never)]
-    fn deliver_unexpected(&mut self, envelope: &Envelope, data: &[u8]) -> Result<()> {
-        let mut copy = self.allocate(envelope)?;
-        copy.copy_from_slice(data);
-        self.finish_unexpected(Message { envelope: *envelope, data: copy });
+    pub(crate) fn deliver_to_heap(&mut self, envelope: &Envelope, bytes: &[u8]) -> Result<()> {
+        let mut data = Vec::new();
+        if data.try_reserve_exact(bytes.len()).is_err() || !self.unexpected.reserve(envelope) {
+            return Err(self.lack_of_memory(envelope));
+        }
+        data.extend_from_slice(bytes);
+        self.finish_unexpected(Message { envelope: *envelope, data });
         Ok(())
     }
 
-    fn allocate(&mut self, envelope: &Envelope) -> Result<Vec<u8>> {
-        self.unexpected.allocate(envelope).ok_or_else(|| {
-            self.unexpected.exhaust_budget();
-            Error::OutOfMemory { len: envelope.len }
-        })
+    #[cold]
+    fn lack_of_memory(&mut self, envelope: &Envelope) -> Error {
+        self.unexpected.exhaust_budget();
+        Error::OutOfMemory { len: envelope.len }
     }
 
     /// Finds a place for a message. It `is_whole` if it will be written and finished at once. One
@@ -247,7 +263,11 @@ impl Matcher {
         } else if !self.unexpected.is_open(envelope.context) {
             return Ok(Begun::Dropped);
         } else if !refusable {
-            Place::Heap(self.allocate(&envelope)?)
+            Place::Heap(
+                self.unexpected
+                    .allocate(&envelope)
+                    .ok_or_else(|| self.lack_of_memory(&envelope))?,
+            )
         } else if self.unexpected.has_room_for(envelope.len)
             && let Some(data) = self.unexpected.allocate(&envelope)
         {
@@ -302,6 +322,7 @@ impl Matcher {
         }
     }
 
+    #[inline(always)]
     fn finish_unexpected(&mut self, mut message: Message) {
         let envelope = message.envelope;
         while let Some(id) = self.first_posted(&envelope) {
@@ -381,6 +402,7 @@ impl Offered {
     }
 }
 
+#[inline(always)]
 fn offer(target: &mut Target<'_>, Message { envelope, data }: &mut Message) -> Offered {
     if matches!(target.0, Room::Claim) {
         Offered::Claimed

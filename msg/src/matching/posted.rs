@@ -1,5 +1,7 @@
 //! Receives that wait for a message.
 
+use std::collections::VecDeque;
+
 use super::lists::{Lists, Wildcards};
 use crate::{Contact, Envelope, Pattern, Target, table::RequestId};
 
@@ -23,8 +25,10 @@ type Key = [u64; 3];
 
 #[derive(Debug, Default)]
 pub(super) struct PostedQueue {
+    /// The youngest receives, oldest first. They are indexed only once one is needed out of order.
+    recent: VecDeque<(RequestId, Pattern)>,
     lists: Lists<Key>,
-    /// Those in use, each with how many receives have it.
+    /// Those in the index, each with how many receives have it.
     wildcards: Vec<(Wildcards, usize)>,
     /// How many receives name each contact, and how many name none.
     named: Vec<u32>,
@@ -54,51 +58,96 @@ impl PostedQueue {
         (0..).map(Contact).zip(&self.named).filter(|(_, count)| **count > 0).map(|(it, _)| it)
     }
 
-    /// Posts a receive, in front of the first like it that `is_later`.
     #[inline(always)]
-    pub(super) fn insert(
+    pub(super) fn push(&mut self, id: RequestId, pattern: Pattern) {
+        self.recent.push_back((id, pattern));
+        self.count(pattern.from);
+    }
+
+    /// Posts a receive again, in front of the first like it that `is_later`.
+    pub(super) fn restore(
         &mut self,
-        pattern: &Pattern,
         id: RequestId,
-        is_later: Option<&dyn Fn(RequestId) -> bool>,
+        pattern: &Pattern,
+        is_later: impl Fn(RequestId) -> bool,
     ) {
-        let key = key(pattern);
-        let before =
-            is_later.and_then(|later| self.lists.iter(key).find(|&it| later(RequestId(it))));
-        self.lists.insert(key, id.0, before);
+        self.index_recent();
+        let before = self.lists.iter(key(pattern)).find(|&other| is_later(RequestId(other)));
+        self.index(id, pattern, before);
+        self.count(pattern.from);
+    }
+
+    #[inline(always)]
+    fn count(&mut self, from: Option<Contact>) {
+        let Some(from) = from else { return self.unnamed += 1 };
+        if self.named.len() <= from.index() {
+            self.named.resize(from.index() + 1, 0);
+        }
+        self.named[from.index()] += 1;
+    }
+
+    fn index(&mut self, id: RequestId, pattern: &Pattern, before: Option<u32>) {
+        self.lists.insert(key(pattern), id.0, before);
         match self.wildcards.iter_mut().find(|(it, _)| *it == wildcards(pattern)) {
             Some((_, count)) => *count += 1,
             None => self.wildcards.push((wildcards(pattern), 1)),
         }
-        match pattern.from {
-            None => self.unnamed += 1,
-            Some(from) => {
-                self.named.resize(self.named.len().max(from.index() + 1), 0);
-                self.named[from.index()] += 1;
-            }
+    }
+
+    fn index_recent(&mut self) {
+        while let Some((id, pattern)) = self.recent.pop_front() {
+            self.index(id, &pattern, None);
         }
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, pattern: &Pattern, id: RequestId) {
-        self.lists.remove(key(pattern), id.0);
-        self.wildcards.retain_mut(|(it, count)| {
-            *count -= usize::from(*it == wildcards(pattern));
-            *count > 0
-        });
+    pub(super) fn remove(&mut self, id: RequestId, pattern: &Pattern) {
+        if self.recent.front().is_some_and(|&(oldest, _)| oldest == id) {
+            self.recent.pop_front();
+        } else {
+            self.remove_out_of_order(id, pattern);
+        }
         match pattern.from {
             None => self.unnamed -= 1,
             Some(from) => self.named[from.index()] -= 1,
         }
     }
 
-    /// For each kind of wildcards, the oldest receive that matches.
+    #[inline(never)]
+    fn remove_out_of_order(&mut self, id: RequestId, pattern: &Pattern) {
+        self.index_recent();
+        self.lists.remove(key(pattern), id.0);
+        self.wildcards.retain_mut(|(it, count)| {
+            *count -= usize::from(*it == wildcards(pattern));
+            *count > 0
+        });
+    }
+
+    /// The oldest receive that matches, by each one's `sequence`.
     #[inline(always)]
-    pub(super) fn candidates(&self, envelope: &Envelope) -> impl Iterator<Item = RequestId> {
-        self.wildcards.iter().filter_map(|&(Wildcards { any_sender, ignore }, _)| {
+    pub(super) fn first(
+        &mut self,
+        envelope: &Envelope,
+        sequence: impl Fn(RequestId) -> u64,
+    ) -> Option<RequestId> {
+        match self.recent.front().filter(|_| self.wildcards.is_empty()) {
+            Some((id, pattern)) if pattern.admits(envelope) => Some(*id),
+            _ => self.search(envelope, sequence),
+        }
+    }
+
+    #[inline(never)]
+    fn search(
+        &mut self,
+        envelope: &Envelope,
+        sequence: impl Fn(RequestId) -> u64,
+    ) -> Option<RequestId> {
+        self.index_recent();
+        let oldest_of_its_kind = |&(Wildcards { any_sender, ignore }, _)| {
             let from = (!any_sender).then_some(envelope.from);
             let pattern = Pattern { context: envelope.context, from, tag: envelope.tag, ignore };
             self.lists.first(key(&pattern)).map(RequestId)
-        })
+        };
+        self.wildcards.iter().filter_map(oldest_of_its_kind).min_by_key(|&id| sequence(id))
     }
 }

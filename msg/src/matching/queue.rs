@@ -2,7 +2,7 @@
 
 use slab::Slab;
 
-use super::lists::{Lists, Wildcards};
+use super::lists::{Links, List, Lists, Wildcards};
 
 /// With more kinds of wildcards than this, the index that was built first is dropped.
 const MOST_INDEXES: usize = 16;
@@ -39,7 +39,8 @@ pub struct Ticket {
 pub struct MessageQueue<T> {
     entries: Slab<Entry<T>>,
     /// One list of all.
-    arrivals: Lists<()>,
+    arrivals: List,
+    links: Links,
     indexes: Vec<Index>,
     next: u64,
     cost: usize,
@@ -68,8 +69,8 @@ impl Index {
 
 impl<T> Default for MessageQueue<T> {
     fn default() -> Self {
-        let (entries, arrivals, indexes) = Default::default();
-        Self { entries, arrivals, indexes, next: 0, cost: 0 }
+        let (entries, arrivals, links, indexes) = Default::default();
+        Self { entries, arrivals, links, indexes, next: 0, cost: 0 }
     }
 }
 
@@ -86,6 +87,7 @@ impl<T> MessageQueue<T> {
     }
 
     /// Makes room for one more message, or returns false if there is no memory.
+    #[inline]
     pub(super) fn reserve(&mut self) -> bool {
         // The tables double together. A failure in one of them would abort the process.
         let doubled = 2 * self.entries.len() * (size_of::<Entry<T>>() + 64 * self.indexes.len());
@@ -94,19 +96,21 @@ impl<T> MessageQueue<T> {
     }
 
     /// Adds a message of `len` bytes.
+    #[inline]
     pub fn push(&mut self, sender: u32, tag: u64, len: usize, message: T) {
         let place = self.entries.insert(Entry { sequence: self.next, sender, tag, len, message });
-        self.arrivals.push((), place as u32);
+        self.links.insert(&mut self.arrivals, place as u32, None);
         for index in &mut self.indexes {
-            index.lists.push(index.key(sender, tag), place as u32);
+            index.lists.insert(index.key(sender, tag), place as u32, None);
         }
         self.next += 1;
         self.cost += cost(len);
     }
 
     /// The oldest message that is selected.
+    #[inline]
     pub fn find(&mut self, Selector { sender, tag, ignore }: Selector) -> Option<Ticket> {
-        let oldest = self.arrivals.first(())?;
+        let oldest = self.arrivals.first()?;
         let entry = &self.entries[oldest as usize];
         // A program that receives in order needs no index.
         if sender.is_none_or(|it| it == entry.sender) && (tag ^ entry.tag) & !ignore == 0 {
@@ -116,16 +120,23 @@ impl<T> MessageQueue<T> {
         index.lists.first(index.key(sender.unwrap_or(0), tag)).map(|place| self.ticket(place))
     }
 
+    #[inline(always)]
     fn index(&mut self, wildcards: Wildcards) -> &Index {
-        if let Some(known) = self.indexes.iter().position(|it| it.wildcards == wildcards) {
-            return &self.indexes[known];
-        } else if self.indexes.len() == MOST_INDEXES {
+        match self.indexes.iter().position(|it| it.wildcards == wildcards) {
+            Some(known) => &self.indexes[known],
+            None => self.build_index(wildcards),
+        }
+    }
+
+    #[cold]
+    fn build_index(&mut self, wildcards: Wildcards) -> &Index {
+        if self.indexes.len() == MOST_INDEXES {
             self.indexes.remove(0);
         }
         let mut index = Index { wildcards, lists: Lists::default() };
-        for place in self.arrivals.iter(()) {
+        for place in self.links.iter(self.arrivals) {
             let entry = &self.entries[place as usize];
-            index.lists.push(index.key(entry.sender, entry.tag), place);
+            index.lists.insert(index.key(entry.sender, entry.tag), place, None);
         }
         self.indexes.push(index);
         &self.indexes[self.indexes.len() - 1]
@@ -137,7 +148,9 @@ impl<T> MessageQueue<T> {
 
     /// All its messages, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = (Ticket, &T)> {
-        self.arrivals.iter(()).map(|it| (self.ticket(it), &self.entries[it as usize].message))
+        self.links
+            .iter(self.arrivals)
+            .map(|it| (self.ticket(it), &self.entries[it as usize].message))
     }
 
     /// The message, unless it has been removed.
@@ -152,10 +165,11 @@ impl<T> MessageQueue<T> {
     }
 
     /// Takes the message out, unless that has been done.
+    #[inline]
     pub fn remove(&mut self, ticket: Ticket) -> Option<T> {
         self.get(ticket)?;
         let Entry { sender, tag, len, message, .. } = self.entries.remove(ticket.place as usize);
-        self.arrivals.remove((), ticket.place);
+        self.links.remove(&mut self.arrivals, ticket.place);
         for index in &mut self.indexes {
             index.lists.remove(index.key(sender, tag), ticket.place);
         }
@@ -168,7 +182,7 @@ impl<T> MessageQueue<T> {
 
     /// Takes the oldest message out.
     pub(super) fn pop(&mut self) -> Option<T> {
-        self.remove(self.ticket(self.arrivals.first(())?))
+        self.remove(self.ticket(self.arrivals.first()?))
     }
 }
 

@@ -93,8 +93,11 @@ impl UnexpectedQueue {
     }
 
     /// Measures free memory again, if the lack of it is what makes the unexpected queue full.
+    #[inline(always)]
     pub(crate) fn renew_budget(&mut self) {
-        self.has_memory_for(0);
+        if self.held() >= self.budget {
+            self.has_memory_for(0);
+        }
     }
 
     /// Makes it full, after an allocation has failed.
@@ -103,25 +106,36 @@ impl UnexpectedQueue {
     }
 
     /// The program may use memory that was given back, so it has to be found free again.
+    #[inline]
     fn trim_budget(&mut self) {
         self.budget = self.budget.min(self.held() + STEP);
     }
 
-    /// Memory for a message that is arriving. It is counted until it is pushed or released.
-    pub(super) fn allocate(&mut self, envelope: &Envelope) -> Option<Vec<u8>> {
-        self.queues.get_mut(&envelope.context).is_none_or(MessageQueue::reserve).then_some(())?;
-        let data = bytemuck::allocation::try_zeroed_vec(envelope.len).ok()?;
-        self.arriving += cost(envelope.len);
-        self.renew_budget();
-        Some(data)
+    /// Counts a message that is arriving, until it is pushed or released. Returns false if there is
+    /// no memory to queue it.
+    #[inline(always)]
+    pub(super) fn reserve(&mut self, envelope: &Envelope) -> bool {
+        let has_place = self.queues.get_mut(&envelope.context).is_none_or(MessageQueue::reserve);
+        if has_place {
+            self.arriving += cost(envelope.len);
+            self.renew_budget();
+        }
+        has_place
     }
 
+    /// Also gives memory for its bytes.
+    pub(super) fn allocate(&mut self, envelope: &Envelope) -> Option<Vec<u8>> {
+        bytemuck::allocation::try_zeroed_vec(envelope.len).ok().filter(|_| self.reserve(envelope))
+    }
+
+    #[inline(always)]
     pub(super) fn release(&mut self, len: usize) {
         self.arriving -= cost(len);
         self.trim_budget();
     }
 
-    /// Queues a message that has been allocated here, or drops it if its context is closed.
+    /// Queues a message that has been reserved, or drops it if its context is closed.
+    #[inline]
     pub(super) fn push(&mut self, message: Message) {
         let Envelope { context, from, tag, len, .. } = message.envelope;
         if let Some(queue) = self.queues.get_mut(&context) {
@@ -137,16 +151,19 @@ impl UnexpectedQueue {
         if self.is_empty() { None } else { self.search(pattern) }
     }
 
+    #[inline]
     fn search(&mut self, pattern: &Pattern) -> Option<(Ticket, Envelope)> {
         let (queue, sender) = (self.queues.get_mut(&pattern.context)?, pattern.from.map(|it| it.0));
         let ticket = queue.find(Selector { sender, tag: pattern.tag, ignore: pattern.ignore })?;
         Some((ticket, queue.get(ticket)?.envelope))
     }
 
+    #[inline]
     pub(super) fn get_mut(&mut self, context: Context, ticket: Ticket) -> Option<&mut Message> {
         self.queues.get_mut(&context)?.get_mut(ticket)
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, context: Context, ticket: Ticket) -> Option<Message> {
         let message = self.queues.get_mut(&context)?.remove(ticket)?;
         self.queued -= cost(message.envelope.len);

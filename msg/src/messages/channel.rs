@@ -17,7 +17,7 @@ use super::{
     observer::{self, Call, Observer, Sent},
     operation::Report,
     process,
-    status::{Elements, Matched, Status},
+    status::{Elements, Matched, Status, take_if_fits},
 };
 use crate::{
     self as msg, Choice, Completion, Contact, Context, Destination, Endpoint, Envelope, Outgoing,
@@ -381,6 +381,20 @@ impl Channel {
         }
         let found = self.wait_for(call, pattern, filter, Target::chosen(&mut choose, &mut into))?;
         Ok(found.envelope().expect("the receive has matched"))
+    }
+
+    /// Receives a message that is at hand and fits, which spares a request. The checker needs one.
+    #[inline(always)]
+    pub(super) fn receive_at_once(
+        &self,
+        filter: Filter,
+        room: Elements,
+        out: &mut [u8],
+    ) -> Option<Status> {
+        let pattern =
+            self.pattern(filter, Self::meet_at_once).ok().filter(|_| self.observer.is_none())?;
+        let found = self.endpoint.receive_fast(&pattern, take_if_fits(room), out, Wait::Never)?;
+        Some(self.status(&found))
     }
 
     /// Like [`Channel::receive`], for any target.

@@ -5,9 +5,7 @@
 
 use std::{
     panic::Location,
-    pin::Pin,
     sync::{Arc, OnceLock},
-    task::{self, Poll, Waker},
 };
 
 use farside_runtime::{
@@ -238,8 +236,8 @@ impl Watch {
 
     /// The program is about to see that `request` has ended. A task may have failed all the same.
     #[cold]
-    pub(super) fn ended(self: Box<Self>, request: &mut Request<'_>, has_task_failed: bool) {
-        let has_succeeded = with_completion(request, |found| {
+    pub(super) fn ended(self: Box<Self>, request: &Request<'_>, has_task_failed: bool) {
+        let has_succeeded = request.inspect(|found| {
             if let Subject::Receive(observer, call) = self.subject {
                 observer.matched(call, found);
             }
@@ -261,19 +259,10 @@ impl Watch {
         request.cancel();
         let taken =
             |found: &Completion| found.envelope().filter(|_| !matches!(found, Completion::Left(_)));
-        if let Some(envelope) = with_completion(request, taken).flatten() {
+        if let Some(envelope) = request.inspect(taken).flatten() {
             note_match(Call { element: None, ..call }, &envelope, Fate::Dropped);
         }
     }
-}
-
-/// Looks at how a request has ended, unless that was with an error, and leaves it as it is.
-fn with_completion<R>(request: &mut Request<'_>, look: impl FnOnce(&Completion) -> R) -> Option<R> {
-    let context = &mut task::Context::from_waker(Waker::noop());
-    let Poll::Ready(result) = Pin::new(&mut *request).poll(context) else { return None };
-    let seen = result.as_ref().ok().map(look);
-    request.end(Some(result.map_err(Box::new)));
-    seen
 }
 
 /// The thread counts as waiting for one of `requests` until it drops the result.

@@ -129,7 +129,7 @@ impl Operation {
     #[inline(always)]
     fn show_end(&mut self) -> bool {
         if let Some(watch) = self.watch.take() {
-            watch.ended(&mut self.request, self.role.has_failed());
+            watch.ended(&self.request, self.role.has_failed());
         }
         true
     }
@@ -137,7 +137,7 @@ impl Operation {
     /// Whether it has ended, and has no error to report.
     pub(super) fn retire(&mut self) -> bool {
         let is_send = matches!(self.role, Role::Send { .. });
-        is_send && self.is_complete() && self.request.has_succeeded()
+        is_send && self.is_complete() && self.request.inspect(|_| ()).is_some()
     }
 
     /// Whether it has ended, after one round of progress.
@@ -170,7 +170,7 @@ impl Operation {
         self.show_end();
     }
 
-    #[inline]
+    #[inline(never)]
     fn block(&mut self) {
         if self.request.has_ended() {
             return;
@@ -199,21 +199,34 @@ impl Operation {
     }
 
     /// Waits, and tells how it ended.
-    #[inline]
-    pub(super) fn complete(mut self, at: Caller) -> Result<Report> {
-        self.wait(at);
-        self.finish().map(|report| report.unwrap_or(Report::Done))
+    #[inline(always)]
+    pub(super) fn complete(&mut self, at: Caller) -> Result<Report> {
+        let ended = if self.watch.is_none() { self.request.try_take() } else { None };
+        let report = match (ended, &self.role) {
+            (Some(Ok(Completion::Received(envelope))), Role::Receive { channel, .. }) => {
+                return Ok(Report::Received(channel.status(&envelope)));
+            }
+            (Some(ended), _) => self.report(ended.map_err(|error| *error)),
+            (None, _) => {
+                self.wait(at);
+                self.finish()
+            }
+        };
+        report.map(|report| report.unwrap_or(Report::Done))
     }
 
     /// Cancels it unless it has ended. Gives `None` if that succeeds.
-    #[inline]
-    pub(super) fn finish(mut self) -> Result<Option<Report>> {
+    pub(super) fn finish(&mut self) -> Result<Option<Report>> {
         if self.watch.is_some() {
             self.request.cancel();
             self.show_end();
         }
-        let completion = self.request.finish();
-        match (completion, self.role, self.obstacle) {
+        let ended = self.request.take();
+        self.report(ended)
+    }
+
+    fn report(&mut self, ended: crate::Result<Completion>) -> Result<Option<Report>> {
+        match (ended, &self.role, self.obstacle.take()) {
             (Ok(Completion::Cancelled), _, None) => Ok(None),
             (Ok(Completion::Cancelled), Role::Receive { channel, .. }, Some(it)) => {
                 Err(channel.report(it))
@@ -221,13 +234,13 @@ impl Operation {
             (Ok(Completion::Cancelled), _, Some(obstacle)) => Err(obstacle.into_error()),
             (Ok(_), Role::Send { .. }, _) => Ok(Some(Report::Done)),
             (Ok(completion), Role::Receive { channel, room, .. }, _) => {
-                channel.conclude(completion, room).map(Some)
+                channel.conclude(completion, *room).map(Some)
             }
             (Err(error), Role::Send { channel, rank }, _) => {
-                Err(channel.failure(Some(rank), error))
+                Err(channel.failure(Some(*rank), error))
             }
             (Err(error), Role::Receive { channel, rank, .. }, _) => {
-                Err(channel.failure(rank, error))
+                Err(channel.failure(*rank, error))
             }
             (_, Role::Task { outcome, .. }, _) => {
                 let outcome = unpoisoned(outcome.lock()).take().transpose();
@@ -239,14 +252,14 @@ impl Operation {
 
     /// For an operation whose handle is dropped. A receive is cancelled, as nobody could read its
     /// message. Anything else goes on, as other ranks wait for it.
-    pub(super) fn abandon(mut self, owned: impl FnOnce() -> Box<dyn Send>) {
+    pub(super) fn abandon(&mut self, owned: &mut dyn FnMut() -> Box<dyn Send>) {
         if let Some(watch) = self.watch.take() {
             watch.abandoned(&mut self.request);
         }
         if matches!(self.role, Role::Receive { .. }) {
-            drop(self.request);
+            self.request.cancel();
         } else {
-            self.request.detach(Box::new((owned(), self.layout)));
+            self.request.leave(Box::new((owned(), self.layout.take())));
         }
     }
 }

@@ -40,8 +40,8 @@ pub struct Request<B: Buffer, S: Outcome = ()> {
 }
 
 enum Place {
-    /// A send that was complete at once.
-    Nowhere,
+    /// It was complete at once, with this status if it is a receive; or it has been waited for.
+    Nowhere(Option<Status>),
     Here(Operation),
     InScope(ScopeId, usize),
 }
@@ -130,7 +130,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
     #[inline(always)]
     pub(super) fn new(scope: Option<ScopeId>, buffer: B, operation: Option<Operation>) -> Self {
         let place = match (operation, scope) {
-            (None, _) => Place::Nowhere,
+            (None, _) => Place::Nowhere(None),
             (Some(operation), None) => Place::Here(operation),
             (Some(operation), Some(scope)) => {
                 // SAFETY: the request keeps the buffer while it has this place.
@@ -142,7 +142,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
 
     fn with_operation<R>(&mut self, action: impl FnOnce(&mut Operation) -> R) -> Option<R> {
         match &mut self.place {
-            Place::Nowhere => None,
+            Place::Nowhere(_) => None,
             Place::Here(operation) => Some(action(operation)),
             // SAFETY: the request has the buffer.
             Place::InScope(scope, key) => Some(unsafe { scope.registry() }.with(*key, action)),
@@ -151,14 +151,18 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
 
     /// Ends the operation by `end`, and only then lets go of the buffer.
     #[inline(always)]
-    fn end<R>(&mut self, end: impl FnOnce(Option<Operation>) -> Result<R>) -> Result<(B, R)> {
-        let ended = end(match mem::replace(&mut self.place, Place::Nowhere) {
-            Place::Nowhere => None,
-            Place::Here(operation) => Some(operation),
+    fn end(
+        &mut self,
+        end: impl FnOnce(&mut Operation) -> Result<Option<Report>>,
+    ) -> Result<(B, Option<S>)> {
+        let report = match mem::replace(&mut self.place, Place::Nowhere(None)) {
+            Place::Nowhere(status) => Ok(Some(status.map_or(Report::Done, Report::Received))),
+            Place::Here(mut operation) => end(&mut operation),
             // SAFETY: the request has the buffer.
-            Place::InScope(scope, key) => Some(unsafe { scope.registry() }.remove(key)),
-        });
-        Ok((self.buffer.take().expect("a future is not used after it has ended"), ended?))
+            Place::InScope(scope, key) => end(&mut unsafe { scope.registry() }.remove(key)),
+        };
+        let buffer = self.buffer.take().expect("a future is not used after it has ended");
+        Ok((buffer, report?.and_then(S::from_report)))
     }
 
     /// Whether [`Request::wait`] would return at once. It makes progress, and never waits.
@@ -180,8 +184,8 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
     #[track_caller]
     fn complete(&mut self) -> Result<S::With<B>> {
         let at = Location::caller();
-        let (buffer, report) = self.end(|it| it.map_or(Ok(Report::Done), |it| it.complete(at)))?;
-        Ok(S::from_report(report).expect("the outcome is of the request's kind").with(buffer))
+        let (buffer, outcome) = self.end(|operation| operation.complete(at).map(Some))?;
+        Ok(outcome.expect("the outcome is of the request's kind").with(buffer))
     }
 
     /// Ends it now, and gives its buffer back. The outcome is `None` if nothing was sent or
@@ -189,9 +193,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
     ///
     /// A message that had begun to arrive stays queued, and what the buffer holds is unspecified.
     pub fn cancel(mut self) -> Result<(B, Option<S>)> {
-        let (buffer, report) =
-            self.end(|it| it.map_or(Ok(Some(Report::Done)), Operation::finish))?;
-        Ok((buffer, report.and_then(S::from_report)))
+        self.end(Operation::finish)
     }
 }
 
@@ -206,18 +208,23 @@ impl<B: OwnedBuffer, S: Outcome> Future for Request<B, S> {
     }
 }
 
+impl<B: Buffer> Request<B, Status> {
+    /// A receive that was complete at once.
+    #[inline(always)]
+    pub(super) fn received(buffer: B, status: Status) -> Self {
+        Self { place: Place::Nowhere(Some(status)), buffer: Some(buffer), outcome: PhantomData }
+    }
+}
+
 impl<B: Buffer, S: Outcome> Drop for Request<B, S> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if matches!(self.place, Place::Nowhere) {
-            return;
-        }
         let mut owned = || self.buffer.take().map_or(Box::new(()) as _, B::into_owned);
-        match mem::replace(&mut self.place, Place::Nowhere) {
-            Place::Nowhere => {}
-            Place::Here(operation) => operation.abandon(owned),
+        match self.place {
+            Place::Nowhere(_) => {}
             // SAFETY: the buffer's borrow lasts at least as long as this call.
             Place::InScope(scope, key) => unsafe { scope.registry() }.orphan(key, owned()),
+            Place::Here(ref mut operation) => operation.abandon(&mut owned),
         }
     }
 }

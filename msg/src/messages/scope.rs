@@ -161,16 +161,11 @@ impl Registry {
         self.operations.borrow_mut()[key].orphaned = Some(owned);
     }
 
-    /// Stops at the first error, and leaves the rest.
+    /// Stops at the first error.
     fn complete(&self, at: Caller) -> Result<()> {
         let operations = &mut *self.operations.borrow_mut();
-        for key in 0..operations.capacity() {
-            if let Some(Entry { operation, orphaned: _outlasts_the_wait }) =
-                operations.try_remove(key)
-            {
-                operation.complete(at)?;
-            }
-        }
+        operations.iter_mut().try_for_each(|(_, entry)| entry.operation.complete(at).map(drop))?;
+        operations.clear();
         Ok(())
     }
 }

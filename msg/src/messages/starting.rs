@@ -126,6 +126,14 @@ impl<C: Communicator + Clone> Messages<C> {
         mut out: B,
         layout: Option<Arc<Layout>>,
     ) -> Result<Request<B, Status>> {
+        // SAFETY: the buffer is at hand, and no request has it yet.
+        let elements = unsafe { out.elements_mut().as_mut() };
+        let room = Elements::of::<B::Element>(elements.len());
+        if layout.is_none()
+            && let Some(status) = self.channel.receive_at_once(filter, room, bytes_of_mut(elements))
+        {
+            return Ok(Request::received(out, status));
+        }
         let (scope, along) = (out.scope()?, layout.as_deref().map(NonNull::from));
         // SAFETY: the operation keeps the layout, and its request or scope keeps the buffer.
         let operation = unsafe {
@@ -206,7 +214,7 @@ impl<C: Communicator + Clone> Messages<C> {
         let (room, payload) = (Elements::of::<U>(into.len()), payload(data, None)?);
         let target = Target::elements(bytes_of_mut(into), room.size);
         // SAFETY: both operations are completed or dropped here.
-        let (receive, send) = unsafe {
+        let (mut receive, send) = unsafe {
             let receive = self.receive_operation(
                 Call::of::<U>(),
                 filter,
@@ -221,7 +229,7 @@ impl<C: Communicator + Clone> Messages<C> {
             )
         };
         let at = Location::caller();
-        if let Err(error) = send.and_then(|send| send.map(|it| it.complete(at)).transpose()) {
+        if let Err(error) = send.and_then(|send| send.map(|mut it| it.complete(at)).transpose()) {
             // Finished and not just dropped, so that the checker learns if it took a message.
             let _ = receive.finish();
             return Err(error);

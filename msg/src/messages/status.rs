@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_runtime::{Error, Result, error::argument};
 
 use super::observer::{self, Call};
-use crate::{Destination, Message};
+use crate::{Choice, Destination, Envelope, Message};
 
 /// Describes a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,4 +130,10 @@ impl Drop for Matched {
     fn drop(&mut self) {
         observer::dropping_claimed(&self.message.envelope);
     }
+}
+
+/// Takes a message that `room` holds, and stops at any other.
+#[inline(always)]
+pub(super) fn take_if_fits(room: Elements) -> impl Fn(&Envelope) -> Choice {
+    move |envelope| if room.hold(envelope.len) { Choice::Take } else { Choice::Leave }
 }

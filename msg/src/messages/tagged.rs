@@ -9,10 +9,10 @@ use farside_runtime::{Communicator, Error, Result, error::argument};
 use super::{
     channel::{Channel, Filter, Kind},
     observer::Call,
-    status::{Elements, Matched, Plain, Status, bytes_of, bytes_of_mut},
+    status::{Elements, Matched, Plain, Status, bytes_of, bytes_of_mut, take_if_fits},
     stream::{Reader, Writer},
 };
-use crate::{Choice, Completion, Envelope, Payload, Target};
+use crate::{Completion, Payload, Target};
 
 /// Tagged messages among the ranks of a team. They match only receives on the same `Messages`.
 ///
@@ -28,12 +28,6 @@ pub struct Messages<C> {
 #[inline(always)]
 pub(super) fn filter(rank: impl Into<Option<usize>>, tag: impl Into<Option<u32>>) -> Filter {
     Filter { kind: Kind::Tagged, rank: rank.into(), tag: tag.into() }
-}
-
-/// Takes a message that `room` holds, and stops at any other.
-#[inline(always)]
-fn take_if_fits(room: Elements) -> impl Fn(&Envelope) -> Choice {
-    move |envelope| if room.hold(envelope.len) { Choice::Take } else { Choice::Leave }
 }
 
 /// The elements of `data` that `layout` names, or all.

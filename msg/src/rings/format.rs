@@ -9,8 +9,6 @@
 //! A `Release` store of the header publishes the fragment, and pairs with an `Acquire` load. A
 //! credit travels as a signal, which orders the receiver's reads before the sender's next writes.
 
-use std::array;
-
 use crate::shim::{AtomicU64, Ordering, fence};
 
 pub(crate) const LINE: usize = farside_os::cpu::CACHE_LINE;
@@ -175,7 +173,19 @@ impl Credit {
     }
 }
 
-/// A cell in coherent memory.
+/// A [`Body`] where it lies, after its header has been read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Words<'a>(&'a [AtomicU64]);
+
+impl Words<'_> {
+    /// 0 beyond the end.
+    #[inline(always)]
+    pub(crate) fn get(self, at: usize) -> u64 {
+        self.0.get(at).map_or(0, |word| word.load(Ordering::Relaxed))
+    }
+}
+
+/// A cell in coherent memory, or the copy of one that is elsewhere.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub(crate) struct Cell {
@@ -186,7 +196,7 @@ pub(crate) struct Cell {
 impl Cell {
     /// Plain stores, back to back: a receiver that polls cannot take the line away between them.
     #[inline(always)]
-    pub(crate) fn publish(&self, header: u64, body: &Body) {
+    pub(crate) fn publish(&self, header: u64, body: &[u64]) {
         for (word, &value) in self.body.iter().zip(body) {
             word.store(value, Ordering::Relaxed);
         }
@@ -199,8 +209,8 @@ impl Cell {
     }
 
     #[inline(always)]
-    pub(crate) fn body(&self) -> Body {
-        array::from_fn(|at| self.body[at].load(Ordering::Relaxed))
+    pub(crate) fn body(&self) -> Words<'_> {
+        Words(&self.body)
     }
 }
 
@@ -240,8 +250,8 @@ impl FastboxCell {
     }
 
     #[inline(always)]
-    pub(crate) fn body(&self) -> Body {
-        array::from_fn(|at| self.body.get(at).map_or(0, |word| word.load(Ordering::Relaxed)))
+    pub(crate) fn body(&self) -> Words<'_> {
+        Words(&self.body)
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The rings that carry messages between two endpoints, and how they lie in segments.
 
 pub(crate) mod control;
+mod costs;
 pub(crate) mod delivery;
 pub(crate) mod fastbox;
 pub(crate) mod format;

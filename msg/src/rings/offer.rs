@@ -10,8 +10,6 @@ use std::{
 
 use bytemuck::{Pod, Zeroable};
 
-/// A shorter message is faster through the ring.
-pub(super) const LEAST_OFFERED: usize = 64 << 10;
 /// The most that is copied at a time, while other threads may be waiting for the endpoint.
 pub(super) const MOST_PULLED: usize = 1 << 20;
 

@@ -1,46 +1,32 @@
 //! The receiver's side of a ring. Whatever the sender wrote there, no access leaves the segment.
 
-use std::hint::spin_loop;
+use std::{
+    array,
+    hint::spin_loop,
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
 
 use farside_dsm::{Op, Remote, Segment};
 
 use super::{
     control::{self, CreditSlot},
     fastbox::Fastbox,
-    format::{Answer, Body, CellHeader, Credit, Cursor, Form, MAX_LEN},
+    format::{Answer, Body, Cell, CellHeader, Credit, Cursor, Form, INLINE, MAX_LEN, Words},
     offer::{MOST_PULLED, Offer},
     shape::{RETRACTION_AT, RingMemory},
 };
 use crate::{
     Choice, Contact, Context, Destination, Envelope, Pattern, Result,
     matching::{Begun, Incoming, Matcher},
+    target::Span,
 };
 
 /// A cell that has arrived.
 #[derive(Clone, Copy, Debug)]
 struct Arrival {
     header: CellHeader,
-    body: Body,
     by_fastbox: bool,
-}
-
-impl Arrival {
-    /// Of an inline message.
-    #[inline(always)]
-    fn bytes(&self) -> &[u8] {
-        let room: &[u8] =
-            bytemuck::cast_slice(&self.body[1 + usize::from(self.header.has_remote_data)..]);
-        &room[..room.len().min(self.header.len.into())]
-    }
-
-    /// The bytes from here to the message's end.
-    #[inline(always)]
-    fn len(&self) -> usize {
-        match self.header.form {
-            Form::Inline => self.bytes().len(),
-            _ => (self.body[2] as usize).min(MAX_LEN),
-        }
-    }
 }
 
 /// Whose ring it is.
@@ -65,7 +51,8 @@ pub(crate) enum Extent {
 struct Current {
     incoming: Incoming,
     id: u64,
-    is_offered: bool,
+    /// For an offer: how long it has been copied.
+    pulling: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -80,6 +67,8 @@ pub(crate) struct ReceiveRing {
     /// The last credit that was sent.
     credit: Credit,
     current: Option<Current>,
+    /// The next cell, if the ring is not in coherent memory.
+    copy: Cell,
 }
 
 impl ReceiveRing {
@@ -89,8 +78,8 @@ impl ReceiveRing {
         segment: Segment,
         fastbox: Option<Fastbox>,
     ) -> Self {
-        let (used_fastbox, read, credit, current) = Default::default();
-        Self { sender, memory, segment, fastbox, used_fastbox, read, credit, current }
+        let (used_fastbox, read, credit, current, copy) = Default::default();
+        Self { sender, memory, segment, fastbox, used_fastbox, read, credit, current, copy }
     }
 
     #[inline(always)]
@@ -138,71 +127,132 @@ impl ReceiveRing {
         self.current.as_ref().is_some_and(|current| current.incoming.is_matched())
     }
 
+    /// The next cell, in coherent memory or not.
     #[inline(always)]
-    fn peek(&self) -> Result<Option<Arrival>> {
+    fn peek(&self) -> Option<Arrival> {
         let in_cell = self.header();
-        if let Some((header, fastbox)) = self.fastbox_header().zip(self.fastbox.as_ref()) {
-            return Ok(Some(Arrival { header, body: fastbox.cell().body(), by_fastbox: true }));
+        if let Some(header) = self.fastbox_header() {
+            return Some(Arrival { header, by_fastbox: true });
+        } else if in_cell.is_some() && !self.memory.is_coherent() {
+            self.copy_cell();
         }
-        let Some(header) = in_cell else { return Ok(None) };
-        let mut body = Body::default();
-        match self.memory.cell(self.read) {
-            Some(cell) => body = cell.body(),
-            None => {
-                let offset = self.memory.cell_offset(self.read) + 8;
-                self.segment.get(offset, bytemuck::bytes_of_mut(&mut body))?;
-            }
-        }
-        Ok(Some(Arrival { header, body, by_fastbox: false }))
+        Some(Arrival { header: in_cell?, by_fastbox: false })
     }
 
-    /// Takes a reply that is due by the fastbox, if it comes within so many polls and is chosen.
+    #[inline(never)]
+    fn copy_cell(&self) {
+        let (offset, mut body) = (self.memory.cell_offset(self.read) + 8, Body::default());
+        // It cannot fail: the cell is in a segment of this node.
+        let _ = self.segment.get(offset, bytemuck::bytes_of_mut(&mut body));
+        self.copy.publish(0, &body);
+    }
+
+    #[inline(always)]
+    fn body(&self, arrival: Arrival) -> Words<'_> {
+        match &self.fastbox {
+            Some(fastbox) if arrival.by_fastbox => fastbox.cell().body(),
+            _ => self.memory.cell(self.read).unwrap_or(&self.copy).body(),
+        }
+    }
+
+    /// The envelope of the message that a cell begins.
+    #[inline(always)]
+    fn envelope(&self, header: CellHeader, body: Words<'_>, len: usize) -> Envelope {
+        Envelope {
+            from: self.sender.contact,
+            label: self.sender.label,
+            context: Context(header.context),
+            tag: body.get(0),
+            kind: header.kind,
+            remote_data: header.has_remote_data.then(|| body.get(1)),
+            len,
+        }
+    }
+
+    /// Shows `take` an inline message, and frees its room if that returns true.
+    #[inline(always)]
+    fn offer_inline(
+        &mut self,
+        arrival: Arrival,
+        take: impl FnOnce(&Envelope, &[u8]) -> bool,
+    ) -> bool {
+        let (Arrival { header, by_fastbox }, body) = (arrival, self.body(arrival));
+        let (first, len) = (1 + usize::from(header.has_remote_data), INLINE.min(header.len.into()));
+        let mut words = [body.get(first), 0, 0, 0, 0, 0];
+        if len > 8 {
+            words = array::from_fn(|at| body.get(first + at));
+        }
+        if !take(&self.envelope(header, body, len), &bytemuck::bytes_of(&words)[..len]) {
+            return false;
+        }
+        match self.fastbox.as_ref().filter(|_| by_fastbox) {
+            Some(fastbox) => {
+                fastbox.give_turn();
+                fastbox.cell().empty();
+                self.used_fastbox = true;
+            }
+            None => self.consume(self.read.next_cell()),
+        }
+        true
+    }
+
+    /// Receives the next message, if it is inline, comes within so many polls, matches and is chosen.
     #[inline(always)]
     pub(crate) fn receive_fast(
-        &self,
+        &mut self,
         mut polls: u32,
         pattern: &Pattern,
         mut choose: impl FnMut(&Envelope) -> Choice,
         into: &mut (impl Destination + ?Sized),
     ) -> Option<Envelope> {
-        let fastbox =
-            self.fastbox.as_ref().filter(|_| self.used_fastbox && self.current.is_none())?;
-        fastbox.back_off();
-        let header = loop {
-            fastbox.prefetch();
-            if let Some(header) = fastbox.cell().header(self.read) {
-                break header;
-            }
-            polls = polls.checked_sub(1).filter(|_| self.header().is_none())?;
-            spin_loop();
-        };
-        let arrival = Arrival { header, body: fastbox.cell().body(), by_fastbox: true };
-        let envelope = self.envelope(&arrival);
-        if !pattern.admits(&envelope) || choose(&envelope) != Choice::Take {
+        if !self.memory.is_coherent() || self.current.is_some() {
             return None;
         }
-        match into.prepare(&envelope)?.get_mut(..envelope.len)? {
-            out if out.len() == 8 => out.copy_from_slice(&arrival.bytes()[..8]),
-            out => out.copy_from_slice(arrival.bytes()),
-        }
-        fastbox.give_turn();
-        fastbox.cell().empty();
-        Some(envelope)
+        let due = self.fastbox.as_ref().filter(|_| self.used_fastbox && polls > 0);
+        due.inspect(|fastbox| fastbox.back_off());
+        let arrival = loop {
+            due.inspect(|fastbox| fastbox.prefetch());
+            if let Some(arrival) = self.peek() {
+                break Some(arrival).filter(|it| it.header.form == Form::Inline)?;
+            }
+            polls = polls.checked_sub(1)?;
+            spin_loop();
+        };
+        let mut received = None;
+        self.offer_inline(
+            arrival,
+            #[inline(always)]
+            |envelope, bytes| {
+                if !pattern.admits(envelope) || choose(envelope) != Choice::Take {
+                    return false;
+                }
+                received = into.prepare(envelope).map(|out| {
+                    Span::Adjacent(out).write(0, bytes);
+                    *envelope
+                });
+                received.is_some()
+            },
+        );
+        received
     }
 
-    /// The envelope of the message that a cell begins.
-    #[inline(always)]
-    fn envelope(&self, first: &Arrival) -> Envelope {
-        let Arrival { header, body: [tag, remote_data, ..], .. } = *first;
-        Envelope {
-            from: self.sender.contact,
-            label: self.sender.label,
-            context: Context(header.context),
-            tag,
-            kind: header.kind,
-            remote_data: header.has_remote_data.then_some(remote_data),
-            len: first.len(),
+    /// Gives the next inline messages to the receives that are posted. Returns whether that leaves
+    /// none that might match this sender.
+    #[inline(never)]
+    pub(crate) fn catch_up(&mut self, matcher: &mut Matcher) -> bool {
+        for _ in 0..self.memory.geometry.cells {
+            let arrival =
+                self.peek().filter(|it| it.header.form == Form::Inline && self.current.is_none());
+            if !arrival.is_some_and(|it| {
+                self.offer_inline(it, |it, bytes| matcher.deliver_to_posted(it, bytes))
+            }) {
+                break;
+            }
+            if !matcher.awaits(self.sender.contact) {
+                return true;
+            }
         }
+        false
     }
 
     /// Hands what has arrived to the matcher: one lap at most, so that a sender which never pauses
@@ -217,10 +267,10 @@ impl ReceiveRing {
             } else if self.is_retracted() {
                 self.abandon(matcher);
             }
-            let Some(arrival) = self.peek()? else { break };
+            let Some(arrival) = self.peek() else { break };
             let taken = match arrival.header.form {
-                Form::Inline => self.take_inline(&arrival, matcher),
-                _ => self.take_long(&arrival, matcher),
+                Form::Inline => self.take_inline(arrival, matcher),
+                _ => self.take_long(arrival, matcher),
             };
             if matcher.unexpected.is_full() && !self.was_told_full() {
                 self.send_credit(true);
@@ -234,33 +284,39 @@ impl ReceiveRing {
     }
 
     #[inline(always)]
-    fn take_inline(&mut self, arrival: &Arrival, matcher: &mut Matcher) -> Result<()> {
+    fn take_inline(&mut self, arrival: Arrival, matcher: &mut Matcher) -> Result<()> {
         self.abandon(matcher);
-        matcher.deliver(&self.envelope(arrival), arrival.bytes())?;
-        match self.fastbox.as_ref().filter(|_| arrival.by_fastbox) {
-            Some(fastbox) => {
-                fastbox.give_turn();
-                fastbox.cell().empty();
-                self.used_fastbox = true;
-            }
-            None => self.consume(self.read.next_cell()),
-        }
-        Ok(())
+        let mut taken = Ok(());
+        self.offer_inline(
+            arrival,
+            #[inline(always)]
+            |envelope, bytes| {
+                if !matcher.deliver_to_posted(envelope, bytes) {
+                    taken = matcher.deliver_to_heap(envelope, bytes);
+                }
+                taken.is_ok()
+            },
+        );
+        taken
     }
 
     #[inline(never)]
-    fn take_long(&mut self, arrival: &Arrival, matcher: &mut Matcher) -> Result<()> {
+    fn take_long(&mut self, arrival: Arrival, matcher: &mut Matcher) -> Result<()> {
+        let body = self.body(arrival);
+        // For a later fragment, only this length counts: that from here to the message's end.
+        let envelope = self.envelope(arrival.header, body, (body.get(2) as usize).min(MAX_LEN));
         if arrival.header.form == Form::Offer {
-            return self.take_offer(arrival, matcher);
+            let offer = bytemuck::cast([3, 4, 5, 6].map(|at| body.get(at)));
+            return self.take_offer(envelope, offer, matcher);
         }
         let (id, fragment) =
-            (self.read.message_id(), self.read.fragment(arrival.len(), self.memory.geometry));
+            (self.read.message_id(), self.read.fragment(envelope.len, self.memory.geometry));
         if arrival.header.form == Form::First {
             self.abandon(matcher);
-            let (is_whole, refusable) = (fragment.len == arrival.len(), !self.fits(arrival.len()));
-            match matcher.begin(self.envelope(arrival), is_whole, refusable)? {
+            let (is_whole, refusable) = (fragment.len == envelope.len, !self.fits(envelope.len));
+            match matcher.begin(envelope, is_whole, refusable)? {
                 Begun::Accepted(incoming) => {
-                    self.current = Some(Current { incoming, id, is_offered: false });
+                    self.current = Some(Current { incoming, id, pulling: None });
                 }
                 Begun::Refused => self.refuse(id),
                 Begun::Dropped => {}
@@ -268,7 +324,7 @@ impl ReceiveRing {
         }
         // The fragments of a message that was refused or given up go nowhere.
         if let Some(Current { incoming, .. }) = &mut self.current
-            && incoming.remaining() == arrival.len()
+            && incoming.remaining() == envelope.len
         {
             let read = |at, out: &mut [u8]| self.memory.read_bulk(fragment.offset + at, out);
             matcher.fill(incoming, fragment.len, read)?;
@@ -281,7 +337,12 @@ impl ReceiveRing {
     }
 
     /// Copies the next piece of an offered message. Its cell stays until there is an answer.
-    fn take_offer(&mut self, arrival: &Arrival, matcher: &mut Matcher) -> Result<()> {
+    fn take_offer(
+        &mut self,
+        envelope: Envelope,
+        offer: Offer,
+        matcher: &mut Matcher,
+    ) -> Result<()> {
         let id = self.read.message_id();
         if self.current.as_ref().is_some_and(|current| current.id != id) {
             self.abandon(matcher);
@@ -289,23 +350,25 @@ impl ReceiveRing {
         let is_open = self.memory.offer_state().is_some_and(|state| state.is_open(id));
         let mut answer = Answer::Declined;
         if is_open && !self.sender.control.owner().is_gone() {
+            let before = self.current.as_ref().and_then(|it| it.pulling).unwrap_or_default();
             let begun = match self.current.take() {
                 Some(current) => Begun::Accepted(current.incoming),
-                None => {
-                    matcher.begin(self.envelope(arrival), arrival.len() <= MOST_PULLED, true)?
-                }
+                None => matcher.begin(envelope, envelope.len <= MOST_PULLED, true)?,
             };
             answer = match begun {
                 Begun::Refused => Answer::Refused,
                 Begun::Dropped => Answer::Taken,
                 Begun::Accepted(mut incoming) => {
-                    let offer: Offer =
-                        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&arrival.body[3..]));
+                    let began = Instant::now();
                     let (filled, len) = (incoming.filled(), incoming.remaining().min(MOST_PULLED));
                     let pulled =
                         matcher.fill(&mut incoming, len, |at, out| offer.pull(filled + at, out));
                     let remaining = incoming.remaining();
-                    self.current = Some(Current { incoming, id, is_offered: true });
+                    let pulling = before + began.elapsed();
+                    self.memory
+                        .pulling_time()
+                        .inspect(|it| it.store(pulling.as_nanos() as u64, Relaxed));
+                    self.current = Some(Current { incoming, id, pulling: Some(pulling) });
                     match pulled {
                         Ok(()) if remaining > 0 => return Ok(()),
                         Ok(()) => Answer::Taken,
@@ -325,7 +388,7 @@ impl ReceiveRing {
 
     /// Whether the message that is being read needs nothing more of its sender.
     pub(crate) fn is_pulling(&self) -> bool {
-        self.current.as_ref().is_some_and(|current| current.is_offered)
+        self.current.as_ref().is_some_and(|current| current.pulling.is_some())
     }
 
     fn answer(&self, id: u64, answer: Answer) -> bool {
@@ -386,7 +449,7 @@ impl ReceiveRing {
         if matcher.set_aside(&mut current.incoming) {
             return;
         }
-        match (current.id, current.is_offered, current.incoming.remaining()) {
+        match (current.id, current.pulling.is_some(), current.incoming.remaining()) {
             (id, true, _) => _ = self.answer(id, Answer::Refused),
             (id, false, remaining) if !self.fits(remaining) => self.refuse(id),
             _ => return,

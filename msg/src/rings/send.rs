@@ -1,7 +1,7 @@
 //! The sender's side of a ring. Nothing here waits.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -9,10 +9,11 @@ use farside_dsm::{Op, Pending, Remote, Segment};
 
 use super::{
     control::{self, CreditSlot, RingGroup},
+    costs::{CopyCosts, LEAST_OFFERED, Way},
     delivery::InFlight,
     fastbox::Fastbox,
     format::{Answer, Body, CellHeader, Credit, Cursor, FastboxCell, Form, INLINE},
-    offer::{LEAST_OFFERED, Offerer},
+    offer::Offerer,
     shape::{RETRACTION_AT, RingMemory},
     stores::{LEAST_TIMED, StoreMode, StoreTimer},
 };
@@ -20,6 +21,9 @@ use crate::{Error, Outgoing, Result};
 
 /// How long a sender waits before it asks the progress thread again.
 pub(crate) const ASK_AGAIN: Duration = Duration::from_millis(100);
+
+/// Cells by which a sender fetches ahead. The receiver's own prefetches may take a line back.
+const AHEAD: [u64; 3] = [2, 4, 12];
 
 /// A message on its way out. Its payload is what is still to be sent.
 #[derive(Debug)]
@@ -79,6 +83,9 @@ pub(crate) struct SendRing {
     store_timer: StoreTimer,
     /// When the message that is being timed began.
     timed_since: Option<Instant>,
+    costs: CopyCosts,
+    /// How long it has copied a message that could have been offered.
+    copying: Option<Duration>,
 }
 
 impl SendRing {
@@ -104,6 +111,8 @@ impl SendRing {
             probe: None,
             store_timer: StoreTimer::default(),
             timed_since: None,
+            costs: CopyCosts::default(),
+            copying: None,
         }
     }
 
@@ -158,9 +167,19 @@ impl SendRing {
             fastbox.note_sent();
             return Some(self.announce());
         }
-        let (next, words) = (self.written.next_cell(), 1 + inline_len(message).div_ceil(8));
-        let fits = next.is_within(credit, self.memory.geometry);
-        fits.then(|| self.publish(header, body, words, next).map(|()| self.note_sent()))
+        let (at, next) = (self.written, self.written.next_cell());
+        if !next.is_within(credit, self.memory.geometry) {
+            return None;
+        }
+        let Some(cell) = self.memory.cell(at) else {
+            let words = 1 + inline_len(message).div_ceil(8);
+            return Some(self.publish(header, &{ *body }, words, next).map(|()| self.note_sent()));
+        };
+        cell.publish(header.to_word(at), if inline_len(message) <= 8 { &body[..2] } else { body });
+        self.written = next;
+        // The fence of each send would wait for its line to leave the receiver's cache.
+        AHEAD.into_iter().for_each(|ahead| self.memory.prefetch_cell(at, ahead));
+        Some(self.announce())
     }
 
     /// Moves a transfer on by one ring's worth at most. After an error it has been given up.
@@ -187,7 +206,13 @@ impl SendRing {
             Stage::Offered { .. } => {
                 match self.memory.offer_state().and_then(|it| it.last_answer()) {
                     None => Ok(Step::Stalled),
-                    Some(Answer::Taken) => Ok(Step::Done),
+                    Some(Answer::Taken) => {
+                        let pulling = Duration::from_nanos(
+                            self.memory.pulling_time().map_or(0, |it| it.load(Relaxed)),
+                        );
+                        self.costs.note(Way::Offer, transfer.len, pulling);
+                        Ok(Step::Done)
+                    }
                     Some(Answer::Refused | Answer::Withdrawn) => Err(transfer.refusal()),
                     Some(Answer::Declined) => {
                         (self.offerer, transfer.stage) = (None, Stage::New);
@@ -212,14 +237,13 @@ impl SendRing {
             return sent.map_or(Ok(Step::Stalled), |sent| sent.map(|()| Step::Done));
         }
         self.fastbox.as_ref().map(Fastbox::take_turn);
-        let bytes = message.payload.as_slice().filter(|it| it.len() >= LEAST_OFFERED);
-        let Some(((offerer, state), bytes)) = self
-            .offerer
-            .as_ref()
-            .zip(self.memory.offer_state())
-            .zip(bytes)
-            .filter(|_| transfer.may_offer)
+        let bytes =
+            message.payload.as_slice().filter(|it| transfer.may_offer && it.len() >= LEAST_OFFERED);
+        let offerable = self.offerer.as_ref().zip(self.memory.offer_state()).zip(bytes);
+        let Some(((offerer, state), bytes)) =
+            offerable.filter(|_| self.costs.choose(transfer.len) == Way::Offer)
         else {
+            self.copying = offerable.map(|_| Duration::ZERO);
             self.timed_since = (transfer.len >= LEAST_TIMED).then(Instant::now);
             return self.stream(own, transfer, id, self.store_timer.choose(transfer.len));
         };
@@ -234,6 +258,26 @@ impl SendRing {
     }
 
     fn stream(
+        &mut self,
+        own: &Segment,
+        transfer: &mut Transfer<'_>,
+        id: u64,
+        stores: StoreMode,
+    ) -> Result<Step> {
+        let began = self.copying.map(|_| Instant::now());
+        let step = self.write_lap(own, transfer, id, stores)?;
+        self.copying = self.copying.zip(began).map(|(before, began)| before + began.elapsed());
+        if step == Step::Done {
+            self.copying.inspect(|&copying| self.costs.note(Way::Ring, transfer.len, copying));
+            if let Some(began) = self.timed_since.take() {
+                self.store_timer.note(stores, transfer.len, began.elapsed());
+            }
+            self.note_sent();
+        }
+        Ok(step)
+    }
+
+    fn write_lap(
         &mut self,
         own: &Segment,
         transfer: &mut Transfer<'_>,
@@ -258,10 +302,6 @@ impl SendRing {
             transfer.stage = Stage::Streaming { id, stores };
             self.publish(header, &body, 3, fragment.next)?;
             if transfer.message.payload.is_empty() {
-                if let Some(began) = self.timed_since.take() {
-                    self.store_timer.note(stores, transfer.len, began.elapsed());
-                }
-                self.note_sent();
                 return Ok(Step::Done);
             }
         }
@@ -302,7 +342,6 @@ impl SendRing {
     }
 
     /// Only the first `words` of the body count.
-    #[inline(always)]
     fn publish(
         &mut self,
         header: CellHeader,
@@ -319,7 +358,6 @@ impl SendRing {
         self.announce()
     }
 
-    #[inline(never)]
     fn put_cell(&self, header: u64, body: &[u64]) -> Result<()> {
         let (ring, offset) = (&self.memory.remote, self.memory.cell_offset(self.written));
         ring.put_unthrottled(offset + 8, bytemuck::cast_slice(body))?;

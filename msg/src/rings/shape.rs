@@ -1,9 +1,9 @@
 //! How large a ring is on each transport, and where its parts lie in its segment.
 
-use std::{ptr::NonNull, time::Duration};
+use std::{ptr::NonNull, sync::atomic::AtomicU64, time::Duration};
 
 use farside_dsm::Remote;
-use farside_os::bulk_copy;
+use farside_os::{bulk_copy, cpu::prefetch_to_write};
 
 use super::{
     format::{Cell, Cursor, Geometry, LINE, OfferState, PollFlag},
@@ -19,6 +19,7 @@ const LONG_READ: usize = 2 << 10;
 /// The receiver's poll flag comes first. It has a pair of lines, as processors fetch those together.
 const SENDER_FLAG_AT: usize = 2 * LINE;
 const OFFER_AT: usize = SENDER_FLAG_AT + 8;
+const PULLING_TIME_AT: usize = OFFER_AT + 8;
 /// Holds the id of the last message that the sender gave up halfway.
 pub(crate) const RETRACTION_AT: usize = 3 * LINE;
 const CELLS_AT: usize = 4 * LINE;
@@ -131,6 +132,13 @@ impl RingMemory {
         self.base.map(|base| unsafe { base.0.add(self.cell_offset(at)).cast().as_ref() })
     }
 
+    /// Starts to fetch a later cell for writing.
+    #[inline(always)]
+    pub(crate) fn prefetch_cell(&self, mut at: Cursor, ahead: u64) {
+        at.cells += ahead;
+        self.cell(at).inspect(|&cell| prefetch_to_write(std::ptr::from_ref(cell).cast()));
+    }
+
     #[inline(always)]
     pub(crate) fn poll_flag(&self) -> Option<&PollFlag> {
         // SAFETY: as for a cell.
@@ -141,6 +149,12 @@ impl RingMemory {
     pub(crate) fn sender_flag(&self) -> Option<&PollFlag> {
         // SAFETY: as for a cell.
         self.base.map(|base| unsafe { base.0.add(SENDER_FLAG_AT).cast().as_ref() })
+    }
+
+    /// The nanoseconds that the receiver spent on the last offer. Its answer publishes them.
+    pub(crate) fn pulling_time(&self) -> Option<&AtomicU64> {
+        // SAFETY: as for a cell.
+        self.base.map(|base| unsafe { base.0.add(PULLING_TIME_AT).cast().as_ref() })
     }
 
     pub(crate) fn offer_state(&self) -> Option<&OfferState> {

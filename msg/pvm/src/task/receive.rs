@@ -136,7 +136,7 @@ impl Task {
     fn receive_fast<D: Destination + ?Sized>(
         &self,
         wanted: Wanted,
-        is_plain: impl Fn(Kind) -> bool,
+        is_plain: impl Fn(Kind) -> bool + Sync,
         into: &mut D,
         wait: Wait<'_>,
     ) -> Option<(Header, Kind, usize)> {

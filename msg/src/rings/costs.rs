@@ -1,0 +1,101 @@
+//! Choosing between the ring and an offer, by what each has cost.
+//!
+//! One copy by the kernel can take a third of the time of the ring's two, or twice as long. That
+//! depends on which cache has the bytes, on the buffers' alignment, and on where the two sides run.
+
+use std::time::Duration;
+
+/// A shorter message always goes through the ring.
+pub(super) const LEAST_OFFERED: usize = 16 << 10;
+/// Each is for messages four times as long as the one before.
+const CLASSES: usize = 5;
+/// The dearer way is tried again after so many messages: soon at first, and then ever more seldom.
+const TRIAL_PERIODS: [u32; 2] = [2, 256];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Way {
+    Offer,
+    Ring,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct CopyCosts([Class; CLASSES]);
+
+#[derive(Debug, Default)]
+struct Class {
+    /// Seconds for a byte, by [`Way`]. 0 until it has been tried.
+    costs: [f32; 2],
+    period: u32,
+    since_trial: u32,
+}
+
+impl Class {
+    fn ways(&self) -> [Way; 2] {
+        if self.costs[0] <= self.costs[1] {
+            [Way::Offer, Way::Ring]
+        } else {
+            [Way::Ring, Way::Offer]
+        }
+    }
+}
+
+impl CopyCosts {
+    fn class(&mut self, len: usize) -> &mut Class {
+        &mut self.0[((len / LEAST_OFFERED).max(1).ilog2() as usize / 2).min(CLASSES - 1)]
+    }
+
+    pub(super) fn choose(&mut self, len: usize) -> Way {
+        let class = self.class(len);
+        let is_trial = !class.costs.contains(&0.0) && class.since_trial >= class.period;
+        class.ways()[usize::from(is_trial)]
+    }
+
+    /// `copying` is the time that one side spent: the receiver for an offer, and else the sender.
+    pub(super) fn note(&mut self, way: Way, len: usize, copying: Duration) {
+        let class = self.class(len);
+        // The ring's second copy overlaps the first, unless both cores have other work.
+        let copies = if way == Way::Ring { 1.5 } else { 1.0 };
+        let sample = (copies * copying.as_secs_f32() / len as f32).max(f32::MIN_POSITIVE);
+        let ([cheaper, _], cost) = (class.ways(), &mut class.costs[way as usize]);
+        // One preemption must not turn the choice.
+        *cost = if *cost == 0.0 { sample } else { sample.min(*cost * 1.25) };
+        class.since_trial += 1;
+        if class.ways()[0] != cheaper {
+            (class.period, class.since_trial) = (TRIAL_PERIODS[0], 0);
+        } else if way != cheaper {
+            (class.period, class.since_trial) =
+                ((4 * class.period).clamp(TRIAL_PERIODS[0], TRIAL_PERIODS[1]), 0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of so many messages are offered, given the microseconds of each way.
+    fn offers(costs: &mut CopyCosts, messages: usize, len: usize, micros: [u64; 2]) -> usize {
+        let send = |_: &usize| {
+            let way = costs.choose(len);
+            costs.note(way, len, Duration::from_micros(micros[way as usize]));
+            way == Way::Offer
+        };
+        (0..messages).filter(send).count()
+    }
+
+    #[test]
+    fn it_settles_on_the_cheaper_way_for_each_size_and_follows_a_change() {
+        let mut costs = CopyCosts::default();
+        assert!(offers(&mut costs, 1000, 1 << 20, [130, 105]) >= 990);
+        assert!(offers(&mut costs, 1000, 1 << 16, [30, 5]) <= 10);
+        assert!(offers(&mut costs, 1000, 1 << 20, [450, 105]) <= 15);
+        assert!(offers(&mut costs, 1000, 1 << 20, [130, 105]) >= 700);
+    }
+
+    #[test]
+    fn a_first_copy_that_faults_its_pages_in_is_soon_forgotten() {
+        let mut costs = CopyCosts::default();
+        assert_eq!(offers(&mut costs, 1, 1 << 20, [2000, 105]), 1);
+        assert!(offers(&mut costs, 20, 1 << 20, [130, 105]) >= 14);
+    }
+}
