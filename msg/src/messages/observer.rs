@@ -17,6 +17,7 @@ use farside_runtime::{
 };
 
 use super::{
+    active::holds_calls,
     channel::{Filter, Kind},
     status::Elements,
 };
@@ -95,8 +96,13 @@ impl Observer {
         bytes: usize,
     ) -> Sent {
         let (element, site) = (call.element.map(|it| it()), self.probe.site(call.at));
-        // A reader that has all of a stream's data need not look for the mark of its end.
-        let is_optional = kind == Kind::Stream && bytes <= 1;
+        let is_optional = match kind {
+            Kind::Tagged => false,
+            // A caller may drop the future of its answer.
+            Kind::Active => !holds_calls(tag),
+            // A reader that has all of a stream's data need not look for the mark of its end.
+            Kind::Stream => bytes <= 1,
+        };
         let header = Header { kind: kind.into(), tag, bytes, element, site, is_optional };
         let number = self.probe.next_number();
         self.note(MessageStep::Send { number, to, header });
@@ -131,7 +137,6 @@ impl Observer {
 
     /// Like [`Observer::receiving`], for a receive that may fail once any member is gone.
     #[cold]
-    #[allow(dead_code, reason = "for active messages")]
     pub(super) fn serving(
         self,
         call: Call,
@@ -144,7 +149,6 @@ impl Observer {
 
     /// The same for a future, which counts as waiting until it drops the result.
     #[cold]
-    #[allow(dead_code, reason = "for active messages")]
     pub(super) fn polling(self, call: Call, group: &Group, filter: Filter) -> Polled {
         Polled::new(self.probe, self.channel, self.awaited(group, filter, true), call.at)
     }

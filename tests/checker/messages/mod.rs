@@ -1,5 +1,6 @@
 //! Messages and requests.
 
+mod active;
 mod deadlocks;
 mod innocent;
 mod leftovers;

@@ -29,6 +29,7 @@ use farside_runtime::{Communicator, Result, error::argument};
 pub(super) use flusher::send_waiting_calls;
 pub use handler::{Handler, ReplyHandler, RequestHandler, Token};
 pub use reply::Reply;
+pub(super) use wire::holds_calls;
 
 use self::{
     aggregator::Origin, answers::CallId, handler::Body, link::Link, reply::Serve, server::Server,

@@ -7,7 +7,7 @@ use std::{
     task::{Wake, Waker},
 };
 
-use farside_runtime::{Error, Result, meter::Activity};
+use farside_runtime::{Error, Result, check::Polled, meter::Activity};
 use parking_lot::Mutex;
 
 use crate::{
@@ -49,7 +49,7 @@ impl Channel {
         let mut receive = || self.wait_for_active(needs, Target::chosen(&mut take, data));
         let found = match self.observer {
             None => receive(),
-            Some(observer) => observer.receiving(Call::untyped(), &self.group, ANY, receive),
+            Some(observer) => observer.serving(Call::untyped(), &self.group, ANY, receive),
         };
         Ok(found?.envelope().expect("the receive has matched"))
     }
@@ -114,6 +114,8 @@ pub(super) struct Notifier {
     request: Option<Request<'static>>,
     channel: Arc<Channel>,
     wakers: Arc<Wakers>,
+    /// Shows the probe to the checker.
+    polled: Option<Polled>,
 }
 
 #[derive(Debug, Default)]
@@ -128,10 +130,11 @@ impl Wake for Wakers {
 
 impl Notifier {
     pub(super) fn new(channel: Arc<Channel>) -> Self {
-        Self { request: None, channel, wakers: Arc::default() }
+        Self { request: None, channel, wakers: Arc::default(), polled: None }
     }
 
     /// Has `waker` woken once a message is there, and now and then before.
+    #[track_caller]
     pub(super) fn register(&mut self, waker: &Waker) -> Result<()> {
         let mut wakers = self.wakers.0.lock();
         if !wakers.last().is_some_and(|last| last.will_wake(waker)) {
@@ -145,6 +148,9 @@ impl Notifier {
                 self.channel.start_receive(ANY, Target::peek(), Start::Awaited)
             }?),
         };
+        if let (Some(observer), None) = (self.channel.observer, &self.polled) {
+            self.polled = Some(observer.polling(Call::untyped(), &self.channel.group, ANY));
+        }
         if request.poll_attended(&self.wakers.clone().into()) {
             self.fire();
         }
@@ -156,6 +162,7 @@ impl Notifier {
     pub(super) fn fire(&mut self) {
         if self.request.take().is_some() {
             self.wakers.clone().wake();
+            self.polled = None;
         }
     }
 }

@@ -76,6 +76,7 @@ impl<'a, R: Decode> Reply<'a, R> {
 impl<R: Decode> Future for Reply<'_, R> {
     type Output = Result<R>;
 
+    #[track_caller]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
         let Some(call) = self.call.filter(|_| !self.is_ready()) else {
             return Poll::Ready(self.take());

@@ -79,6 +79,11 @@ impl Label {
     }
 }
 
+/// Whether the message with this tag may have a handler run.
+pub(in crate::messages) fn holds_calls(tag: u32) -> bool {
+    matches!(Label::of(tag), Some(Label::Send(_) | Label::Call(_) | Label::Batch))
+}
+
 /// How often a rank has seen termination, modulo 4. Ranks are at most one apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Phase(u32);
