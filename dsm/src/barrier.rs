@@ -1,5 +1,6 @@
 //! A barrier among a fixed group of nodes, made of puts and signals.
 
+mod notices;
 mod topology;
 
 use std::{
@@ -7,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use self::topology::Topology;
+pub use self::{notices::Notices, topology::Topology};
 use crate::{
     Broken, Error, Failures, Op, Payload, Remote, Result, RoundHeader, Segment,
     memory::{Memory, backoff::Backoff},
@@ -45,6 +46,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Barrier {
     tree: Tree<Mailbox>,
+    member: usize,
     /// A neighbour that was gone before its segment could be imported.
     missing: Option<usize>,
 }
@@ -60,6 +62,11 @@ impl Barrier {
     /// The bytes that each member sets aside: a multiple of [`Barrier::ALIGNMENT`].
     pub fn footprint(members: usize) -> usize {
         Topology::most_neighbours(members) * EDGE_BYTES
+    }
+
+    /// The bytes that are enough for a member with so many neighbours, in a barrier of `capacity`.
+    pub fn footprint_for(neighbours: usize, capacity: usize) -> usize {
+        neighbours * tree::edge_bytes(round_capacity(capacity))
     }
 
     /// Like [`Barrier::on`], for members whose hosts are not known or do not matter.
@@ -82,19 +89,34 @@ impl Barrier {
         member: usize,
         own: &Segment,
         offset: usize,
+        import: impl FnMut(usize) -> Result<Remote>,
+    ) -> Result<Self> {
+        Self::with_capacity(Self::CAPACITY, topology, member, own, offset, import)
+    }
+
+    /// Like [`Barrier::on`], in less memory, for messages of at most `capacity` bytes. All members
+    /// must give the same. It is rounded up to a multiple of 64, and limited to [`Barrier::CAPACITY`].
+    pub fn with_capacity(
+        capacity: usize,
+        topology: &Topology,
+        member: usize,
+        own: &Segment,
+        offset: usize,
         mut import: impl FnMut(usize) -> Result<Remote>,
     ) -> Result<Self> {
-        let members = topology.members();
-        check(member, members)?;
+        check(member, topology.members())?;
         let place = |segment: &Remote, owner, other| {
-            let len = Self::footprint(members);
+            let len = Self::footprint_for(topology.neighbours(owner).count(), capacity);
             if !offset.is_multiple_of(Self::ALIGNMENT)
                 || segment.len().checked_sub(len) < Some(offset)
             {
                 return Err(segment.out_of_bounds(offset, len));
             }
             let edge = topology.neighbours(owner).take_while(|&it| it != other).count();
-            Ok(Location { segment: segment.clone(), offset: offset + edge * EDGE_BYTES })
+            Ok(Location {
+                segment: segment.clone(),
+                offset: offset + Self::footprint_for(edge, capacity),
+            })
         };
         let (mut edges, mut missing) = (Vec::new(), None);
         for neighbour in topology.neighbours(member) {
@@ -108,7 +130,19 @@ impl Barrier {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self { tree: Tree::new(topology.position(member), edges), missing })
+        let tree = Tree::new(topology.position(member), edges, round_capacity(capacity));
+        Ok(Self { tree, member, missing })
+    }
+
+    /// The most payload on one of its messages, in bytes.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.tree.capacity()
+    }
+
+    /// This member's notices, which any thread may use while another is in a round.
+    pub fn notices(&self) -> Notices {
+        Notices::new(self.member, self.tree.edges())
     }
 
     /// Returns once every member has called it. Collective.
@@ -119,7 +153,7 @@ impl Barrier {
     /// Like [`Barrier::wait`], with payload. Returns the flags of all round headers or-ed together.
     ///
     /// # Panics
-    /// If `payload` loads more than [`Barrier::CAPACITY`] bytes. Any panic breaks the barrier.
+    /// If `payload` loads more than [`Barrier::capacity`] bytes. Any panic breaks the barrier.
     #[inline]
     pub fn exchange(
         &mut self,
@@ -162,6 +196,11 @@ impl Barrier {
     pub fn is_neighbour(&self, member: usize) -> bool {
         self.tree.edges().iter().any(|edge| edge.neighbour == member)
     }
+}
+
+/// Whole cache lines, so that each has one writer and every edge is aligned.
+fn round_capacity(capacity: usize) -> usize {
+    capacity.clamp(1, Barrier::CAPACITY).next_multiple_of(64)
 }
 
 fn check(member: usize, members: usize) -> Result<()> {

@@ -30,7 +30,7 @@ mod transport_name;
 mod warning;
 
 pub use address::{Address, Handle};
-pub use barrier::{Barrier, Topology};
+pub use barrier::{Barrier, Notices, Topology};
 pub use batch::Batch;
 pub use compound::{Compound, CompoundStatus, Gate, LockSite};
 pub use config::{Aperture, Config};

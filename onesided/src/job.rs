@@ -6,7 +6,7 @@ use std::{
 };
 
 use farside_dsm::{Node, Segment};
-use farside_runtime::{Group, Name, Result, error::argument, join};
+use farside_runtime::{Group, Result, error::argument, join};
 
 use crate::{team::Team, unpoisoned};
 
@@ -96,10 +96,11 @@ impl Deref for Job {
 /// The team of all ranks. Only a [`Job`] makes one, so each process has one node.
 struct World(Team);
 
-// SAFETY: a team imports only its own segments and its windows', and keeps its group private.
+// SAFETY: a team imports only its own segments and its windows', as its endpoint does other
+// endpoints', and keeps its group private.
 unsafe impl join::World for World {
     fn export(node: &Node, size: usize) -> Result<Segment> {
-        Team::export(node, Name::WORLD, size)
+        Team::export_world(node, size)
     }
 
     fn connect(all: Group, segment: Segment) -> Result<Self> {

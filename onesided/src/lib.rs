@@ -14,5 +14,5 @@ use farside_os::sync as shim;
 use farside_os::sync::unpoisoned;
 pub use farside_runtime::{Error, Result, within};
 pub use job::Job;
-pub use team::Team;
+pub use team::{Located, Team};
 pub use window::{Direct, Epoch, Exposure, Local, LocalMut, Request, Window};

@@ -9,13 +9,19 @@ const SIZE: usize = 5;
 /// The rank of the team that errs, which is the root of calls that have one.
 const ERRING: usize = 1;
 
-const CASES: [Case; 12] = [
+const CASES: [Case; 15] = [
     ("no rank 6", |team, bad| team.broadcast(ERRING + bad * SIZE, &mut [0_u8; 5000])),
     ("no rank 6", |team, bad| team.reduce(ERRING + bad * SIZE, &mut [0_u8], Op::Sum)),
     ("`all` has 6", |team, bad| team.gather(ERRING, &[0_u8], &mut vec![0; SIZE + bad])),
     ("`all` has 4", |team, bad| team.scatter(ERRING, &vec![0_u8; SIZE - bad], &mut [0])),
     ("`all` has 6", |team, bad| team.allgather(&[0_u8], &mut vec![0; SIZE + bad])),
     ("`outgoing` has 6", |team, bad| team.all_to_all(&vec![0_u8; SIZE + bad], &mut [0; SIZE])),
+    // The mistake moves the call from a round of messages to a schedule.
+    ("`outgoing` has 9501", |team, bad| {
+        team.all_to_all(&vec![0_u8; 500 + bad * 9001], &mut [0; 500])
+    }),
+    ("`all` has 501", |team, bad| team.allgather(&[0_u8; 100], &mut vec![0; 500 + bad])),
+    ("`outgoing` has 4", |team, bad| team.all_to_all_vecs(&vec![[0_u8]; SIZE - bad]).map(drop)),
     ("4 counts", |team, bad| {
         team.gather_uneven(ERRING, &[0_u8], &mut [0; SIZE], &vec![1; SIZE - bad])
     }),

@@ -10,8 +10,8 @@ use rustix::process::{Signal, getpid, kill_process};
 
 use crate::support::Fabric;
 
-const SIZE: usize = 6;
-const VICTIM: usize = 3;
+pub const SIZE: usize = 6;
+pub const VICTIM: usize = 3;
 
 /// The victim is killed in mid-transfer, when all ranks have finished their earlier calls.
 fn reduce_and_die(job: &Job, team: &Team) -> Result<()> {
@@ -24,7 +24,7 @@ fn reduce_and_die(job: &Job, team: &Team) -> Result<()> {
 }
 
 /// Runs a job in which the victim is killed and every other rank must succeed.
-fn survive(fabric: Fabric, case: impl Fn(&Job) -> Result<()>) {
+pub fn survive(fabric: Fabric, case: impl Fn(&Job) -> Result<()>) {
     let statuses = fabric.launch(SIZE).keep_going(true).statuses(case).unwrap();
     for (rank, status) in statuses.into_iter().enumerate() {
         let as_expected =
@@ -34,7 +34,7 @@ fn survive(fabric: Fabric, case: impl Fn(&Job) -> Result<()>) {
 }
 
 #[track_caller]
-fn assert_lost<T: std::fmt::Debug>(result: Result<T>) {
+pub fn assert_lost<T: std::fmt::Debug>(result: Result<T>) {
     assert!(matches!(result, Err(Error::PeerLost { rank: VICTIM, .. })), "{result:?}");
 }
 

@@ -9,3 +9,4 @@ mod deadlines;
 mod losses;
 mod mismatches;
 mod scale;
+mod started;

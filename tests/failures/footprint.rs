@@ -4,9 +4,10 @@ use std::{
     alloc::{GlobalAlloc, Layout, System},
     fs,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
 };
 
-use farside::{Epoch, Job, Result};
+use farside::{Epoch, Job, Op, Result};
 
 use crate::support::Fabric;
 
@@ -125,4 +126,73 @@ fn a_detached_region_is_freed_although_its_importer_is_idle() {
     });
 }
 
+/// The bytes of shared memory that this process has exported, in whole pages.
+fn exported_bytes() -> usize {
+    let descriptors = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+    let segments = descriptors.filter(|path| {
+        fs::read_link(path).is_ok_and(|file| file.to_string_lossy().starts_with("/memfd:"))
+    });
+    let len = |path| fs::metadata(path).map_or(0, |file| file.len() as usize);
+    segments.map(|path| len(path).next_multiple_of(4096)).sum()
+}
+
+/// `--nocapture` shows the figures.
+#[test]
+fn a_duplicate_of_a_team_takes_a_few_kib() {
+    const COUNT: usize = 40;
+    Fabric::Shm.run(&[2, 16], |job| {
+        let used_duplicate = || {
+            let team = job.duplicate()?;
+            team.allreduce(&mut [0_u8; 20_000], Op::Sum)?;
+            team.start_barrier()?.wait().map(|()| team)
+        };
+        // The first makes the rings, which all teams share.
+        let _first = used_duplicate()?;
+        job.barrier()?;
+        let before = [exported_bytes(), HEAP.0.load(Relaxed)];
+        let _teams = (0..COUNT).map(|_| used_duplicate()).collect::<Result<Vec<_>>>()?;
+        let after = [exported_bytes(), HEAP.0.load(Relaxed)];
+        let mut most = [0, 1].map(|at| (after[at] - before[at]) / COUNT);
+        let mut total = most;
+        job.allreduce(&mut most, Op::Max)?;
+        job.allreduce(&mut total, Op::Sum)?;
+        if job.rank() == 0 {
+            let (size, mean) = (job.size(), total.map(|it| it / job.size()));
+            println!("{size} ranks, bytes of segment and heap: mean {mean:?}, most {most:?}");
+        }
+        // A segment has a page for its header, and one or two for the barrier.
+        let [segment, heap] = most;
+        assert!((1..=12 << 10).contains(&segment) && (1..=5 << 10).contains(&heap), "{most:?}");
+        Ok(())
+    });
+}
+
+/// Rank 0's calls each send 8 KiB, which rank 1 never receives.
+fn a_broken_or_dropped_team_keeps_no_messages(job: &Job) -> Result<()> {
+    let sum = |team: &farside::Team| team.start_allreduce(vec![0_u8; 8 << 10], Op::Sum);
+    let mut kept = Vec::new();
+    for is_dropped in [false, true] {
+        let team = job.duplicate()?;
+        sum(&team)?.wait()?;
+        let before = HEAP.0.load(Relaxed);
+        if job.rank() == 0 {
+            let _requests = (0..200).map(|_| sum(&team)).collect::<Result<Vec<_>>>()?;
+        }
+        // It comes through the same ring, behind those messages.
+        sum(job)?.wait()?;
+        if job.rank() == 1 {
+            assert!(HEAP.0.load(Relaxed) > before + (1 << 20));
+            if !is_dropped {
+                assert!(farside::within(Duration::ZERO, || team.barrier()).is_err());
+                kept.push(team.clone());
+            }
+            drop(team);
+            assert!(HEAP.0.load(Relaxed) < before + (1 << 19));
+        }
+        job.barrier()?;
+    }
+    Ok(())
+}
+
+on_every_fabric!(sizes [2]; a_broken_or_dropped_team_keeps_no_messages);
 on_every_fabric!(sizes [1, 2]; thousands_of_windows_leak_nothing);

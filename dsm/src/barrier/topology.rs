@@ -85,18 +85,23 @@ impl Topology {
         self.family(member).into_iter().flat_map(|it| it.children.into_iter().chain(it.elders))
     }
 
+    /// How many of the [neighbours](Topology::neighbours) of `member` are its children, and whether
+    /// the rest are the other roots rather than its parent.
+    pub fn children_of(&self, member: usize) -> (usize, bool) {
+        self.family(member).map_or((0, true), |it| (it.children.len(), it.is_root))
+    }
+
     pub(super) fn members(&self) -> usize {
         self.seats.len()
     }
 
-    /// However the members are placed.
-    pub(super) fn most_neighbours(members: usize) -> usize {
+    /// The most neighbours that one of so many members has, however they are placed.
+    pub fn most_neighbours(members: usize) -> usize {
         members.saturating_sub(1).min(ROOTS - 1 + 2 * FAN_OUT)
     }
 
     pub(crate) fn position(&self, member: usize) -> Position {
-        let family = self.family(member);
-        let (children, is_root) = family.map_or((0, true), |it| (it.children.len(), it.is_root));
+        let (children, is_root) = self.children_of(member);
         Position { member, children, is_root }
     }
 

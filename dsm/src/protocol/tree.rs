@@ -15,11 +15,23 @@ pub(crate) const CAPACITY: usize = 1024;
 /// Payload bytes that share the head's cache line: four in the head, eight in the next word.
 const INLINE: usize = 12;
 
-// An edge's memory, for both directions: a line of four slots, the alarms, and longer payloads.
+// An edge's memory, for both directions: a line of four slots, one of alarms and notices, and
+// longer payloads.
 const SLOT_BYTES: usize = 16;
 const ALARMS: usize = 64;
+const NOTICES: usize = ALARMS + 16;
 const SPILLS: usize = 128;
-pub(crate) const EDGE_BYTES: usize = SPILLS + 4 * CAPACITY;
+pub(crate) const EDGE_BYTES: usize = edge_bytes(CAPACITY);
+
+/// The size of an edge whose messages carry at most `capacity` bytes.
+pub(crate) const fn edge_bytes(capacity: usize) -> usize {
+    SPILLS + 4 * capacity
+}
+
+/// Where an edge has one of the three words that `from` posts to `to` outside rounds.
+pub(crate) fn notice(from: usize, to: usize, index: usize) -> usize {
+    NOTICES + 16 * index + 8 * side(from, to)
+}
 
 /// Where a member stands in the tree.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +85,7 @@ pub enum Hop {
 
 /// Data that is piggybacked on a barrier's messages.
 pub trait Payload {
-    /// What to send to a neighbour: at most 1,024 bytes.
+    /// What to send to a neighbour: at most the barrier's capacity.
     fn load(&mut self, hop: Hop, to: usize) -> &[u8];
     /// Takes what a neighbour sent. Returns false if it is not what this member expects.
     fn unload(&mut self, hop: Hop, from: usize, bytes: &[u8]) -> bool;
@@ -139,7 +151,7 @@ impl Head {
 
     #[inline]
     fn len(self) -> usize {
-        (self.0 as usize >> 4 & 0xfff).min(CAPACITY)
+        self.0 as usize >> 4 & 0xfff
     }
 }
 
@@ -184,12 +196,18 @@ pub(crate) struct Tree<E> {
     /// The round in progress, or the next one. The first is 1, so zeroed memory holds no message.
     round: u64,
     broken: Option<Broken>,
-    inbox: Box<[u8; CAPACITY]>,
+    /// As long as the longest message.
+    inbox: Box<[u8]>,
 }
 
 impl<E: Edge> Tree<E> {
-    pub(crate) fn new(position: Position, edges: Vec<E>) -> Self {
-        Self { position, edges, round: 1, broken: None, inbox: Box::new([0; CAPACITY]) }
+    pub(crate) fn new(position: Position, edges: Vec<E>, capacity: usize) -> Self {
+        Self { position, edges, round: 1, broken: None, inbox: vec![0; capacity].into() }
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.inbox.len()
     }
 
     pub(crate) fn edges(&self) -> &[E] {
@@ -246,10 +264,11 @@ impl<E: Edge> Tree<E> {
         let edge = &self.edges[edge];
         let slot = self.slot(self.position.member, edge.neighbour());
         let bytes = payload.load(hop, edge.neighbour());
-        assert!(bytes.len() <= CAPACITY, "a barrier carries at most {CAPACITY} bytes");
+        let capacity = self.capacity();
+        assert!(bytes.len() <= capacity, "this barrier carries at most {capacity} bytes");
         let mut first = [0; 4];
         if bytes.len() > INLINE {
-            edge.write(SPILLS + slot * CAPACITY, bytes);
+            edge.write(SPILLS + slot * capacity, bytes);
         } else if let Some(last) = bytes.last_chunk::<8>() {
             // The two may overlap, so that neither copy needs a length.
             first.copy_from_slice(&bytes[..4]);
@@ -278,16 +297,17 @@ impl<E: Edge> Tree<E> {
             None if look == Look::Glance => None,
             None => self.interruption(failures).map(Err),
         })?;
-        if head.len() > INLINE {
-            edge.read(SPILLS + slot * CAPACITY, &mut self.inbox[..head.len()]);
-        } else if head.len() > 0 {
+        let len = head.len().min(self.capacity());
+        if len > INLINE {
+            edge.read(SPILLS + slot * self.capacity(), &mut self.inbox[..len]);
+        } else if len > 0 {
             self.inbox[..4].copy_from_slice(&head.0.to_le_bytes()[4..]);
-            edge.read(slot * SLOT_BYTES + 8, &mut self.inbox[head.len().saturating_sub(8)..][..8]);
+            edge.read(slot * SLOT_BYTES + 8, &mut self.inbox[len.saturating_sub(8)..][..8]);
         }
         let theirs = head.round_header();
         round_header.flags =
             [round_header.flags[0] | theirs.flags[0], round_header.flags[1] | theirs.flags[1]];
-        let bytes = &self.inbox[..head.len()];
+        let bytes = &self.inbox[..len];
         if theirs.tag == round_header.tag && payload.unload(hop, edge.neighbour(), bytes) {
             Ok(())
         } else {

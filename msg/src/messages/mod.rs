@@ -19,7 +19,7 @@ pub use active::{
 };
 pub use buffer::{Buffer, OwnedBuffer, ReceiveBuffer, SendBuffer};
 pub use operation::Report;
-pub use process::endpoint;
+pub use process::{endpoint, open_endpoint};
 pub use request::{AnyRequest, Inspection, Outcome, Request, wait_all, wait_any};
 pub use scope::{Lent, LentMut, Scope, ScopeId, scope};
 pub use status::{Matched, Status};

@@ -12,35 +12,39 @@ use farside_runtime::{Result, join::before_leaving, process_table::ProcessTable}
 use super::channel::{translate, until_deadline};
 use crate::{Endpoint, Error, unpoisoned};
 
-static ENDPOINT: OnceLock<Endpoint> = OnceLock::new();
+/// With its job. A process that failed to join one may go on to join another.
+static ENDPOINT: Mutex<Option<(Arc<ProcessTable>, &Endpoint)>> = Mutex::new(None);
 
-/// The endpoint of the job's node. It is opened on first use, and stays open like the job. Its
-/// label is the rank in the job.
+/// The endpoint of the job's node, with the limit on unreceived messages that the environment sets.
 pub fn endpoint(processes: &Arc<ProcessTable>) -> Result<&'static Endpoint> {
-    static OPENING: Mutex<()> = Mutex::new(());
+    let (limit, endpoint) = (Endpoint::limit_from_env(), open_endpoint(processes)?);
+    endpoint.set_limit(limit.map_err(translate)?);
+    Ok(endpoint)
+}
 
-    let _one_at_a_time = unpoisoned(OPENING.lock());
-    if let Some(endpoint) = ENDPOINT.get() {
+/// Like [`endpoint`], for messages that do not depend on the limit. It is opened on first use, and
+/// stays open like the job. Its label is the rank in the job.
+pub fn open_endpoint(processes: &Arc<ProcessTable>) -> Result<&'static Endpoint> {
+    let mut opened = unpoisoned(ENDPOINT.lock());
+    if let Some((_, endpoint)) = opened.as_ref().filter(|(job, _)| Arc::ptr_eq(job, processes)) {
         return Ok(endpoint);
     }
-    let limit = Endpoint::limit_from_env().map_err(translate)?;
     let (node, label) = (JobsNode(processes.clone()), processes.rank() as u64);
-    let endpoint = Endpoint::open(node, label).map_err(translate)?;
-    endpoint.set_limit(limit);
-    Ok(ENDPOINT.get_or_init(|| endpoint))
+    let endpoint = Box::leak(Box::new(Endpoint::open(node, label).map_err(translate)?));
+    Ok(opened.insert((processes.clone(), endpoint)).1)
 }
 
 /// Has the exit wait for the sends that have been started. It takes the endpoint's lock, which a
 /// signal handler may have interrupted, so this is asked only once a send is left in flight.
 pub(super) fn finish_sends_first() {
-    /// A forked child has no share in the sends.
-    static PROCESS: OnceLock<u32> = OnceLock::new();
+    /// With its process, as a forked child has no share in the sends.
+    static SENDER: OnceLock<Option<(u32, &Endpoint)>> = OnceLock::new();
 
-    PROCESS.get_or_init(|| {
+    SENDER.get_or_init(|| {
         before_leaving(|| {
-            let endpoint = ENDPOINT.get().filter(|_| PROCESS.get() == Some(&process::id()));
+            let endpoint = SENDER.get().copied().flatten().filter(|&(id, _)| id == process::id());
             endpoint.inspect(|_| super::active::send_waiting_calls());
-            match endpoint.map(|endpoint| endpoint.finish_sends(until_deadline())) {
+            match endpoint.map(|(_, endpoint)| endpoint.finish_sends(until_deadline())) {
                 // A receiver that is gone is no news.
                 Some(Ok(Some((_, error)))) if !matches!(error, Error::PeerLost { .. }) => {
                     warn(format_args!("a send whose request was dropped has failed: {error}"));
@@ -48,7 +52,7 @@ pub(super) fn finish_sends_first() {
                 _ => {}
             }
         });
-        process::id()
+        unpoisoned(ENDPOINT.lock()).as_ref().map(|&(_, endpoint)| (process::id(), endpoint))
     });
 }
 

@@ -66,9 +66,22 @@ impl Collective<'_> {
 
     /// Gives every rank the text that one of them has.
     pub(super) fn share(&mut self, text: Option<String>) -> Result<String> {
+        let mut reason = Reason::new(text);
+        self.reduce(Tag::Agreement, &mut reason.0, fold::or).map(|()| reason.text())
+    }
+}
+
+/// One rank's text, in a form that all others get by or-ing it with their empty ones.
+pub(super) struct Reason(pub(super) Vec<u8>);
+
+impl Reason {
+    pub(super) fn new(text: Option<String>) -> Self {
         let mut bytes = text.unwrap_or_default().into_bytes();
         bytes.resize(REASON_BYTES, 0);
-        self.reduce(Tag::Agreement, &mut bytes, fold::or)?;
-        Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
+        Self(bytes)
+    }
+
+    pub(super) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0).trim_end_matches('\0').to_owned()
     }
 }

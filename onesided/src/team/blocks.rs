@@ -66,3 +66,13 @@ pub(super) fn check_own(len: usize, count: usize) -> Result<()> {
         format!("`own` has {len} elements, but its rank's count is {count}; make them equal");
     Err(Error::Argument { problem })
 }
+
+/// Checks that each rank sends as many elements as this one expects.
+pub(super) fn check_offers(offered: &[usize], expected: &[usize]) -> Result<()> {
+    let Some(rank) = offered.iter().zip(expected).position(|(a, b)| a != b) else { return Ok(()) };
+    let problem = format!(
+        "rank {rank} of the team sends {} elements, but its incoming count is {}; make them equal",
+        offered[rank], expected[rank]
+    );
+    Err(Error::Argument { problem })
+}

@@ -33,6 +33,7 @@ tags! {
     Split "split",
     SplitByHost "split_by_host",
     Subset "subset",
+    Duplicate "duplicate",
     Broadcast "broadcast",
     Reduce "reduce",
     Allreduce "allreduce",
@@ -46,6 +47,7 @@ tags! {
     AllgatherUneven "allgather_uneven",
     AllToAll "all_to_all",
     AllToAllUneven "all_to_all_uneven",
+    AllToAllVecs "all_to_all_vecs",
 }
 
 impl Tag {

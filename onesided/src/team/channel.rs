@@ -12,18 +12,23 @@ use std::{
     time::Instant,
 };
 
-use farside_dsm::{Barrier, Deadline, Segment};
+use farside_dsm::{Barrier, Broken, Deadline, Node, Segment, Topology};
 use farside_runtime::{Name, Result};
 
-use super::{bulk::Port, members::Members};
+use super::{alarm::Alarm, members::Members, survivors::board::Board};
 use crate::{timed_lock::lock_in_time, unpoisoned};
 
-/// The barrier and the buffers, which one collective call at a time may use.
+/// The bytes that the barrier of the job's team carries. Other teams are many, so theirs carry less.
+const JOB_CAPACITY: usize = Barrier::CAPACITY;
+const TEAM_CAPACITY: usize = 256;
+
+/// The barrier, which one collective call at a time may use.
 #[derive(Debug)]
 pub(super) struct Channel {
     pub(super) barrier: Barrier,
-    pub(super) port: Port,
-    pub(super) spare: Box<[u8; Barrier::CAPACITY]>,
+    pub(super) alarm: Arc<Alarm>,
+    /// As long as the barrier's longest message.
+    pub(super) spare: Box<[u8]>,
     /// Names given to windows and teams so far.
     pub(super) names_issued: u64,
     reserved_by: Option<ThreadId>,
@@ -31,22 +36,57 @@ pub(super) struct Channel {
     released: Arc<Condvar>,
 }
 
+/// Where the barrier lies in a member's segment: behind the board, as its size differs among them.
+fn barrier_offset(size: usize) -> usize {
+    Board::footprint(size).next_multiple_of(Barrier::ALIGNMENT)
+}
+
+fn capacity(name: Name) -> usize {
+    if name == Name::WORLD { JOB_CAPACITY } else { TEAM_CAPACITY }
+}
+
 impl Channel {
-    /// The bytes that each member of a team of `size` exports.
-    pub(super) fn footprint(size: usize) -> usize {
-        Barrier::footprint(size) + Port::footprint(size)
+    /// Exports the segment of a member of a team of at most `size`. It is smaller if the member's
+    /// place among the `members` is known.
+    pub(super) fn export(
+        node: &Node,
+        name: Name,
+        size: usize,
+        members: Option<&Members>,
+    ) -> Result<Segment> {
+        let neighbours = members.map_or(Topology::most_neighbours(size), |members| {
+            members.topology.neighbours(members.rank).count()
+        });
+        let len = barrier_offset(size) + Barrier::footprint_for(neighbours, capacity(name));
+        Ok(node.export_as(name.0, len)?)
     }
 
     pub(super) fn connect(members: &Members, name: Name, segment: &Segment) -> Result<Self> {
+        let (topology, offset) = (&members.topology, barrier_offset(members.size()));
         let import = |other| members.import(other, name);
+        let barrier = Barrier::with_capacity(
+            capacity(name),
+            topology,
+            members.rank,
+            segment,
+            offset,
+            import,
+        )?;
         Ok(Self {
-            barrier: Barrier::on(&members.topology, members.rank, segment, 0, import)?,
-            port: Port::new(Barrier::footprint(members.size()), members.size()),
-            spare: Box::new([0; Barrier::CAPACITY]),
+            alarm: Arc::new(Alarm::new(barrier.notices())),
+            spare: vec![0; barrier.capacity()].into(),
+            barrier,
             names_issued: 0,
             reserved_by: None,
             released: Arc::default(),
         })
+    }
+
+    /// Breaks the team, for all later calls.
+    #[cold]
+    pub(super) fn abort(&mut self, reason: Broken) {
+        let first = self.barrier.abort(self.alarm.raised().unwrap_or(reason));
+        self.alarm.raise(first, self.alarm.next_call());
     }
 }
 
@@ -74,8 +114,8 @@ impl ChannelLock {
     pub(super) fn lock(&self, members: &Members) -> Result<MutexGuard<'_, Channel>> {
         let locked = lock_in_time(&self.channel);
         let mut channel = locked.inspect_err(|_| self.has_timed_out.store(true, Relaxed))?;
-        if self.has_timed_out.load(Relaxed) {
-            channel.barrier.abort(members.reason_to_abort(None));
+        if self.has_timed_out.load(Relaxed) || channel.alarm.is_raised() {
+            channel.abort(members.reason_to_abort(None));
         }
         Ok(channel)
     }
@@ -116,7 +156,7 @@ fn await_release<'a>(
 ) -> Result<MutexGuard<'a, Channel>> {
     while channel.reserved_by.is_some_and(|thread| thread != thread::current().id()) {
         if let Some(deadline) = Deadline::passed() {
-            channel.barrier.abort(members.reason_to_abort(None));
+            channel.abort(members.reason_to_abort(None));
             return Err(deadline.into());
         }
         let released = channel.released.clone();

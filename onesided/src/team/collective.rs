@@ -1,8 +1,8 @@
-//! One collective call in progress, and the rounds of the team's barrier that it makes.
+//! One blocking collective call in progress, and the rounds of the team's barrier that it makes.
 
-use std::sync::MutexGuard;
+use std::sync::{Arc, MutexGuard};
 
-use farside_dsm::{Barrier, Broken, Payload, RoundHeader};
+use farside_dsm::{Broken, Failures, Payload, RoundHeader};
 use farside_runtime::{
     Error, Name, Result,
     check::{Caller, Probe, Waiting},
@@ -10,19 +10,20 @@ use farside_runtime::{
 };
 
 use super::{
-    bulk::Transfer,
     call::{Call, Tag},
     channel::Channel,
+    context::TeamContext,
+    fold,
     free_list::FreeList,
     reduction::Reduction,
     shared::Shared,
 };
 
-/// One collective call in progress.
+/// One blocking collective call in progress.
 pub(crate) struct Collective<'a> {
-    pub(super) team: &'a Shared,
+    pub(super) team: &'a Arc<Shared>,
     pub(super) call: Call,
-    caller: Caller,
+    pub(super) caller: Caller,
     _waiting: Option<Waiting<'a>>,
     _span: Option<Span>,
     channel: MutexGuard<'a, Channel>,
@@ -30,7 +31,7 @@ pub(crate) struct Collective<'a> {
 
 impl<'a> Collective<'a> {
     #[inline(always)]
-    pub(super) fn new(team: &'a Shared, call: Call, caller: Caller) -> Result<Self> {
+    pub(super) fn new(team: &'a Arc<Shared>, call: Call, caller: Caller) -> Result<Self> {
         let channel = team.channel.lock_unreserved(&team.members)?;
         let probe = team.members.processes.probe.as_ref();
         let _waiting = probe.and_then(|probe| arrive(probe, team.name, call, caller));
@@ -52,8 +53,8 @@ impl<'a> Collective<'a> {
         payload: &mut impl Payload,
     ) -> Result<()> {
         let round_header = RoundHeader { flags: self.team.free_list.flags(), ..round_header };
-        let flags = self.channel.barrier.exchange(round_header, payload, &self.team.members);
-        self.finish_round(flags)
+        let flags = self.channel.barrier.exchange(round_header, payload, &**self.team);
+        self.finish_round(flags.inspect(|_| self.team.alarm.count_round()))
     }
 
     /// A whole reduction in one round, for a call that its round header and its length describe in
@@ -70,16 +71,32 @@ impl<'a> Collective<'a> {
         self.finish_round(flags)
     }
 
-    /// Folds every rank's `value` into one, which all ranks get.
+    /// Folds every rank's `value` into one, which all ranks get. It takes a round for each piece
+    /// that the barrier can carry.
     pub(super) fn reduce(
         &mut self,
         tag: Tag,
         value: &mut [u8],
         fold: impl Fn(&mut [u8], &[u8]),
     ) -> Result<()> {
-        self.fold_round(tag.round_header(), value, fold)
-            .map(drop)
-            .map_err(|broken| self.failure(broken))
+        value.chunks_mut(self.capacity()).try_for_each(|piece| {
+            let folded = self.fold_round(tag.round_header(), piece, &fold);
+            folded.map(drop).map_err(|broken| self.failure(broken))
+        })
+    }
+
+    /// Gives every rank the number of each one's context, or 0 for a rank that has none.
+    pub(super) fn gather_contexts(&mut self, own: Option<&TeamContext>) -> Result<Vec<u32>> {
+        let mut contexts = vec![0; self.team.members.size()];
+        contexts[self.team.members.rank] = own.map_or(0, |context| context.own.0);
+        self.reduce(Tag::Agreement, bytemuck::cast_slice_mut(&mut contexts), fold::or)?;
+        Ok(contexts)
+    }
+
+    /// The most bytes that one round carries.
+    #[inline(always)]
+    pub(super) fn capacity(&self) -> usize {
+        self.channel.barrier.capacity()
     }
 
     #[inline(always)]
@@ -89,31 +106,16 @@ impl<'a> Collective<'a> {
         value: &mut [u8],
         fold: impl Fn(&mut [u8], &[u8]),
     ) -> Result<[bool; 2], Broken> {
-        let (members, Channel { barrier, spare, .. }) = (&self.team.members, &mut *self.channel);
-        let mut reduction = Reduction::new(members.rank, value, &mut spare[..], fold);
-        barrier.exchange(round_header, &mut reduction, members).inspect(|_| reduction.finish())
-    }
-
-    /// Moves data that is too large for the barrier, between an opening round and a closing one.
-    /// The latter keeps a rank from leaving, and so from seeming lost, while others still transfer.
-    pub(super) fn transfer(
-        &mut self,
-        body: impl FnOnce(&mut Transfer<'_>) -> Result<()>,
-    ) -> Result<()> {
-        self.open_shared(0, |_| ())?;
-        let Shared { members, name, segment, .. } = self.team;
-        let Channel { barrier, port, .. } = &mut *self.channel;
-        let mut unfinished = Unfinished { barrier, reason: Some(members.reason_to_abort(None)) };
-        let mut transfer =
-            port.open(members, *name, segment, unfinished.barrier, self.call.element_size);
-        let moved = body(&mut transfer);
-        unfinished.reason = moved.as_ref().err().map(|error| members.reason_to_abort(Some(error)));
-        drop(unfinished);
-        moved.and_then(|()| self.round(Tag::Closing, &mut ()))
+        let (team, Channel { barrier, spare, .. }) = (&**self.team, &mut *self.channel);
+        let mut reduction = Reduction::new(team.members.rank, value, &mut spare[..], fold);
+        let flags = barrier.exchange(round_header, &mut reduction, team)?;
+        team.alarm.count_round();
+        reduction.finish();
+        Ok(flags)
     }
 
     #[inline(always)]
-    fn finish_round(&mut self, flags: Result<[bool; 2], Broken>) -> Result<()> {
+    pub(super) fn finish_round(&mut self, flags: Result<[bool; 2], Broken>) -> Result<()> {
         match flags {
             Ok(flags) if FreeList::is_worth_comparing(flags) => self.free_retired(),
             Ok(_) => Ok(()),
@@ -124,22 +126,23 @@ impl<'a> Collective<'a> {
     #[cold]
     fn free_retired(&mut self) -> Result<()> {
         let mut dropped = self.team.free_list.dropped();
-        for piece in dropped.chunks_mut(Barrier::CAPACITY) {
-            self.reduce(Tag::Retirement, piece, |ours, theirs| {
-                ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours &= theirs);
-            })?;
-        }
+        self.reduce(Tag::Retirement, &mut dropped, |ours, theirs| {
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours &= theirs);
+        })?;
         self.team.free_list.free(&dropped);
         Ok(())
     }
 
     #[cold]
-    fn failure(&self, broken: Broken) -> Error {
-        let mut error = self.team.members.failure(broken);
-        if let Error::Mismatch { subject, .. } = &mut error {
-            *subject += &format!(" (here it is {}, at {})", self.call, self.caller);
-        }
-        error
+    fn failure(&mut self, broken: Broken) -> Error {
+        self.abort(broken);
+        self.team.members.failure_in(broken, self.call, self.caller)
+    }
+
+    #[cold]
+    fn abort(&mut self, reason: Broken) {
+        self.channel.abort(reason);
+        self.team.context.close_when_idle();
     }
 
     /// A name that every member derives alike.
@@ -161,16 +164,23 @@ fn arrive(probe: &Probe, team: Name, call: Call, caller: Caller) -> Option<Waiti
     probe.arrive(team, (call.to_string(), format!("{call:?}")), caller)
 }
 
-/// Tells the other ranks when a transfer ends in an error or a panic.
-struct Unfinished<'a> {
-    barrier: &'a mut Barrier,
-    reason: Option<Broken>,
+impl Drop for Collective<'_> {
+    /// A closure that panics in a round breaks only the barrier.
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.channel.barrier.is_broken() {
+            self.abort(self.team.members.reason_to_abort(None));
+        }
+    }
 }
 
-impl Drop for Unfinished<'_> {
-    fn drop(&mut self) {
-        if let Some(reason) = self.reason {
-            self.barrier.abort(reason);
-        }
+/// For the team's own barrier. Those of its windows go on after the team is broken.
+impl Failures for Shared {
+    fn culprit(&self, member: usize) -> usize {
+        Failures::culprit(&self.members, member)
+    }
+
+    fn overdue(&self) -> Option<Broken> {
+        self.alarm.for_round().or_else(|| self.members.overdue())
     }
 }

@@ -3,16 +3,40 @@
 use bytemuck::Pod;
 use farside_dsm::{Op, Scalar};
 
+use super::call::Operator;
+
 /// The most bytes that an element of a reduction may have.
 pub(super) const MAX_ELEMENT: usize = 64 << 10;
 
+type Apply<'a> = dyn Fn(&mut [u8], &[u8]) + 'a;
+
 /// An associative operation on arrays of elements, apart from their type.
-#[derive(Clone, Copy)]
 pub(super) struct Fold<'a> {
     /// Leaves the result in the left operand, which stands for the lower ranks.
-    pub(super) apply: &'a dyn Fn(&mut [u8], &[u8]),
+    pub(super) apply: Box<Apply<'a>>,
     pub(super) element_size: usize,
     pub(super) commutes: bool,
+    pub(super) operator: Operator,
+}
+
+impl<'a> Fold<'a> {
+    pub(super) fn builtin<T: Scalar>(op: Op) -> Self {
+        Self {
+            apply: Box::new(move |left, right| scalars::<T>(op, left, right)),
+            element_size: size_of::<T>(),
+            commutes: commutes(op),
+            operator: Operator::builtin::<T>(op),
+        }
+    }
+
+    pub(super) fn closure<T: Pod>(combine: impl Fn(T, T) -> T + 'a) -> Self {
+        Self {
+            apply: Box::new(move |left, right| elements(&combine, left, right)),
+            element_size: size_of::<T>(),
+            commutes: false,
+            operator: Operator::Closure,
+        }
+    }
 }
 
 #[inline(always)]

@@ -9,15 +9,17 @@ use super::{
     call::{Call, Tag},
     channel::Channel,
     collective::Collective,
+    context::TeamContext,
     members::Members,
+    plan::Plan,
     shared::Shared,
-    survivors::board::Board,
 };
 
 /// A fixed group of ranks, numbered from 0.
 ///
 /// Every member must make the team's collective calls, and in the same order. Threads of one rank
-/// make them one at a time. Each is also a [barrier](Team::barrier).
+/// make them one at a time. Each blocking one is also a [barrier](Team::barrier). Those whose names
+/// begin with `start_` return at once, with a request.
 ///
 /// A rank that gives a collective a bad argument gets the error for it, the others get
 /// [`Error::Refused`], and the team can carry on. After calls that do not
@@ -86,15 +88,17 @@ impl Team {
         self.processes().node.statistics()
     }
 
-    /// Exports the memory that a team of `size` needs at each member.
-    pub(crate) fn export(node: &Node, name: Name, size: usize) -> Result<Segment> {
-        Ok(node.export_as(name.0, Channel::footprint(size) + Board::footprint(size))?)
+    /// Exports the memory that the team of a job of `size` needs at each member.
+    pub(crate) fn export_world(node: &Node, size: usize) -> Result<Segment> {
+        Channel::export(node, Name::WORLD, size, None)
     }
 
+    /// No rank has joined the job before all have called this, so all then have their endpoints.
     pub(crate) fn world(all: Group, segment: Segment) -> Result<Self> {
         let (members, name) = (Members::new(all), Name::WORLD);
+        let context = TeamContext::of_job(&members)?;
         let channel = Channel::connect(&members, name, &segment)?;
-        Ok(Self(Shared::new(members, name, segment, channel, None)))
+        Ok(Self(Shared::new(members, name, segment, channel, context, None)))
     }
 
     #[inline]
@@ -117,6 +121,12 @@ impl Team {
     #[track_caller]
     pub(crate) fn begin(&self, call: Call) -> Result<Collective<'_>> {
         Collective::new(&self.0, call, Location::caller())
+    }
+
+    /// Makes a blocking call.
+    #[track_caller]
+    pub(super) fn run(&self, Plan { call, checked, operands }: Plan<'_>) -> Result<()> {
+        self.begin(call)?.run(checked, operands)
     }
 }
 
@@ -158,7 +168,7 @@ impl Team {
         let reason = lost.unwrap_or(members.reason_to_abort(None));
         // A thread that times out in its wait for the lock breaks the team too.
         if let Ok(mut channel) = self.0.channel.lock(members) {
-            channel.barrier.abort(reason);
+            channel.abort(reason);
         }
     }
 }

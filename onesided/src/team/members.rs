@@ -15,7 +15,10 @@ use farside_runtime::{
     check::{self, Caller, Step},
 };
 
-use super::survivors::{board::Board, consensus::Status};
+use super::{
+    call::Call,
+    survivors::{board::Board, consensus::Status},
+};
 
 /// A member may die just after it completed a collective that others are still finishing. They get
 /// this long to do so before its loss counts against them.
@@ -82,6 +85,11 @@ impl Members {
         self.board.as_ref()?.revocation().filter(|&it| self.culprit_of(it) < self.processes.size())
     }
 
+    /// A failure that need not reach this rank through its neighbours.
+    pub(super) fn distant_failure(&self) -> Option<Broken> {
+        self.overdue_loss().map(Broken::Lost).or_else(|| self.revocation())
+    }
+
     /// Why any wait for another member must end now: its deadline, or a revocation.
     pub(crate) fn interruption(&self) -> Option<Error> {
         let revoked = || self.revocation().map(|reason| self.failure(reason));
@@ -122,6 +130,16 @@ impl Members {
         }
     }
 
+    /// Like [`Members::failure`], and says what this rank's part in a mismatch is.
+    #[cold]
+    pub(super) fn failure_in(&self, broken: Broken, call: Call, caller: Caller) -> Error {
+        let mut error = self.failure(broken);
+        if let Error::Mismatch { subject, .. } = &mut error {
+            *subject += &format!(" (here it is {call}, at {caller})");
+        }
+        error
+    }
+
     /// Ends the waits of ranks that expect this one at `barrier` again. A rank that gives up over a
     /// loss passes that on, so that all go on to shrink the team. Returns that loss.
     pub(crate) fn leave(&self, barrier: &mut Barrier) -> Option<usize> {
@@ -157,6 +175,6 @@ impl Failures for Members {
                 false => Broken::Aborted(self.in_job(self.rank)),
             })
         };
-        self.overdue_loss().map(Broken::Lost).or_else(|| self.revocation()).or_else(timed_out)
+        self.distant_failure().or_else(timed_out)
     }
 }

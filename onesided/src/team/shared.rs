@@ -5,11 +5,13 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use farside_dsm::Segment;
+use farside_dsm::{Broken, Segment};
 use farside_runtime::Name;
 
 use super::{
+    alarm::Alarm,
     channel::{Channel, ChannelLock},
+    context::TeamContext,
     free_list::{FreeList, Retired},
     members::Members,
     survivors::board::Board,
@@ -22,6 +24,8 @@ pub(super) struct Shared {
     pub(super) name: Name,
     pub(super) segment: Arc<Segment>,
     pub(super) channel: ChannelLock,
+    pub(super) alarm: Arc<Alarm>,
+    pub(super) context: TeamContext,
     pub(super) free_list: FreeList,
     /// The team whose deferred-free list has this one.
     parent: Option<Arc<Self>>,
@@ -33,7 +37,10 @@ impl Drop for Shared {
     /// one, nobody can reach what is left in its deferred-free list either.
     fn drop(&mut self) {
         self.members.report_dropped(self.name);
-        self.members.leave(&mut self.channel.get_mut().barrier);
+        match self.members.leave(&mut self.channel.get_mut().barrier) {
+            Some(lost) => _ = self.alarm.raise(Broken::Lost(lost), self.alarm.next_call()),
+            None => self.alarm.leave(),
+        }
         self.members.board.iter().for_each(|board| board.leave());
         if let Some(parent) = &self.parent {
             self.hand_back(parent);
@@ -49,15 +56,26 @@ impl Shared {
         name: Name,
         segment: Segment,
         channel: Channel,
+        context: TeamContext,
         parent: Option<Arc<Self>>,
     ) -> Arc<Self> {
         members.report_made(name, None);
+        let alarm = channel.alarm.clone();
         let (segment, channel) = (Arc::new(segment), ChannelLock::new(channel));
         let parents_board = parent.as_ref().and_then(|parent| parent.members.board.clone());
-        let (offset, size) = (Channel::footprint(members.size()), members.size());
-        members.board = Some(Arc::new(Board::new(segment.clone(), offset, size, parents_board)));
+        members.board = Some(Arc::new(Board::new(segment.clone(), members.size(), parents_board)));
         let (free_list, successor) = Default::default();
-        Arc::new(Self { members, name, segment, channel, free_list, parent, successor })
+        Arc::new(Self {
+            members,
+            name,
+            segment,
+            channel,
+            alarm,
+            context,
+            free_list,
+            parent,
+            successor,
+        })
     }
 
     /// Asks the earlier teams too, as a loss may have kept one from handing the name over here.

@@ -5,15 +5,36 @@ use std::mem;
 use farside_runtime::{Error, Result};
 
 use super::{
-    blocks::Blocks,
     call::{Call, Tag},
     channel::Channel,
     collective::Collective,
+    context::TeamContext,
     handle::Team,
+    plan::Operands,
     shared::Shared,
 };
 
 impl Team {
+    /// Makes another team of the same ranks, in the same order. Collective.
+    ///
+    /// Its calls never match this team's, and one team stays usable if the other is broken by a
+    /// mismatch or a time-out. So a library or a thread can have a team to itself.
+    ///
+    /// ```
+    /// # let job = farside_onesided::Job::join()?;
+    /// let private = job.duplicate()?;
+    /// assert_eq!((private.rank(), private.size()), (job.rank(), job.size()));
+    /// # Ok::<(), farside_onesided::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn duplicate(&self) -> Result<Team> {
+        let mut collective = self.begin(Call::new(Tag::Duplicate))?;
+        collective.round(Tag::Duplicate, &mut ())?;
+        let team =
+            self.make_teams(collective, [&Vec::from_iter(0..self.size())[..]].into_iter())?;
+        Ok(team.expect("every rank is listed"))
+    }
+
     /// Makes a team of the ranks that give the same `colour`. Collective.
     ///
     /// They are numbered in the order of their keys, and for equal keys in that of their ranks
@@ -36,9 +57,8 @@ impl Team {
         let mut collective = self.begin(Call::new(Tag::Split))?;
         let own = [usize::from(colour.is_some()), colour.unwrap_or(0), key];
         let mut choices = vec![[0_usize; 3]; self.size()];
-        let (blocks, all) =
-            (Blocks::Even(size_of_val(&own)), bytemuck::cast_slice_mut(&mut choices));
-        collective.allgather(blocks, bytemuck::bytes_of(&own), all)?;
+        let (own, all) = (bytemuck::bytes_of(&own), bytemuck::cast_slice_mut(&mut choices));
+        collective.run(Ok(()), Operands::Allgather { own, all })?;
         let mut ranks: Vec<_> = (0..self.size()).filter(|&rank| choices[rank][0] != 0).collect();
         ranks.sort_by_key(|&rank| choices[rank]);
         self.make_teams(collective, ranks.chunk_by(|&a, &b| choices[a][1] == choices[b][1]))
@@ -58,8 +78,7 @@ impl Team {
     #[track_caller]
     pub fn subset(&self, ranks: &[usize]) -> Result<Option<Team>> {
         let mut collective = self.begin(Call::new(Tag::Subset).listing(ranks))?;
-        collective.check(self.check_distinct(ranks))?;
-        collective.open_shared(0, |_| ())?;
+        collective.run(self.check_distinct(ranks), Operands::None)?;
         self.make_teams(collective, [ranks].into_iter())
     }
 
@@ -87,15 +106,18 @@ impl Team {
             groups.iter().find_map(|&(name, ranks)| Some((self.members().select(ranks)?, name)));
 
         let exported = own.map(|(members, name)| {
-            Self::export(&self.processes().node, name, members.size()).map(|it| (members, name, it))
+            let node = &self.processes().node;
+            let segment = Channel::export(node, name, members.size(), Some(&members))?;
+            Ok((TeamContext::open(&members)?, members, name, segment))
         });
-        let exported = collective.agree("make its part of a team", 0, exported.transpose())?;
-        let connected = exported.map(|(members, name, segment)| {
-            // The segment must outlast the agreement, or neighbours would blame themselves.
-            let channel = Channel::connect(&members, name, &segment);
-            ((members, name, segment), channel)
+        let parts = collective.agree("make its part of a team", 0, exported.transpose())?;
+        let contexts = collective.gather_contexts(parts.as_ref().map(|(context, ..)| context))?;
+        // The segment must outlast the agreement, or neighbours would blame themselves.
+        let channel = parts.as_ref().map(|(context, members, name, segment)| {
+            let ranks = groups.iter().find(|(it, _)| it == name).map_or(&[][..], |it| it.1);
+            context.connect(ranks.iter().map(|&rank| contexts[rank]));
+            Channel::connect(members, *name, segment)
         });
-        let (parts, channel) = connected.unzip();
         let what = "reach its neighbours in a team";
         let mut channel = match channel.transpose() {
             Ok(channel) => channel,
@@ -104,7 +126,7 @@ impl Team {
         if let Err(error) = collective.agree(what, 0, Ok(())) {
             // Other ranks may have finished that last round, and will then wait in the new team.
             let reason = self.members().reason_to_abort(Some(&error));
-            channel.iter_mut().for_each(|channel| _ = channel.barrier.abort(reason));
+            channel.iter_mut().for_each(|channel| channel.abort(reason));
             return Err(error);
         }
 
@@ -116,8 +138,8 @@ impl Team {
                 self.0.free_list.add_foreign(name);
             }
         }
-        Ok(parts.zip(channel).map(|((members, name, segment), channel)| {
-            Self(Shared::new(members, name, segment, channel, Some(self.0.clone())))
+        Ok(parts.zip(channel).map(|((context, members, name, segment), channel)| {
+            Self(Shared::new(members, name, segment, channel, context, Some(self.0.clone())))
         }))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::fmt::Debug;
 
-use farside::{Job, Op, Pod, Result, Scalar, Team, bytemuck};
+use farside::{Job, Located, Op, Pod, Result, Scalar, Team, bytemuck};
 
-use super::{CARGO, CHUNK, LARGE_BLOCK, MANY_CHUNKS, in_both_orders, lengths, noise};
+use super::{BARRIER, CHUNK, LARGE_BLOCK, MANY_CHUNKS, MEDIUM, in_both_orders, lengths, noise};
 
 const OPS: [Op; 9] =
     [Op::Sum, Op::Product, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor, Op::Replace, Op::Keep];
@@ -61,7 +61,7 @@ impl<T, V: Fn(usize, usize) -> T, C: Fn(T, T) -> T> Serial<V, C> {
 }
 
 fn reduction_lengths<T>(team: &Team) -> Vec<usize> {
-    let limits = CARGO.into_iter().chain([LARGE_BLOCK * team.size(), CHUNK]);
+    let limits = BARRIER.into_iter().chain([MEDIUM, LARGE_BLOCK * team.size(), CHUNK]);
     [lengths::<T>(limits), vec![2 * MANY_CHUNKS / size_of::<T>() + 3]].concat()
 }
 
@@ -87,7 +87,8 @@ pub fn reductions(team: &Team) -> Result<()> {
 }
 
 pub fn scans(team: &Team) -> Result<()> {
-    let (rank, limits) = (team.rank(), [CARGO[0] / team.size(), MANY_CHUNKS]);
+    let (rank, limits) =
+        (team.rank(), [BARRIER[0] / team.size(), MEDIUM / team.size(), MANY_CHUNKS]);
     for len in lengths::<u64>(limits) {
         let serial = Serial { len, value: noise, combine: u64::wrapping_add };
         serial.check(team, &serial.below(rank + 1, None), |it| team.scan(it, Op::Sum))?;
@@ -117,7 +118,7 @@ fn scans_match_a_serial_fold(job: &Job) -> Result<()> {
 
 fn every_op<T: Scalar + PartialEq + Debug>(team: &Team, from_bits: fn(u64) -> T) -> Result<()> {
     for op in OPS {
-        for len in [1, CARGO[1] / size_of::<T>() + 1] {
+        for len in [1, BARRIER[1] / size_of::<T>() + 1, MEDIUM / size_of::<T>() + 1] {
             let (value, combine) =
                 (|rank, at| from_bits(noise(rank, at)), |a: T, b| a.combine(op, b));
             let serial = Serial { len, value, combine };
@@ -167,11 +168,41 @@ fn floats_get_the_same_bits_everywhere_and_every_time(job: &Job) -> Result<()> {
                 job.allreduce(&mut again, op)?;
                 assert!(bits(&again) == bits(&first), "{op:?} of {len}");
             }
+            let started = job.start_allreduce(serial.of(job.rank()), op)?.wait()?;
+            assert!(bits(&started) == bits(&first), "{op:?} of {len}, started");
         }
     }
     Ok(())
 }
 
+fn an_extreme_comes_with_its_lowest_place(job: &Job) -> Result<()> {
+    const NAN: f32 = f32::NAN;
+    // Each rank's value, and then the ranks with the least and the greatest.
+    let cases = [
+        ([2.0, 1.0, 3.0], [1, 2]),
+        ([1.0, 1.0, 0.5], [2, 1]),
+        ([NAN, 4.0, NAN], [1, 1]),
+        ([NAN, -NAN, NAN], [2, 2]),
+        ([0.0, -0.0, -0.0], [2, 0]),
+    ];
+    // Places fall as ranks rise, so that the order of folding cannot settle a tie.
+    let of = |rank: usize, values: [f32; 3]| Located::new(values[rank], 10 - rank);
+    for copies in [1, 1000] {
+        let own = cases.map(|(values, _)| of(job.rank(), values)).repeat(copies);
+        for (which, choose) in [Located::min, Located::max].into_iter().enumerate() {
+            let expected = cases.map(|(values, ranks)| of(ranks[which], values)).repeat(copies);
+            let mut found = own.clone();
+            job.allreduce_with(&mut found, choose)?;
+            assert!(bits(&found) == bits(&expected), "{:?}", &found[..cases.len()]);
+        }
+    }
+    let own = vec![Located::new([-1_i8, -7, -7][job.rank()], job.rank())];
+    let least = job.start_allreduce_with(own, Located::min)?.wait()?[0];
+    assert_eq!((least.value(), least.place()), (-7, 1));
+    Ok(())
+}
+
+on_every_fabric!(sizes [3]; an_extreme_comes_with_its_lowest_place);
 on_every_fabric!(sizes crate::teams::SIZES; reductions_match_a_serial_fold, scans_match_a_serial_fold);
 on_every_fabric!(
     sizes [3, 6];

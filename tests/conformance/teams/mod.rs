@@ -3,6 +3,7 @@
 mod combining;
 mod moving;
 mod splitting;
+mod starting;
 
 use farside::{Job, Result, Team};
 
@@ -11,12 +12,14 @@ use crate::support::Fabric;
 const SIZES: [usize; 5] = [1, 2, 3, 5, 7];
 
 // The sizes in bytes at which the library changes its method.
-/// What a barrier carries, with and without a header.
-const CARGO: [usize; 2] = [1000, 1024];
+/// What the barrier of a job and that of another team carry, with and without a header.
+const BARRIER: [usize; 4] = [1000, 1024, 232, 256];
+/// What a round of messages carries.
+const MEDIUM: usize = 8 << 10;
 const RELAYED_BLOCK: usize = 512;
 const LARGE_BLOCK: usize = 8 << 10;
 const CHUNK: usize = 64 << 10;
-/// Enough to reuse every landing buffer.
+/// Enough to reuse every slot in which chunks are staged.
 const MANY_CHUNKS: usize = 5 * CHUNK;
 
 /// 0, 1, and the counts of `T` on both sides of each limit in bytes.
@@ -67,6 +70,7 @@ fn all_collectives_work_on_unequal_hosts() {
         }
         combining::scans(job)?;
         moving::broadcasts(job)?;
+        starting::calls_in_flight(job)?;
         moving::all_to_alls(job)
     };
     launch.run(case).unwrap();

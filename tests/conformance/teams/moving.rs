@@ -3,7 +3,7 @@
 use farside::{Job, Result, Team};
 
 use super::{
-    CARGO, CHUNK, LARGE_BLOCK, MANY_CHUNKS, RELAYED_BLOCK, in_both_orders, lengths, noise,
+    BARRIER, CHUNK, LARGE_BLOCK, MANY_CHUNKS, MEDIUM, RELAYED_BLOCK, in_both_orders, lengths, noise,
 };
 
 /// Its size divides no buffer's.
@@ -32,7 +32,7 @@ fn check(expected: &[Item], call: impl FnOnce(&mut [Item]) -> Result<()>) -> Res
 }
 
 pub fn broadcasts(team: &Team) -> Result<()> {
-    let limits = [CARGO[0], LARGE_BLOCK * team.size(), CHUNK, 2 * MANY_CHUNKS];
+    let limits = [BARRIER[0], MEDIUM, LARGE_BLOCK * team.size(), CHUNK, 2 * MANY_CHUNKS];
     for (turn, len) in lengths::<Item>(limits).into_iter().enumerate() {
         let (root, values) = (turn % team.size(), items(turn, len));
         check(&values, |buffer| {
@@ -47,8 +47,11 @@ pub fn broadcasts(team: &Team) -> Result<()> {
 
 pub fn gathers_and_scatters(team: &Team) -> Result<()> {
     let (rank, size) = (team.rank(), team.size());
-    let lengths =
-        [lengths::<Item>([CARGO[0] / size, LARGE_BLOCK]), vec![MANY_CHUNKS / size]].concat();
+    let lengths = [
+        lengths::<Item>([BARRIER[0] / size, MEDIUM / size, LARGE_BLOCK]),
+        vec![MANY_CHUNKS / size],
+    ]
+    .concat();
     for (turn, len) in lengths.into_iter().enumerate() {
         let root = turn % size;
         let (own, all) = (items(rank, len), joined(&vec![len; size], |rank| rank));
@@ -71,9 +74,11 @@ pub fn gathers_and_scatters(team: &Team) -> Result<()> {
 
 pub fn all_to_alls(team: &Team) -> Result<()> {
     let (rank, size) = (team.rank(), team.size());
-    let lengths =
-        [lengths::<Item>([CARGO[0] / size / size, RELAYED_BLOCK]), vec![MANY_CHUNKS / size]]
-            .concat();
+    let lengths = [
+        lengths::<Item>([BARRIER[0] / size / size, MEDIUM / size / size, RELAYED_BLOCK]),
+        vec![MANY_CHUNKS / size],
+    ]
+    .concat();
     let (to, from) = (|to| rank * size + to, |from| from * size + rank);
     for (turn, len) in lengths.into_iter().enumerate() {
         let even = vec![len; size];
@@ -85,6 +90,9 @@ pub fn all_to_alls(team: &Team) -> Result<()> {
         check(&joined(&received, from), |it| {
             team.all_to_all_uneven(&joined(&sent, to), &sent, it, &received)
         })?;
+        let block = |pair| items(pair, count(pair));
+        let blocks = team.all_to_all_vecs(&Vec::from_iter((0..size).map(to).map(block)))?;
+        assert!(blocks.into_iter().eq((0..size).map(from).map(block)), "{len} elements");
     }
     Ok(())
 }
@@ -99,6 +107,23 @@ fn gathers_and_scatters_keep_rank_order(job: &Job) -> Result<()> {
 
 fn an_all_to_all_transposes(job: &Job) -> Result<()> {
     all_to_alls(job)
+}
+
+/// From 17 ranks on, short uneven blocks are padded and relayed.
+#[test]
+fn an_all_to_all_transposes_among_many_ranks() {
+    crate::support::Fabric::Shm.run(&[17], |job| {
+        let (rank, size) = (job.rank(), job.size());
+        // Only the last has a long block, and then on one rank alone.
+        for (most, longest) in [(0, 0), (5, 5), (5, 2000)] {
+            let len = |pair| if pair == 20 { longest } else { pair % (most + 1) };
+            let block = |pair| items(pair, len(pair));
+            let outgoing = Vec::from_iter((0..size).map(|to| block(rank * size + to)));
+            let expected = (0..size).map(|from| block(from * size + rank));
+            assert!(job.all_to_all_vecs(&outgoing)?.into_iter().eq(expected));
+        }
+        Ok(())
+    });
 }
 
 fn elements_may_have_any_size(job: &Job) -> Result<()> {

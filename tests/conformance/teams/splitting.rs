@@ -41,6 +41,19 @@ fn a_split_orders_each_colour_by_key_and_then_rank(job: &Job) -> Result<()> {
     check(job, job.split(Some(job.rank()), 0)?.as_ref(), &[job.rank()])
 }
 
+fn a_duplicate_has_the_same_ranks_and_calls_of_its_own(job: &Job) -> Result<()> {
+    let reversed = job.split(Some(0), job.size() - job.rank())?.unwrap();
+    let teams = [reversed.duplicate()?, reversed];
+    check(job, Some(&teams[0]), &Vec::from_iter((0..job.size()).rev()))?;
+    // Even and odd ranks start them in opposite orders.
+    let order = [job.rank() % 2, 1 - job.rank() % 2];
+    let requests = order.map(|nth| (nth, teams[nth].start_allreduce(vec![nth + 1; 5000], Op::Sum)));
+    for (nth, request) in requests {
+        assert_eq!(request?.wait()?, [(nth + 1) * job.size(); 5000]);
+    }
+    Ok(())
+}
+
 fn a_subset_is_numbered_as_listed(job: &Job) -> Result<()> {
     let backwards: Vec<_> = (0..job.size()).rev().collect();
     for members in [&backwards[..], &backwards[1..], &backwards[..1], &[]] {
@@ -142,6 +155,8 @@ fn await_segments(job: &Job, count: usize) {
 }
 
 fn dropped_teams_are_freed_while_their_siblings_live(job: &Job) -> Result<()> {
+    // The rings between ranks belong to no team, so they are made first.
+    job.all_to_all_vecs(&vec![[0_u8]; job.size()])?;
     // On real hardware this job has run other cases, whose memory the barrier frees.
     job.barrier()?;
     let before = segments(job);
@@ -170,6 +185,7 @@ on_every_fabric!(
     sizes crate::teams::SIZES;
     a_split_orders_each_colour_by_key_and_then_rank,
     a_subset_is_numbered_as_listed,
+    a_duplicate_has_the_same_ranks_and_calls_of_its_own,
 );
 on_every_fabric!(
     a_team_outlives_the_handle_of_its_parent,

@@ -15,7 +15,7 @@ use crate::{
     Hop, Op, Payload, RoundHeader,
     protocol::{
         event_count::Look,
-        tree::{EDGE_BYTES, Edge, Position, Tree},
+        tree::{CAPACITY, EDGE_BYTES, Edge, Position, Tree},
     },
     scalar::Update,
 };
@@ -52,7 +52,8 @@ impl Rank {
             let process = Process { network: &network, pause, host: at.member };
             let mailbox = |(edge, far)| Mailbox { process: &process, edge, far };
             let neighbours = network.borrow().neighbours(at.member);
-            let mut tree = Tree::new(at, neighbours.into_iter().enumerate().map(mailbox).collect());
+            let mut tree =
+                Tree::new(at, neighbours.into_iter().enumerate().map(mailbox).collect(), CAPACITY);
             for (nth, collective) in program.iter().enumerate() {
                 if nth > 0 {
                     scope.borrow_mut().yield_with(true);

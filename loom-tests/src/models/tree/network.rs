@@ -8,7 +8,7 @@ use crate::{
     models::wait,
     protocol::{
         event_count::{EventCount, Look, observe},
-        tree::{EDGE_BYTES, Edge, Position, Tree},
+        tree::{CAPACITY, EDGE_BYTES, Edge, Position, Tree},
     },
     shim::{AtomicU64, Ordering},
 };
@@ -87,7 +87,7 @@ impl Network {
             sent: Default::default(),
             echo: Default::default(),
         };
-        Tree::new(position, children.chain(elders).map(end).collect())
+        Tree::new(position, children.chain(elders).map(end).collect(), CAPACITY)
     }
 
     /// Ends a member, with the ordering that a `Peer` has.

@@ -3,62 +3,82 @@
 use farside_runtime::Result;
 
 use super::{
-    port::{Arrival, Buffers, Leg, Transfer, zeroed},
+    exchange::{Arrival, Buffers, Leg, zeroed},
     subgroup::doublings,
 };
-use crate::team::{blocks::Blocks, fold::Fold};
+use crate::team::{blocks::Blocks, fold::Fold, transfer::Transfer};
 
-/// Up to this many bytes a block, an all-to-all saves more by fewer steps than it loses by relaying.
-const RELAYED_BLOCK: usize = 512;
+/// In a larger team, the rings between all pairs take much memory.
+pub(in crate::team) const FEW_RANKS: usize = 16;
 
-impl Transfer<'_> {
+/// Up to this many bytes a block, an all-to-all saves more by fewer steps and partners than it loses
+/// by relaying.
+pub(in crate::team) fn relayed_block(size: usize) -> usize {
+    match size {
+        0..=3 => 0,
+        4..=FEW_RANKS => 512,
+        _ => 4 << 10,
+    }
+}
+
+impl Transfer {
     /// Each step doubles the run of ranks that a value covers.
-    pub(crate) fn scan(&mut self, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
-        doublings(self.members.size())
-            .try_for_each(|distance| self.pass_up(data, distance, Arrival::Precedes(fold)))
+    pub(in crate::team) async fn scan(&self, data: &mut [u8], fold: &Fold<'_>) -> Result<()> {
+        for distance in doublings(self.members().size()) {
+            self.pass_up(data, distance, Arrival::Precedes(fold)).await?;
+        }
+        Ok(())
     }
 
     /// Gives each rank but the first the data of the one below.
-    pub(crate) fn shift(&mut self, data: &mut [u8]) -> Result<()> {
-        self.pass_up(data, 1, Arrival::Replaces)
+    pub(in crate::team) async fn shift(&self, data: &mut [u8]) -> Result<()> {
+        self.pass_up(data, 1, Arrival::Replaces).await
     }
 
-    fn pass_up(&mut self, data: &mut [u8], distance: usize, arrival: Arrival<'_>) -> Result<()> {
-        let (rank, size, len) = (self.members.rank, self.members.size(), data.len());
+    async fn pass_up(&self, data: &mut [u8], distance: usize, arrival: Arrival<'_>) -> Result<()> {
+        let (rank, size, len) = (self.members().rank, self.members().size(), data.len());
         let leg =
             |rank: Option<usize>| rank.map_or_else(Leg::default, |rank| Leg::new(rank, 0..len));
         let above = Some(rank + distance).filter(|&above| above < size);
         self.exchange(Buffers::Same(data), leg(above), leg(rank.checked_sub(distance)), arrival)
+            .await
     }
 
-    pub(crate) fn all_to_all(&mut self, outgoing: &[u8], incoming: &mut [u8]) -> Result<()> {
-        let size = self.members.size();
-        let block = outgoing.len() / size;
-        if block <= RELAYED_BLOCK && size > 3 {
-            return self.relay(block, outgoing, incoming);
-        }
-        self.swap_in_pairs(Blocks::Even(block), outgoing, Blocks::Even(block), incoming)
-    }
-
-    pub(crate) fn swap_in_pairs(
-        &mut self,
-        to: Blocks<'_>,
+    pub(in crate::team) async fn all_to_all(
+        &self,
         outgoing: &[u8],
-        from: Blocks<'_>,
         incoming: &mut [u8],
     ) -> Result<()> {
-        let rank = self.members.rank;
-        incoming[from.of(rank)].copy_from_slice(&outgoing[to.of(rank)]);
-        (1..self.members.size()).try_for_each(|distance| {
+        let size = self.members().size();
+        let block = outgoing.len() / size;
+        if block <= relayed_block(size) {
+            return self.relay(block, outgoing, incoming).await;
+        }
+        let incoming = &mut Vec::from_iter(incoming.chunks_mut(block));
+        self.swap_in_pairs(&Vec::from_iter(outgoing.chunks(block)), incoming).await
+    }
+
+    /// Both have a block for each rank. Ranks whose blocks are empty do not talk.
+    pub(in crate::team) async fn swap_in_pairs(
+        &self,
+        outgoing: &[&[u8]],
+        incoming: &mut [&mut [u8]],
+    ) -> Result<()> {
+        let rank = self.members().rank;
+        incoming[rank].copy_from_slice(outgoing[rank]);
+        for distance in 1..self.members().size() {
             let (ahead, behind) = self.around(distance);
-            let (out, back) = (Leg::new(ahead, to.of(ahead)), Leg::new(behind, from.of(behind)));
-            self.exchange(Buffers::Apart(outgoing, incoming), out, back, Arrival::Replaces)
-        })
+            let (source, target) = (outgoing[ahead], &mut *incoming[behind]);
+            let (out, back) = (Leg::new(ahead, 0..source.len()), Leg::new(behind, 0..target.len()));
+            self.exchange(Buffers::Apart(source, target), out, back, Arrival::Direct).await?;
+        }
+        Ok(())
     }
 
     /// Bruck's all-to-all: a block makes one hop for each bit of the distance that it has to go.
-    fn relay(&mut self, block: usize, outgoing: &[u8], incoming: &mut [u8]) -> Result<()> {
-        let (rank, size, blocks) = (self.members.rank, self.members.size(), Blocks::Even(block));
+    async fn relay(&self, block: usize, outgoing: &[u8], incoming: &mut [u8]) -> Result<()> {
+        let (rank, size, blocks) =
+            (self.members().rank, self.members().size(), Blocks::Even(block));
         // Every rank keeps a block that goes `distance` where the one for itself will end up.
         let place = |distance: usize| blocks.of((rank + size - distance) % size);
         for distance in 0..size {
@@ -72,7 +92,7 @@ impl Transfer<'_> {
                 .for_each(|(at, it)| packed[blocks.of(at)].copy_from_slice(&incoming[place(it)]));
             let ((ahead, behind), bytes) = (self.around(hop), blocks.span(0..movers().count()));
             let (out, back) = (Leg::new(ahead, bytes.clone()), Leg::new(behind, bytes));
-            self.exchange(Buffers::Same(&mut packed), out, back, Arrival::Replaces)?;
+            self.exchange(Buffers::Same(&mut packed), out, back, Arrival::Replaces).await?;
             movers()
                 .for_each(|(at, it)| incoming[place(it)].copy_from_slice(&packed[blocks.of(at)]));
         }
@@ -81,7 +101,7 @@ impl Transfer<'_> {
 
     /// The ranks `distance` ahead and behind on the ring.
     fn around(&self, distance: usize) -> (usize, usize) {
-        let (rank, size) = (self.members.rank, self.members.size());
+        let (rank, size) = (self.members().rank, self.members().size());
         ((rank + distance) % size, (rank + size - distance) % size)
     }
 }

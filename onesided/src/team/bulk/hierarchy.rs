@@ -5,10 +5,10 @@ use std::ops::Range;
 use farside_runtime::Result;
 
 use super::{
-    port::{Arrival, Transfer, zeroed},
+    exchange::{Arrival, zeroed},
     subgroup::{LARGE_BLOCK, Subgroup},
 };
-use crate::team::{blocks::Blocks, fold::Fold, members::Members};
+use crate::team::{blocks::Blocks, fold::Fold, members::Members, transfer::Transfer};
 
 struct Levels {
     /// The ranks of this host. Its root leads it.
@@ -38,16 +38,12 @@ impl Levels {
     }
 
     /// One level of all ranks, if going host by host would fold them in a wrong order.
-    fn for_fold(members: &Members, root: usize, fold: Fold<'_>) -> Self {
+    fn for_fold(members: &Members, root: usize, fold: &Fold<'_>) -> Self {
         if fold.commutes || members.topology.is_in_order() {
             return Self::new(members, root);
         }
         let host = Subgroup { ranks: (0..members.size()).collect(), place: members.rank, root };
         Self { host, leaders: None, spans_hosts: false }
-    }
-
-    fn among_leaders(&self, step: impl FnOnce(&Subgroup) -> Result<()>) -> Result<()> {
-        self.leaders.as_ref().map_or(Ok(()), step)
     }
 }
 
@@ -85,128 +81,149 @@ impl HostOrder {
     }
 }
 
-impl Transfer<'_> {
-    pub(crate) fn broadcast(&mut self, root: usize, data: &mut [u8]) -> Result<()> {
-        let levels = Levels::new(self.members, root);
-        levels.among_leaders(|leaders| leaders.broadcast(self, data))?;
-        levels.host.broadcast(self, data)
+impl Transfer {
+    pub(in crate::team) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
+        let levels = Levels::new(self.members(), root);
+        if let Some(leaders) = &levels.leaders {
+            leaders.broadcast(self, data).await?;
+        }
+        levels.host.broadcast(self, data).await
     }
 
-    pub(crate) fn reduce(&mut self, root: usize, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
+    pub(in crate::team) async fn reduce(
+        &self,
+        root: usize,
+        data: &mut [u8],
+        fold: &Fold<'_>,
+    ) -> Result<()> {
         let mut copy;
-        let data = if self.members.rank == root {
+        let data = if self.members().rank == root {
             data
         } else {
             copy = zeroed(data.len())?;
             copy.copy_from_slice(data);
             &mut copy[..]
         };
-        let levels = Levels::for_fold(self.members, root, fold);
-        levels.host.reduce(self, data, fold)?;
-        levels.among_leaders(|leaders| leaders.reduce(self, data, fold))
-    }
-
-    pub(crate) fn allreduce(&mut self, data: &mut [u8], fold: Fold<'_>) -> Result<()> {
-        let levels = Levels::for_fold(self.members, 0, fold);
-        if !levels.spans_hosts {
-            return levels.host.allreduce(self, data, fold);
+        let levels = Levels::for_fold(self.members(), root, fold);
+        levels.host.reduce(self, data, fold).await?;
+        if let Some(leaders) = &levels.leaders {
+            leaders.reduce(self, data, fold).await?;
         }
-        levels.host.reduce(self, data, fold)?;
-        levels.among_leaders(|leaders| leaders.allreduce(self, data, fold))?;
-        levels.host.broadcast(self, data)
+        Ok(())
     }
 
-    pub(crate) fn gather(
-        &mut self,
+    pub(in crate::team) async fn allreduce(&self, data: &mut [u8], fold: &Fold<'_>) -> Result<()> {
+        let levels = Levels::for_fold(self.members(), 0, fold);
+        if !levels.spans_hosts {
+            return levels.host.allreduce(self, data, fold).await;
+        }
+        levels.host.reduce(self, data, fold).await?;
+        if let Some(leaders) = &levels.leaders {
+            leaders.allreduce(self, data, fold).await?;
+        }
+        levels.host.broadcast(self, data).await
+    }
+
+    pub(in crate::team) async fn gather(
+        &self,
         root: usize,
         blocks: Blocks<'_>,
         own: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let (rank, size) = (self.members.rank, self.members.size());
+        let (rank, size) = (self.members().rank, self.members().size());
         let total = blocks.span(0..size).len();
         // The root's link is the limit then, and relaying would only add copies.
         if total / size >= LARGE_BLOCK {
             if rank != root {
-                return self.send(root, own);
+                return self.send(root, own, Arrival::Direct).await;
             }
             all[blocks.of(rank)].copy_from_slice(own);
-            let mut others = (0..size).filter(|&other| other != root);
-            return others
-                .try_for_each(|it| self.receive(it, &mut all[blocks.of(it)], Arrival::Replaces));
+            for other in (0..size).filter(|&other| other != root) {
+                self.receive(other, &mut all[blocks.of(other)], Arrival::Direct).await?;
+            }
+            return Ok(());
         }
         let (levels, order) =
-            (Levels::new(self.members, root), HostOrder::new(self.members, blocks));
+            (Levels::new(self.members(), root), HostOrder::new(self.members(), blocks));
         let mut by_host = zeroed(total)?;
         by_host[order.by_rank[rank].clone()].copy_from_slice(own);
-        levels.host.gather(self, Blocks::Cut(&order.host), &mut by_host)?;
-        levels.among_leaders(|it| it.gather(self, Blocks::Cut(&order.hosts), &mut by_host))?;
+        levels.host.gather(self, Blocks::Cut(&order.host), &mut by_host).await?;
+        if let Some(leaders) = &levels.leaders {
+            leaders.gather(self, Blocks::Cut(&order.hosts), &mut by_host).await?;
+        }
         if rank == root {
             order.unpack(&by_host, blocks, all);
         }
         Ok(())
     }
 
-    pub(crate) fn scatter(
-        &mut self,
+    pub(in crate::team) async fn scatter(
+        &self,
         root: usize,
         blocks: Blocks<'_>,
         all: &[u8],
         own: &mut [u8],
     ) -> Result<()> {
-        let (rank, size) = (self.members.rank, self.members.size());
+        let (rank, size) = (self.members().rank, self.members().size());
         let total = blocks.span(0..size).len();
         if total / size >= LARGE_BLOCK {
             if rank != root {
-                return self.receive(root, own, Arrival::Replaces);
+                return self.receive(root, own, Arrival::Direct).await;
             }
             own.copy_from_slice(&all[blocks.of(rank)]);
-            let mut others = (0..size).filter(|&other| other != root);
-            return others.try_for_each(|other| self.send(other, &all[blocks.of(other)]));
+            for other in (0..size).filter(|&other| other != root) {
+                self.send(other, &all[blocks.of(other)], Arrival::Direct).await?;
+            }
+            return Ok(());
         }
         let (levels, order) =
-            (Levels::new(self.members, root), HostOrder::new(self.members, blocks));
+            (Levels::new(self.members(), root), HostOrder::new(self.members(), blocks));
         let mut by_host = zeroed(total)?;
         if rank == root {
             for (other, bytes) in order.by_rank.iter().enumerate() {
                 by_host[bytes.clone()].copy_from_slice(&all[blocks.of(other)]);
             }
         }
-        levels.among_leaders(|it| it.scatter(self, Blocks::Cut(&order.hosts), &mut by_host))?;
-        levels.host.scatter(self, Blocks::Cut(&order.host), &mut by_host)?;
+        if let Some(leaders) = &levels.leaders {
+            leaders.scatter(self, Blocks::Cut(&order.hosts), &mut by_host).await?;
+        }
+        levels.host.scatter(self, Blocks::Cut(&order.host), &mut by_host).await?;
         own.copy_from_slice(&by_host[order.by_rank[rank].clone()]);
         Ok(())
     }
 
-    pub(crate) fn allgather(
-        &mut self,
+    pub(in crate::team) async fn allgather(
+        &self,
         blocks: Blocks<'_>,
         own: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let order = HostOrder::new(self.members, blocks);
-        if self.members.topology.is_in_order() {
-            return self.allgather_by_host(&order, own, all);
+        let order = HostOrder::new(self.members(), blocks);
+        if self.members().topology.is_in_order() {
+            return self.allgather_by_host(&order, own, all).await;
         }
         let mut by_host = zeroed(all.len())?;
-        self.allgather_by_host(&order, own, &mut by_host)?;
+        self.allgather_by_host(&order, own, &mut by_host).await?;
         order.unpack(&by_host, blocks, all);
         Ok(())
     }
 
-    fn allgather_by_host(
-        &mut self,
+    async fn allgather_by_host(
+        &self,
         order: &HostOrder,
         own: &[u8],
         by_host: &mut [u8],
     ) -> Result<()> {
-        by_host[order.by_rank[self.members.rank].clone()].copy_from_slice(own);
-        let levels = Levels::new(self.members, 0);
+        by_host[order.by_rank[self.members().rank].clone()].copy_from_slice(own);
+        let levels = Levels::new(self.members(), 0);
         if !levels.spans_hosts {
-            return levels.host.allgather(self, Blocks::Cut(&order.host), by_host);
+            return levels.host.allgather(self, Blocks::Cut(&order.host), by_host).await;
         }
-        levels.host.gather(self, Blocks::Cut(&order.host), by_host)?;
-        levels.among_leaders(|it| it.allgather(self, Blocks::Cut(&order.hosts), by_host))?;
-        levels.host.broadcast(self, by_host)
+        levels.host.gather(self, Blocks::Cut(&order.host), by_host).await?;
+        if let Some(leaders) = &levels.leaders {
+            leaders.allgather(self, Blocks::Cut(&order.hosts), by_host).await?;
+        }
+        levels.host.broadcast(self, by_host).await
     }
 }

@@ -3,9 +3,12 @@
 //! The opening round has shown that all ranks make the same call. So each can work out the same
 //! schedule of transfers, and no message needs a header.
 
+mod exchange;
 mod flat;
 mod hierarchy;
-mod port;
 mod subgroup;
 
-pub(super) use self::port::{Port, Transfer};
+pub(super) use self::{
+    exchange::zeroed,
+    flat::{FEW_RANKS, relayed_block},
+};

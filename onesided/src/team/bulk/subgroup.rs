@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use farside_runtime::Result;
 
-use super::port::{Arrival, Buffers, Leg, Transfer, zeroed};
-use crate::team::{blocks::Blocks, fold::Fold};
+use super::exchange::{Arrival, Buffers, Leg, zeroed};
+use crate::team::{blocks::Blocks, fold::Fold, transfer::Transfer};
 
 /// From this many bytes for each rank, moving the data costs more than starting a transfer.
 pub(super) const LARGE_BLOCK: usize = 8 << 10;
@@ -27,116 +27,114 @@ struct Branch {
 }
 
 impl Subgroup {
-    pub(super) fn broadcast(&self, transfer: &mut Transfer<'_>, data: &mut [u8]) -> Result<()> {
+    pub(super) async fn broadcast(&self, transfer: &Transfer, data: &mut [u8]) -> Result<()> {
         if self.is_worth_dividing(data) {
             let cuts = self.divide(data, 1);
-            self.scatter(transfer, Blocks::Cut(&cuts), data)?;
-            return self.allgather(transfer, Blocks::Cut(&cuts), data);
+            self.scatter(transfer, Blocks::Cut(&cuts), data).await?;
+            return self.allgather(transfer, Blocks::Cut(&cuts), data).await;
         }
         let whole = 0..data.len();
-        self.descend(transfer, data, |_| whole.clone())
+        self.descend(transfer, data, |_| whole.clone()).await
     }
 
     /// Only the root's data means anything afterwards.
-    pub(super) fn reduce(
+    pub(super) async fn reduce(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         data: &mut [u8],
-        fold: Fold<'_>,
+        fold: &Fold<'_>,
     ) -> Result<()> {
         if self.is_worth_dividing(data) {
             let cuts = self.divide(data, fold.element_size);
-            self.reduce_scatter(transfer, Blocks::Cut(&cuts), data, fold)?;
-            return self.gather(transfer, Blocks::Cut(&cuts), data);
+            self.reduce_scatter(transfer, Blocks::Cut(&cuts), data, fold).await?;
+            return self.gather(transfer, Blocks::Cut(&cuts), data).await;
         }
-        self.branches().into_iter().rev().try_for_each(|branch| match branch {
-            Branch { leads_to_parent: true, rank, .. } => transfer.send(rank, data),
-            Branch { subtree, rank, .. } if subtree.start < self.place => {
-                transfer.receive(rank, data, Arrival::Precedes(fold))
-            }
-            Branch { rank, .. } => transfer.receive(rank, data, Arrival::Follows(fold)),
-        })
+        for Branch { rank, leads_to_parent, subtree } in self.branches().into_iter().rev() {
+            let is_below = subtree.start < self.place;
+            let arrival = if is_below { Arrival::Precedes(fold) } else { Arrival::Follows(fold) };
+            transfer.pass(rank, leads_to_parent, data, arrival).await?;
+        }
+        Ok(())
     }
 
     /// Each element is finished by one rank and copied to the rest, so all get the same bits.
-    pub(super) fn allreduce(
+    pub(super) async fn allreduce(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         data: &mut [u8],
-        fold: Fold<'_>,
+        fold: &Fold<'_>,
     ) -> Result<()> {
         if !fold.commutes && data.len() / self.size() < LARGE_BLOCK {
-            self.reduce(transfer, data, fold)?;
-            return self.broadcast(transfer, data);
+            self.reduce(transfer, data, fold).await?;
+            return self.broadcast(transfer, data).await;
         }
         let cuts = self.divide(data, fold.element_size);
-        self.reduce_scatter(transfer, Blocks::Cut(&cuts), data, fold)?;
-        self.allgather(transfer, Blocks::Cut(&cuts), data)
+        self.reduce_scatter(transfer, Blocks::Cut(&cuts), data, fold).await?;
+        self.allgather(transfer, Blocks::Cut(&cuts), data).await
     }
 
-    pub(super) fn scatter(
+    pub(super) async fn scatter(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         blocks: Blocks<'_>,
         data: &mut [u8],
     ) -> Result<()> {
-        self.descend(transfer, data, |subtree| blocks.span(subtree))
+        self.descend(transfer, data, |subtree| blocks.span(subtree)).await
     }
 
-    pub(super) fn gather(
+    pub(super) async fn gather(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         blocks: Blocks<'_>,
         data: &mut [u8],
     ) -> Result<()> {
-        self.branches().into_iter().rev().try_for_each(|branch| {
-            let bytes = &mut data[blocks.span(branch.subtree)];
-            if branch.leads_to_parent {
-                transfer.send(branch.rank, bytes)
-            } else {
-                transfer.receive(branch.rank, bytes, Arrival::Replaces)
-            }
-        })
+        for Branch { rank, leads_to_parent, subtree } in self.branches().into_iter().rev() {
+            let bytes = &mut data[blocks.span(subtree)];
+            transfer.pass(rank, leads_to_parent, bytes, Arrival::Direct).await?;
+        }
+        Ok(())
     }
 
     /// Each step doubles the run of blocks that a rank has, from its own on round the ring.
-    pub(super) fn allgather(
+    pub(super) async fn allgather(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         blocks: Blocks<'_>,
         data: &mut [u8],
     ) -> Result<()> {
-        doublings(self.size()).try_for_each(|distance| {
+        for distance in doublings(self.size()) {
             let (behind, ahead) = self.ring_legs(blocks, distance);
-            transfer.exchange(Buffers::Same(data), behind, ahead, Arrival::Replaces)
-        })
+            transfer.exchange(Buffers::Same(data), behind, ahead, Arrival::Direct).await?;
+        }
+        Ok(())
     }
 
     /// Leaves each rank the finished block of its place. It sends each other block once.
-    fn reduce_scatter(
+    async fn reduce_scatter(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         blocks: Blocks<'_>,
         data: &mut [u8],
-        fold: Fold<'_>,
+        fold: &Fold<'_>,
     ) -> Result<()> {
         if !fold.commutes {
-            return self.reduce_scatter_in_order(transfer, blocks, data, fold);
+            return self.reduce_scatter_in_order(transfer, blocks, data, fold).await;
         }
         // An allgather run backwards.
-        doublings(self.size()).rev().try_for_each(|distance| {
+        for distance in doublings(self.size()).rev() {
             let (behind, ahead) = self.ring_legs(blocks, distance);
-            transfer.exchange(Buffers::Same(data), ahead, behind, Arrival::Follows(fold))
-        })
+            transfer.exchange(Buffers::Same(data), ahead, behind, Arrival::Follows(fold)).await?;
+        }
+        Ok(())
     }
 
     /// A rank receives from the places below it in falling order, and then those above it likewise.
-    fn reduce_scatter_in_order(
+    async fn reduce_scatter_in_order(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         blocks: Blocks<'_>,
         data: &mut [u8],
-        fold: Fold<'_>,
+        fold: &Fold<'_>,
     ) -> Result<()> {
         let (own, last) = (blocks.of(self.place), self.size() - 1);
         let mut above = zeroed(if self.place < last { own.len() } else { 0 })?;
@@ -149,7 +147,9 @@ impl Subgroup {
             };
             let arrival = if from == last { Arrival::Replaces } else { Arrival::Precedes(fold) };
             let outgoing = Leg::new(self.ranks[to], blocks.of(to));
-            transfer.exchange(buffers, outgoing, Leg::new(self.ranks[from], bytes), arrival)?;
+            transfer
+                .exchange(buffers, outgoing, Leg::new(self.ranks[from], bytes), arrival)
+                .await?;
         }
         if self.place < last {
             (fold.apply)(&mut data[own], &above);
@@ -171,20 +171,17 @@ impl Subgroup {
         )
     }
 
-    fn descend(
+    async fn descend(
         &self,
-        transfer: &mut Transfer<'_>,
+        transfer: &Transfer,
         data: &mut [u8],
         bytes_for: impl Fn(Range<usize>) -> Range<usize>,
     ) -> Result<()> {
-        self.branches().into_iter().try_for_each(|branch| {
-            let bytes = &mut data[bytes_for(branch.subtree)];
-            if branch.leads_to_parent {
-                transfer.receive(branch.rank, bytes, Arrival::Replaces)
-            } else {
-                transfer.send(branch.rank, bytes)
-            }
-        })
+        for Branch { rank, leads_to_parent, subtree } in self.branches() {
+            let bytes = &mut data[bytes_for(subtree)];
+            transfer.pass(rank, !leads_to_parent, bytes, Arrival::Direct).await?;
+        }
+        Ok(())
     }
 
     /// This rank's edges, from the top down. The head of a run of places keeps the half that it is

@@ -6,7 +6,7 @@
 use farside_dsm::Op;
 use farside_runtime::{Name, Result};
 
-use crate::team::Team;
+use crate::team::{Call, Tag, Team};
 
 /// How many windows and teams the survivors compare at a time.
 const NAMES_A_ROUND: usize = 16;
@@ -16,8 +16,9 @@ impl Team {
     #[track_caller]
     pub(super) fn free_dropped(&self, survivors: &Team, is_broken: bool) -> Result<()> {
         let mut is_broken = [u8::from(is_broken || survivors.size() < self.size())];
-        let in_use = self
-            .compare_free_lists(survivors)
+        let in_use = survivors
+            .share_contexts()
+            .and_then(|()| self.compare_free_lists(survivors))
             .and_then(|in_use| survivors.allreduce(&mut is_broken, Op::Max).map(|()| in_use));
         // A team that still works needs its deferred-free list as it is. After an error, other
         // survivors may have handed theirs over, and pass those names on to the next successor.
@@ -25,6 +26,15 @@ impl Team {
             self.0.hand_over(&survivors.0, in_use.as_deref().unwrap_or_default());
         }
         in_use.map(drop)
+    }
+
+    /// The first call of a team that no other team's call has made.
+    #[track_caller]
+    fn share_contexts(&self) -> Result<()> {
+        let context = &self.0.context;
+        let contexts = self.begin(Call::new(Tag::Agreement))?.gather_contexts(Some(context))?;
+        context.connect(contexts);
+        Ok(())
     }
 
     /// Frees what all have dropped, and returns the rest. The deferred-free lists of a broken team

@@ -11,6 +11,7 @@ use farside_runtime::{Error, Result};
 use self::remote_boards::RemoteBoards;
 use super::{
     channel::Channel,
+    context::TeamContext,
     handle::Team,
     members::Members,
     shared::Shared,
@@ -66,16 +67,19 @@ impl Team {
         let mut boards = RemoteBoards::new(members, self.0.name, board, round);
         // Exported first, so that every member of the verdict has it, however far it has got.
         let name = self.0.name.child(!u64::from(round.0));
-        let segment = Self::export(&self.processes().node, name, self.size()).inspect_err(leave)?;
+        let segment =
+            Channel::export(&self.processes().node, name, self.size(), None).inspect_err(leave)?;
         let Some(verdict) = self.agree_on_verdict(&mut boards, round).inspect_err(leave)? else {
             return Err(self.cancellation(boards));
         };
         let members = self.select_survivors(&mut boards, &verdict).inspect_err(leave)?;
         let channel = Channel::connect(&members, name, &segment).inspect_err(leave)?;
+        let context = TeamContext::open(&members).inspect_err(leave)?;
         self.0.free_list.add(name);
         let is_broken = locked.barrier.is_broken();
         drop(locked);
-        let survivors = Self(Shared::new(members, name, segment, channel, Some(self.0.clone())));
+        let survivors =
+            Self(Shared::new(members, name, segment, channel, context, Some(self.0.clone())));
         self.confirm(&survivors, &mut boards, &verdict, is_broken).inspect_err(leave)?;
         Ok(survivors)
     }

@@ -13,7 +13,7 @@ use farside_runtime::{Error, Name, Result, within};
 use crate::team::{
     members::Members,
     survivors::{
-        board::{Board, Round},
+        board::{Board, Round, STAGE},
         consensus::{List, Roll, Stage, Status, has_quorum},
         deadlock::{Label, Priority},
     },
@@ -171,7 +171,7 @@ impl Roll for RemoteBoards<'_> {
     }
 
     fn wait_for(&mut self, member: usize, least: Stage) -> Result<Option<Stage>> {
-        let (offset, round, no_puts) = (self.board.stage_offset(), self.round, Batch::default());
+        let (offset, round, no_puts) = (STAGE, self.round, Batch::default());
         let gate = Some(Gate { offset, at_least: round.encode(least) });
         let compound = Compound { gate, ..Compound::new(&no_puts) };
         let (board, mut search, mut left_at) = (self.board, Search::default(), None);

@@ -16,7 +16,7 @@ use super::{
 
 // Words that different ranks write lie on different cache lines.
 const REVOCATION: usize = 0;
-const STAGE: usize = CACHE_LINE;
+pub(crate) const STAGE: usize = CACHE_LINE;
 const LABEL: usize = CACHE_LINE + 8;
 const DROPPED: usize = CACHE_LINE + 16;
 const LISTS: usize = 2 * CACHE_LINE;
@@ -55,7 +55,6 @@ impl Round {
 #[derive(Debug)]
 pub(crate) struct Board {
     segment: Arc<Segment>,
-    offset: usize,
     members: usize,
     /// The last round that this member entered. Seeing it late only fails a wait of another thread,
     /// which the revocation might have failed anyway.
@@ -71,21 +70,9 @@ impl Board {
         LISTS + 2 * list_bytes(members)
     }
 
-    /// Every member has the footprint, zeroed, at the same aligned `offset` of its segment.
-    pub(crate) fn new(
-        segment: Arc<Segment>,
-        offset: usize,
-        members: usize,
-        parent: Option<Arc<Self>>,
-    ) -> Self {
-        Self {
-            segment,
-            offset,
-            members,
-            entered: AtomicU32::new(0),
-            parent,
-            label: Mutex::default(),
-        }
+    /// Every member has the footprint, zeroed, at the start of its segment.
+    pub(crate) fn new(segment: Arc<Segment>, members: usize, parent: Option<Arc<Self>>) -> Self {
+        Self { segment, members, entered: AtomicU32::new(0), parent, label: Mutex::default() }
     }
 
     /// The failure because of which others wait to shrink this team or an ancestor.
@@ -105,7 +92,7 @@ impl Board {
             Broken::Aborted(rank) | Broken::Mismatched(rank) => rank as u32,
         };
         // The other is gone if this fails, and the caller finds that out next.
-        let _ = other.signal(self.offset + REVOCATION, Op::Max, round.word(reason));
+        let _ = other.signal(REVOCATION, Op::Max, round.word(reason));
     }
 
     /// The last one that this member entered.
@@ -129,29 +116,25 @@ impl Board {
     }
 
     pub(crate) fn publish_label(&self, label: Label) -> farside_dsm::Result<()> {
-        self.segment.signal(self.offset + LABEL, Op::Replace, label.0)
+        self.segment.signal(LABEL, Op::Replace, label.0)
     }
 
     pub(crate) fn read_label(&self, other: &Remote) -> farside_dsm::Result<Label> {
-        other.fetch_op(self.offset + LABEL, Op::Keep, 0).map(Label)
+        other.fetch_op(LABEL, Op::Keep, 0).map(Label)
     }
 
     /// Says that this member has dropped the team, and so enters no further round.
     pub(crate) fn leave(&self) {
         // This member's own word is mapped and in its place.
-        let _ = self.segment.signal(self.offset + DROPPED, Op::Replace, 1);
+        let _ = self.segment.signal(DROPPED, Op::Replace, 1);
     }
 
     pub(crate) fn has_left(&self, other: &Remote) -> farside_dsm::Result<bool> {
-        other.fetch_op(self.offset + DROPPED, Op::Keep, 0_u64).map(|word| word != 0)
-    }
-
-    pub(crate) fn stage_offset(&self) -> usize {
-        self.offset + STAGE
+        other.fetch_op(DROPPED, Op::Keep, 0_u64).map(|word| word != 0)
     }
 
     pub(crate) fn announce(&self, round: Round, stage: Stage) -> farside_dsm::Result<()> {
-        self.segment.signal(self.stage_offset(), Op::Replace, round.encode(stage))
+        self.segment.signal(STAGE, Op::Replace, round.encode(stage))
     }
 
     /// A list is overwritten only in the next round, when all that live have done with it.
@@ -174,11 +157,11 @@ impl Board {
     }
 
     fn word(&self, offset: usize) -> Option<u64> {
-        self.segment.wait(self.offset + offset, |_| true, &[], None).ok()
+        self.segment.wait(offset, |_| true, &[], None).ok()
     }
 
     fn list_offset(&self, list: List) -> usize {
-        self.offset + LISTS + list as usize * list_bytes(self.members)
+        LISTS + list as usize * list_bytes(self.members)
     }
 }
 
