@@ -16,7 +16,7 @@ fn program() -> Result<()> {
     match env::var(MISTAKE).as_deref() {
         Ok("race") => window.fence(|epoch| (0..2).try_for_each(|_| epoch.put(0, 0, &[1]))),
         Ok("deadlock") => window.wait_signal(0, None, |value| value > 0).map(drop),
-        Ok("a message was never received") => Messages::new(&job)?.send(0, 0, &[0_u8]),
+        Ok("a message was never received") => Messages::new(&job)?.send(job.rank(), 0, &[0_u8]),
         _ => window.fence(|epoch| epoch.add(0, 0, 1)),
     }
 }

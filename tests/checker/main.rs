@@ -68,6 +68,7 @@ mod innocent;
 mod messages;
 mod mismatches;
 mod races;
+mod started;
 
 /// Longer than the checker takes to confirm a deadlock. No case needs it in order to pass.
 const LONG: Duration = Duration::from_millis(1500);

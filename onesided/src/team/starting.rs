@@ -3,14 +3,21 @@
 use std::{
     panic::Location,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use farside_dsm::{Op, Scalar};
 use farside_msg::messages::{Buffer, ReceiveBuffer, Request, SendBuffer};
-use farside_runtime::{Result, meter::Activity};
+use farside_runtime::{
+    Name, Result,
+    check::{Caller, Probe, Purpose, Started},
+    meter::Activity,
+};
 
-use super::{fold::Fold, handle::Team, opening::Execution, plan::Plan, transfer::Transfer};
+use super::{
+    call::Call, fold::Fold, handle::Team, opening::Execution, plan::Plan, transfer::Transfer,
+};
 
 /// Each starts the collective of its name on [buffers](Buffer), which its [`Request`] gives back. The
 /// call goes on while the program computes or sleeps, and its result has the blocking call's bits.
@@ -329,14 +336,23 @@ impl Team {
         let _span = members.meter_at(Activity::Collective(call.tag.name()), None, Some(caller));
         let channel = self.0.channel.lock_unreserved(members)?;
         let transfer = Transfer::new(&self.0, call, caller)?;
+        let probe = members.processes.probe.as_ref();
+        let started = probe.map(|probe| report_start(probe, self.0.name, call, caller));
         self.0.alarm.announce(transfer.sequence);
         drop(channel);
         let obstacle = transfer.obstacle();
         // SAFETY: the caller's promise.
-        unsafe {
-            Request::spawn(self.0.context.endpoint, buffer, Task::new(transfer, plan), obstacle)
-        }
+        let request = unsafe {
+            Request::spawn(self.0.context.endpoint, buffer, Task::new(transfer, plan), obstacle)?
+        };
+        Ok(request.checked_as(started))
     }
+}
+
+#[cold]
+fn report_start(probe: &Arc<Probe>, team: Name, call: Call, caller: Caller) -> Started {
+    let (call, terms) = (format!("non-blocking {call}"), format!("{call:?}"));
+    Started::new(probe, team, Purpose::Collective { call, terms }, caller)
 }
 
 /// A started call. It shares its code with blocking calls, whose closures need not be `Send`, so the
