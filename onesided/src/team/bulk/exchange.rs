@@ -165,7 +165,7 @@ impl Transfer {
                 };
                 receives.push_back((receive, room, place));
                 if !incoming.is_short() {
-                    readies.retain(|ready: &Request<'_>| !ready.has_succeeded());
+                    readies.retain(|ready: &Request<'_>| ready.inspect(|_| ()).is_none());
                     readies.push(self.say_ready(incoming.rank)?);
                 }
             }
