@@ -240,7 +240,7 @@ impl Watch {
 
     /// The program is about to see that `request` has ended. A task may have failed all the same.
     #[cold]
-    pub(super) fn ended(self: Box<Self>, request: &Request<'_>, has_task_failed: bool) {
+    pub(super) fn ended(self, request: &Request<'_>, has_task_failed: bool) {
         let has_succeeded = request.inspect(|found| {
             if let Subject::Receive(observer, call) = self.subject {
                 observer.matched(call, found);
@@ -256,7 +256,7 @@ impl Watch {
 
     /// Its handle is dropped, which cancels a receive.
     #[cold]
-    pub(super) fn abandoned(self: Box<Self>, request: &mut Request<'_>) {
+    pub(super) fn abandoned(self, request: &mut Request<'_>) {
         let Subject::Receive(_, call) = self.subject else {
             return self.started.end(Ending::Detached);
         };
