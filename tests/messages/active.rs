@@ -531,7 +531,7 @@ fn a_lost_rank_fails_its_futures_and_every_quiesce(fabric: Fabric) {
             active.flush()?;
             aside.nudge(LAST);
             let is_lost = |result| matches!(result, Err(Error::PeerLost { rank: LAST, .. }));
-            if job.rank() % 2 == 0 {
+            if job.rank().is_multiple_of(2) {
                 assert!(is_lost(block_on(awaited).map(drop)) && is_lost(waited.wait().map(drop)));
                 assert_eq!(active.call(job.rank(), echo, &3)?.wait()?, 3);
             }

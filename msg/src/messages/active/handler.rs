@@ -9,7 +9,7 @@ use super::{
     aggregator::Origin,
     data::{Decode, Encode, count},
     link::Link,
-    wire::Label,
+    wire::{Label, Run},
 };
 use crate::messages::status::{Plain, bytes_of_mut};
 
@@ -85,24 +85,22 @@ impl fmt::Debug for Token<'_> {
     }
 }
 
-/// Decodes the bytes and runs a handler. With `true` it sends the result back, unless it fails.
+/// Runs a handler on each argument until one fails. With `true` there is one, and its result is
+/// sent back.
 pub(super) type Body<'a, S> =
-    Box<dyn FnMut(&mut S, Token<'_>, &[u8], bool) -> Result<()> + Send + 'a>;
+    Box<dyn FnMut(&mut S, Token<'_>, Run<'_>, bool) -> Result<()> + Send + 'a>;
 
 pub(super) fn by_value<'a, S, A: Decode, R: Encode>(
     mut handler: impl FnMut(&mut S, Token<'_>, A) -> Result<R> + Send + 'a,
 ) -> Body<'a, S> {
-    Box::new(move |state, token, bytes, is_awaited| {
-        let result = handler(state, Token { ..token }, A::decode(bytes)?)?;
-        if is_awaited { answer(token, &result) } else { Ok(()) }
-    })
+    by_bytes(move |state, token, bytes| handler(state, token, A::decode(bytes)?))
 }
 
 pub(super) fn by_slice<'a, S, T: Pod, R: Encode>(
     mut handler: impl FnMut(&mut S, Token<'_>, &[T]) -> Result<R> + Send + 'a,
 ) -> Body<'a, S> {
     let mut aligned = Vec::<Plain<T>>::new();
-    Box::new(move |state, token, bytes, is_awaited| {
+    by_bytes(move |state, token, bytes| {
         let elements = match bytemuck::try_cast_slice(bytes) {
             Ok(elements) => elements,
             Err(_) => {
@@ -111,8 +109,21 @@ pub(super) fn by_slice<'a, S, T: Pod, R: Encode>(
                 bytemuck::cast_slice(&aligned)
             }
         };
-        let result = handler(state, Token { ..token }, elements)?;
-        if is_awaited { answer(token, &result) } else { Ok(()) }
+        handler(state, token, elements)
+    })
+}
+
+fn by_bytes<'a, S, R: Encode>(
+    mut handler: impl FnMut(&mut S, Token<'_>, &[u8]) -> Result<R> + Send + 'a,
+) -> Body<'a, S> {
+    Box::new(move |state, token, run, is_awaited| {
+        for bytes in run {
+            let result = handler(state, Token { ..token }, bytes)?;
+            if is_awaited {
+                return answer(token, &result);
+            }
+        }
+        Ok(())
     })
 }
 

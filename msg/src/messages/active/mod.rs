@@ -189,9 +189,8 @@ impl<'a, S, C> Active<'a, S, C> {
     /// Handles calls and replies that have arrived, up to 4,096, and returns how many.
     #[track_caller]
     pub fn poll(&self) -> Result<usize> {
-        let mut handled = 0;
-        let served = self.server()?.poll(&self.link, &mut handled);
-        self.flush_after(served, |_| true).map(|_| handled)
+        let served = self.server()?.poll(&self.link);
+        self.flush_after(served, |_| true).map(|(handled, _)| handled)
     }
 
     /// Handles calls until the state is `done`. It learns of lost ranks as a
@@ -242,7 +241,7 @@ impl<'a, S, C> Active<'a, S, C> {
 
 impl<S, C> Serve for Active<'_, S, C> {
     fn poll_for(&self, call: CallId) -> Result<bool> {
-        let served = self.server()?.poll(&self.link, &mut 0);
+        let served = self.server()?.poll(&self.link).map(|(_, is_all)| is_all);
         let is_awaited = !self.link.answers.borrow().has(call);
         self.flush_after(served, |rank| is_awaited && rank == call.rank)
     }

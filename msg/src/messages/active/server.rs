@@ -17,7 +17,7 @@ use super::{
     receive::Needs,
     table::Tables,
     termination::{Counts, Detector, Step, Wave},
-    wire::{self, Label, Phase},
+    wire::{Cursor, Label, Phase, Run},
 };
 use crate::{Envelope, messages::channel::deadline};
 
@@ -33,12 +33,11 @@ pub(super) struct Server<'a, S> {
     data: Vec<u8>,
     rank: usize,
     rest: Rest,
+    cursor: Cursor,
     /// Messages of the next phase that came before the end of this one, with sender and tag.
     early: VecDeque<(usize, u32, Vec<u8>)>,
     /// While this rank waits for termination, the phase whose messages are early.
     next_phase: Option<Phase>,
-    /// How many calls and answers have been taken.
-    handled: u64,
     detector: Detector,
 }
 
@@ -46,8 +45,8 @@ pub(super) struct Server<'a, S> {
 enum Rest {
     Nothing,
     Whole(Label),
-    /// The records from this offset on.
-    Records(usize),
+    /// The records from the cursor on, if there are any.
+    Records,
 }
 
 impl<S> Server<'_, S> {
@@ -59,28 +58,28 @@ impl<S> Server<'_, S> {
             data: Vec::new(),
             rank: 0,
             rest: Rest::Nothing,
+            cursor: Cursor::default(),
             early: VecDeque::new(),
             next_phase: None,
-            handled: 0,
             detector: Detector::new(link.channel.group.rank, link.channel.group.size()),
         }
     }
 
-    /// Handles what has arrived, up to a bound. Returns whether that was all.
+    /// Handles what has arrived, up to a bound. Returns how many calls, and whether that was all.
     #[track_caller]
-    pub(super) fn poll(&mut self, link: &Link, handled: &mut usize) -> Result<bool> {
+    pub(super) fn poll(&mut self, link: &Link) -> Result<(usize, bool)> {
+        let (before, mut handled) = (self.cursor.taken, 0);
         for _ in 0..AT_A_TIME {
             if !self.try_take(link)? {
-                return Ok(true);
+                return Ok((handled, true));
             }
-            while self.handle_next(link)? {
-                *handled += 1;
-                if *handled == AT_A_TIME {
-                    return Ok(false);
-                }
+            self.handle_next(link, AT_A_TIME - handled)?;
+            handled = (self.cursor.taken - before) as usize;
+            if handled == AT_A_TIME {
+                break;
             }
         }
-        Ok(false)
+        Ok((handled, false))
     }
 
     #[track_caller]
@@ -92,7 +91,7 @@ impl<S> Server<'_, S> {
         link.flush(|_| true)?;
         while !done(&self.state) {
             self.take(link, Needs::Anyone)?;
-            self.handle_next(link)?;
+            self.handle_next(link, 1)?;
             if !done(&self.state) {
                 Deadline::check()?;
             }
@@ -133,7 +132,7 @@ impl<S> Server<'_, S> {
             }
             let flushed = link.flush(|_| true);
             self.note_loss(flushed)?;
-            let counts = Counts { sent: link.aggregator.borrow().sent, handled: self.handled };
+            let counts = Counts { sent: link.aggregator.borrow().sent, handled: self.cursor.taken };
             let step = self.detector.step(counts, &mut waves);
             for (rank, wave) in waves.drain(..) {
                 send_wave(link, rank, wave)?;
@@ -165,12 +164,22 @@ impl<S> Server<'_, S> {
         self.next_phase = None;
     }
 
+    #[inline(always)]
+    fn has_calls(&self) -> bool {
+        match self.rest {
+            Rest::Nothing => false,
+            Rest::Whole(_) => true,
+            Rest::Records => self.cursor.offset < self.data.len(),
+        }
+    }
+
     /// Whether there is a message in hand, after one that was held back has been taken up.
     #[inline(always)]
     fn has_message(&mut self, link: &Link) -> Result<bool> {
-        if !matches!(self.rest, Rest::Nothing) {
+        if self.has_calls() {
             return Ok(true);
         }
+        self.rest = Rest::Nothing;
         let is_due = |(_, tag, _): &(usize, u32, _)| Some(Phase::of(*tag)) != self.next_phase;
         if !self.early.front().is_some_and(is_due) {
             return Ok(false);
@@ -232,7 +241,8 @@ impl<S> Server<'_, S> {
             }
             _ => {
                 let is_batch = label == Label::Batch;
-                self.rest = if is_batch { Rest::Records(0) } else { Rest::Whole(label) };
+                self.rest = if is_batch { Rest::Records } else { Rest::Whole(label) };
+                self.cursor.offset = 0;
                 link.aggregator.borrow_mut().is_alone = !is_batch;
                 Some(())
             }
@@ -243,48 +253,53 @@ impl<S> Server<'_, S> {
     /// Handles the message in hand. Returns false if the deadline has passed, which stops it.
     #[track_caller]
     fn handle_rest(&mut self, link: &Link) -> Result<bool> {
-        let has_deadline = deadline().is_some();
+        let most = if deadline().is_some() { 1 } else { usize::MAX };
         loop {
-            let has_handled = self.handle_next(link)?;
-            if has_deadline && Deadline::passed().is_some() {
+            self.handle_next(link, most)?;
+            if most == 1 && Deadline::passed().is_some() {
                 return Ok(false);
-            } else if !has_handled {
+            } else if !self.has_calls() {
                 return Ok(true);
             }
         }
     }
 
-    /// Handles the next call of the message in hand, and returns false if it has none.
+    /// Handles the next call of the message in hand, if it has one, and up to `most` in all.
     #[inline(always)]
     #[track_caller]
-    fn handle_next(&mut self, link: &Link) -> Result<bool> {
+    fn handle_next(&mut self, link: &Link, most: usize) -> Result<()> {
         let rank = self.rank;
-        let (label, bytes) = match mem::replace(&mut self.rest, Rest::Nothing) {
-            Rest::Nothing => return Ok(false),
-            Rest::Whole(label) => (label, &self.data[..]),
-            Rest::Records(at) => {
-                let record = wire::first_record(&self.data[at..]);
-                let Some((label, bytes, len)) = record else { return Err(link.corrupt(rank)) };
-                if at + len < self.data.len() {
-                    self.rest = Rest::Records(at + len);
-                }
-                (label, bytes)
+        let (label, mut run) = match self.rest {
+            Rest::Whole(label) => {
+                self.rest = Rest::Nothing;
+                (label, Run::alone(&self.data, &mut self.cursor))
+            }
+            Rest::Records if self.has_calls() => {
+                let Some(found) = Run::of(&self.data, &mut self.cursor, most) else {
+                    self.rest = Rest::Nothing;
+                    return Err(link.corrupt(rank));
+                };
+                found
+            }
+            _ => return Ok(()),
+        };
+        let Some(number) = label.handler().map(|number| number as usize) else {
+            return receive_answer(link, rank, label, run.next().unwrap_or_default());
+        };
+        let is_awaited = matches!(label, Label::Call(_));
+        let body = self.tables.check(rank, number).and_then(|()| {
+            let body = self.bodies.get_mut(number).and_then(Option::as_mut);
+            body.ok_or_else(|| self.tables.lacking(rank, number))
+        });
+        let state = &mut self.state;
+        let handle = move || match body {
+            Ok(body) => body(state, Token { link, rank }, run, is_awaited),
+            Err(error) => {
+                run.next();
+                Err(error)
             }
         };
-        self.handled += 1;
-        let mut run = |number: u32, is_awaited| {
-            self.tables.check(rank, number as usize)?;
-            match self.bodies.get_mut(number as usize) {
-                Some(Some(body)) => body(&mut self.state, Token { link, rank }, bytes, is_awaited),
-                _ => Err(self.tables.lacking(rank, number as usize)),
-            }
-        };
-        match label {
-            Label::Send(number) => run(number, false)?,
-            Label::Call(number) => answer_by(link, rank, || run(number, true))?,
-            label => receive_answer(link, rank, label, bytes)?,
-        }
-        Ok(true)
+        if is_awaited { answer_by(link, rank, handle) } else { handle() }
     }
 }
 

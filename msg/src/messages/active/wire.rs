@@ -98,13 +98,79 @@ impl Phase {
     }
 }
 
-/// The first record of `batch`, and how many bytes it takes. `None` if it is malformed.
-#[inline(always)]
-pub(super) fn first_record(batch: &[u8]) -> Option<(Label, &[u8], usize)> {
-    let (header, rest) = batch.split_first_chunk()?;
-    let header = u32::from_ne_bytes(*header);
-    let len = (header >> LABEL_BITS) as usize;
-    Some((Label::of(header)?, rest.get(..len)?, 4 + len.next_multiple_of(4)))
+/// How far a receiver has got.
+#[derive(Debug, Default)]
+pub(super) struct Cursor {
+    /// In the batch in hand.
+    pub(super) offset: usize,
+    /// How many calls and answers it has ever taken.
+    pub(super) taken: u64,
+}
+
+/// The arguments of calls in a row that have one label and one length. A handler's loop over them is
+/// so short that the processor overlaps their cache misses.
+///
+/// Its drop moves the cursor past those that were taken, so an error or a panic loses no other.
+#[derive(Debug)]
+pub(super) struct Run<'a> {
+    /// From the first argument on.
+    bytes: &'a [u8],
+    len: usize,
+    stride: usize,
+    count: usize,
+    taken: usize,
+    cursor: &'a mut Cursor,
+}
+
+impl<'a> Run<'a> {
+    /// That of a call which travelled alone.
+    #[inline(always)]
+    pub(super) fn alone(bytes: &'a [u8], cursor: &'a mut Cursor) -> Self {
+        Self { bytes, len: bytes.len(), stride: 0, count: 1, taken: 0, cursor }
+    }
+
+    /// The one at the cursor, of up to `most` sends, or one other record. `None` if it is malformed.
+    #[inline(always)]
+    pub(super) fn of(
+        batch: &'a [u8],
+        cursor: &'a mut Cursor,
+        most: usize,
+    ) -> Option<(Label, Self)> {
+        let records = batch.get(cursor.offset..)?;
+        let (header, bytes) = records.split_first_chunk()?;
+        let word = u32::from_ne_bytes(*header);
+        let (label, len) = (Label::of(word)?, (word >> LABEL_BITS) as usize);
+        let stride = 4 + len.next_multiple_of(4);
+        let (mut rest, mut count) = (records.get(stride..)?, 1);
+        while matches!(label, Label::Send(_))
+            && count < most
+            && rest.len() >= stride
+            && rest.first_chunk() == Some(header)
+        {
+            (rest, count) = (&rest[stride..], count + 1);
+        }
+        Some((label, Self { bytes, len, stride, count, taken: 0, cursor }))
+    }
+}
+
+impl<'a> Iterator for Run<'a> {
+    type Item = &'a [u8];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        (self.taken < self.count).then(|| {
+            self.taken += 1;
+            &self.bytes[(self.taken - 1) * self.stride..][..self.len]
+        })
+    }
+}
+
+impl Drop for Run<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.cursor.offset += self.taken * self.stride;
+        self.cursor.taken += self.taken as u64;
+    }
 }
 
 #[cfg(test)]
@@ -119,10 +185,16 @@ mod tests {
         for len in 0..=MAX_BATCHED {
             let (label, mut bytes) = (labels[len % 4], Vec::new());
             writer.open(&mut reader);
-            assert!(writer.push(label.header(len), &data[..len]));
+            (0..3).for_each(|_| assert!(writer.push(label.header(len), &data[..len])));
             reader.take(&mut bytes);
-            assert_eq!(first_record(&bytes), Some((label, &data[..len], bytes.len())));
-            assert_eq!(first_record(&bytes[..3 + len]), None);
+            let (mut cursor, mut runs) = (Cursor::default(), 0);
+            assert!(Run::of(&bytes[..3 + len], &mut cursor, 2).is_none());
+            while let Some((found, mut run)) = Run::of(&bytes, &mut cursor, 2) {
+                assert!(found == label && run.all(|argument| argument == &data[..len]));
+                runs += 1;
+            }
+            let expected = if label == Label::Send(0) { 2 } else { 3 };
+            assert_eq!((cursor.offset, cursor.taken, runs), (bytes.len(), 3, expected));
         }
     }
 
