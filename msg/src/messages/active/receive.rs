@@ -11,7 +11,7 @@ use farside_runtime::{Error, Result, check::Polled, meter::Activity};
 use parking_lot::Mutex;
 
 use crate::{
-    Choice, Completion, Envelope, Request, Start, Target, Wait,
+    Choice, Completion, Destination, Envelope, Request, Start, Target, Wait,
     messages::{
         channel::{Channel, Filter, Kind, deadline, timed_out},
         observer::{self, Call},
@@ -34,13 +34,20 @@ pub(super) enum Needs<'a> {
 impl Channel {
     #[inline]
     #[track_caller]
-    pub(super) fn try_receive_active(&self, data: &mut Vec<u8>) -> Result<Option<Envelope>> {
+    pub(super) fn try_receive_active(
+        &self,
+        data: &mut impl Destination,
+    ) -> Result<Option<Envelope>> {
         Ok(self.try_receive(ANY, Target::chosen(&mut |_| Choice::Take, data))?.envelope())
     }
 
     #[inline]
     #[track_caller]
-    pub(super) fn receive_active(&self, needs: Needs<'_>, data: &mut Vec<u8>) -> Result<Envelope> {
+    pub(super) fn receive_active(
+        &self,
+        needs: Needs<'_>,
+        data: &mut impl Destination,
+    ) -> Result<Envelope> {
         let mut take = |_: &Envelope| Choice::Take;
         if let Needs::Anyone = needs {
             return self.receive(ANY, take, data);
