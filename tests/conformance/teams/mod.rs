@@ -54,15 +54,19 @@ fn in_both_orders(job: &Job, check: fn(&Team) -> Result<()>) -> Result<()> {
 }
 
 /// Hosts of unequal sizes, more of them than the barrier has roots, and a tree within one.
-#[test]
-#[ignore = "in the full matrix"]
-fn all_collectives_work_on_unequal_hosts() {
-    const HOSTS: [usize; 17] = [0, 1, 0, 2, 0, 0, 3, 0, 1, 0, 0, 4, 0, 1, 0, 0, 4];
+const HOSTS: [usize; 17] = [0, 1, 0, 2, 0, 0, 3, 0, 1, 0, 0, 4, 0, 1, 0, 0, 4];
+
+fn on_unequal_hosts(case: impl Fn(&Job) -> Result<()>) {
     let place = |launch: farside::Launch, (rank, host): (usize, &usize)| {
         launch.rank_env(rank, "FARSIDE_HOST_ALIAS", host.to_string())
     };
-    let launch = HOSTS.iter().enumerate().fold(Fabric::Hosts.launch(HOSTS.len()), place);
-    let case = |job: &Job| {
+    HOSTS.iter().enumerate().fold(Fabric::Hosts.launch(HOSTS.len()), place).run(case).unwrap();
+}
+
+#[test]
+#[ignore = "in the full matrix"]
+fn all_collectives_work_on_unequal_hosts() {
+    on_unequal_hosts(|job| {
         let by_host = job.split(Some(0), HOSTS[job.rank()])?.unwrap();
         for team in [&**job, &by_host] {
             combining::reductions(team)?;
@@ -70,8 +74,12 @@ fn all_collectives_work_on_unequal_hosts() {
         }
         combining::scans(job)?;
         moving::broadcasts(job)?;
-        starting::calls_in_flight(job)?;
         moving::all_to_alls(job)
-    };
-    launch.run(case).unwrap();
+    });
+}
+
+#[test]
+#[ignore = "in the full matrix"]
+fn started_calls_work_on_unequal_hosts() {
+    on_unequal_hosts(|job| starting::calls_in_flight(job));
 }
