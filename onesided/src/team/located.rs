@@ -22,7 +22,7 @@ use farside_dsm::{Op, Scalar};
 /// ```
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C, packed)]
-pub struct Located<T: Copy> {
+pub struct Located<T> {
     value: T,
     place: usize,
 }
