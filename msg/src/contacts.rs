@@ -37,7 +37,7 @@ pub(crate) struct ContactState {
     pub(crate) fastbox_state: Arc<FastboxState>,
 }
 
-type Block = Box<[OnceLock<Box<ContactState>>]>;
+type Block = Box<[OnceLock<Box<ContactState>>; BLOCK]>;
 
 #[derive(Debug)]
 pub(crate) struct Contacts {
@@ -51,9 +51,13 @@ impl Contacts {
     }
 
     #[inline(always)]
+    pub(crate) fn find_by_number(&self, contact: Contact) -> Option<&ContactState> {
+        Some(self.blocks.get(contact.index() / BLOCK)?.get()?[contact.index() % BLOCK].get()?)
+    }
+
+    #[inline(always)]
     pub(crate) fn get(&self, contact: Contact) -> Result<&ContactState> {
-        let block = self.blocks.get(contact.index() / BLOCK).and_then(OnceLock::get);
-        match block.and_then(|block| block[contact.index() % BLOCK].get()) {
+        match self.find_by_number(contact) {
             Some(entry) => Ok(entry),
             None => Err(Error::UnknownContact { contact }),
         }
@@ -80,7 +84,7 @@ impl Contacts {
         let index = by_node.get(&address.node()).map_or(by_node.len(), |contact| contact.index());
         let full = Error::TooMany { what: "contacts in its life", limit: BLOCK * BLOCKS };
         let block = self.blocks.get(index / BLOCK).ok_or(full)?;
-        let block = block.get_or_init(|| (0..BLOCK).map(|_| OnceLock::new()).collect());
+        let block = block.get_or_init(|| Box::new([const { OnceLock::new() }; BLOCK]));
         block[index % BLOCK].get_or_init(|| {
             Box::new(ContactState {
                 address: address.clone(),

@@ -24,7 +24,10 @@ impl State {
     /// Whether [`Locked::progress`] has work of which no ring or doorbell will tell.
     #[inline(always)]
     fn has_work(&self) -> bool {
-        self.has_room || !self.matcher.requests.woken.is_empty() || self.departures_seen.is_none()
+        self.has_room
+            || self.inbox.must_unpark(&self.matcher)
+            || !self.matcher.requests.woken.is_empty()
+            || self.departures_seen.is_none()
     }
 
     fn next_due(&self) -> Option<Instant> {

@@ -12,10 +12,10 @@ use std::{
 use farside_dsm::{Address, Node, settings};
 
 use crate::{
-    Completion, Contact, Error, Outgoing, Request, Result, Wait,
+    Completion, Contact, Context, Error, Outgoing, Request, Result, Wait,
     outbox::Demand,
     progress,
-    rings::{control, delivery::Delivery, format::MAX_LEN},
+    rings::{control, delivery::Delivery, format::MAX_LEN, shape},
     sending::{BRIEFLY, Manner},
     shared::Shared,
     unpoisoned,
@@ -62,7 +62,7 @@ impl Endpoint {
     pub const DEFAULT_LIMIT: usize = 4 << 30;
 
     /// The longest message that [urgency](Outgoing::is_urgent) gets past the limit. It fits every ring.
-    pub const MAX_URGENT: usize = 32 << 10;
+    pub const MAX_URGENT: usize = shape::MAX_URGENT;
 
     /// Opens the endpoint of `node`. Receivers find `label` in the envelopes of its messages.
     ///
@@ -133,7 +133,21 @@ impl Endpoint {
     /// when `wait` is over, it gives [`Error::TimedOut`].
     #[inline(always)]
     pub fn send_message(&self, message: &Outgoing<'_>, wait: Wait<'_>) -> Result<()> {
-        self.shared.send_inline(message).unwrap_or_else(|| self.send_slowly(*message, wait))
+        if self.send_fast(message) { Ok(()) } else { self.send_slowly(*message, wait) }
+    }
+
+    /// The fast path of a send: a short message through coherent memory. After false, nothing has
+    /// been sent.
+    #[inline(always)]
+    pub fn send_fast(&self, message: &Outgoing<'_>) -> bool {
+        let entry = self.shared.contacts.find_by_number(message.to).filter(|it| !it.peer.is_gone());
+        let Some(mut outbox) = entry.and_then(|entry| entry.outbox.try_lock()) else {
+            return false;
+        };
+        outbox.free_ring().is_some_and(
+            #[inline(always)]
+            |ring| ring.send_fast(&self.shared.control, message),
+        )
     }
 
     #[inline(never)]
@@ -161,8 +175,8 @@ impl Endpoint {
     /// The request must have ended, or be dropped, before the payload's borrows end.
     #[inline(always)]
     pub unsafe fn start_send(&self, message: &Outgoing<'_>, start: Start) -> Result<Request<'_>> {
-        if let Some(sent) = self.shared.send_inline(message) {
-            return sent.map(|()| Request::done(&self.shared));
+        if self.send_fast(message) {
+            return Ok(Request::done(&self.shared));
         }
         let demand = if start == Start::Awaited { Demand::Patient } else { Demand::None };
         // SAFETY: the caller's promise.
@@ -180,9 +194,8 @@ impl Endpoint {
         )
     }
 
-    /// Waits until the sends that have been started so far have ended. Gives the failure of a
-    /// [detached](Request::detach) one, with its receiver, if there has been any since the last call.
-    pub fn finish_sends(&self, wait: Wait<'_>) -> Result<Option<(Contact, Error)>> {
+    /// Waits until the sends that have been started so far have ended.
+    pub fn finish_sends(&self, wait: Wait<'_>) -> Result<()> {
         let receivers: Vec<Contact> = self.shared.lock().sending.keys().copied().collect();
         for to in receivers {
             let mut last = 0;
@@ -191,7 +204,20 @@ impl Endpoint {
             let has_passed = || outbox.lock().has_passed(last).then_some(());
             self.wait_until(wait, has_passed).ok_or(Error::TimedOut)?;
         }
-        Ok(self.shared.lock().matcher.requests.unreported.take())
+        Ok(())
+    }
+
+    /// The failure of a [detached](Request::detach) send, with its receiver, if there is one for a
+    /// receiver and a context that are `wanted`. Each is given once.
+    pub fn take_failure(
+        &self,
+        wanted: impl Fn(Contact, Context) -> bool,
+    ) -> Option<(Contact, Error)> {
+        let unreported = &mut self.shared.lock().matcher.requests.unreported;
+        unreported
+            .extract_if(|&(to, context), _| wanted(to, context))
+            .next()
+            .map(|((to, _), it)| (to, it))
     }
 
     /// Returns once all that was sent is in the memory of its receivers, or they are gone, of which

@@ -113,6 +113,12 @@ impl Inbox {
         }
     }
 
+    /// A receive from any sender is posted again if its message is given up.
+    #[inline(always)]
+    pub(crate) fn must_unpark(&self, matcher: &Matcher) -> bool {
+        !self.parked.is_empty() && matcher.awaits_anyone()
+    }
+
     fn unpark_all(&mut self) {
         for number in std::mem::take(&mut self.parked) {
             self.rings[number].iter_mut().for_each(|entry| entry.is_listed = false);
@@ -183,6 +189,9 @@ impl Inbox {
     /// Serves each watched ring that is awaited.
     #[inline(always)]
     pub(crate) fn serve_watched(&mut self, matcher: &mut Matcher) {
+        if self.must_unpark(matcher) {
+            self.unpark_all();
+        }
         let completed = matcher.requests.completed;
         for _ in 0..self.watched.len() {
             let number = self.watched[0];

@@ -81,6 +81,11 @@ impl Outbox {
         self.ring.as_mut().filter(|_| self.queue.is_empty())
     }
 
+    /// That of the next send to be pushed.
+    pub(crate) fn next_number(&self) -> u64 {
+        self.queued + 1
+    }
+
     /// # Safety
     /// The transfer must have left the queue before its borrows end.
     pub(crate) unsafe fn push(&mut self, id: RequestId, transfer: Transfer<'_>) {
@@ -188,8 +193,9 @@ impl Outbox {
     }
 
     /// Ends a send now, unless it has ended already.
-    pub(crate) fn cancel(&mut self, id: RequestId, ended: &mut Ended) {
-        let Some(at) = self.queue.iter().position(|queued| queued.id == id) else { return };
+    pub(crate) fn cancel(&mut self, number: u64, ended: &mut Ended) {
+        let Ok(at) = self.queue.binary_search_by_key(&number, |it| it.number) else { return };
+        let id = self.queue[at].id;
         let is_in_time = at > 0 || self.retract_oldest();
         ended.push((id, Ok(if is_in_time { Completion::Cancelled } else { Completion::Done })));
         self.remove(at);

@@ -54,10 +54,15 @@ struct ProgressThread {
 impl ProgressThread {
     /// Waits until there is work, and does it. Returns false once the endpoint closes.
     fn serve(&mut self) -> Result<bool> {
-        match self.choose_mode() {
+        let mode = self.choose_mode();
+        match mode {
             Mode::Idle => _ = self.shared.control.sleep_until_set(control::PROGRESS, ROUND)?,
             Mode::Ticking => _ = self.shared.control.sleep_until_set(control::PROGRESS, TICK)?,
             Mode::Attending => self.attend(),
+        }
+        if mode != Mode::Idle && self.nudged.elapsed() >= NUDGE {
+            self.nudged = Instant::now();
+            self.shared.lock().matcher.requests.notify_all();
         }
         let control = &self.shared.control;
         let work =
@@ -104,12 +109,7 @@ impl ProgressThread {
             let is_back = state.background.calls >= Background::BUSY;
             (is_back || state.matcher.requests.pending == 0).then_some(())
         };
-        let mut state = self.shared.lock();
-        state.drive(Wait::UntilUnless(self.nudged + NUDGE, &has_work), is_needless);
-        if self.nudged.elapsed() >= NUDGE {
-            self.nudged = Instant::now();
-            state.matcher.requests.notify_all();
-        }
+        self.shared.lock().drive(Wait::UntilUnless(self.nudged + NUDGE, &has_work), is_needless);
     }
 
     fn read_requests(&mut self) -> Result<()> {

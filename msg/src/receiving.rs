@@ -1,11 +1,16 @@
 //! The endpoint's receives, and what looks at its queues.
 
+use std::time::{Duration, Instant};
+
 use crate::{
     Choice, Completion, Context, Destination, Endpoint, Envelope, Error, Message, Pattern, Request,
     Result, Start, Target, Wait,
     shared::{Locked, Mode, State},
-    table::RequestId,
+    table::{Operation, RequestId},
 };
+
+/// Setting a message aside costs an allocation and a copy, so it is worth waiting out a preemption.
+const LONGEST_STALL: Duration = Duration::from_millis(40);
 
 impl Endpoint {
     /// A context that has never been open here. Messages can be sent to it once its number is known.
@@ -78,9 +83,9 @@ impl Endpoint {
         target: Target<'_>,
         wait: Wait<'_>,
     ) -> Result<Completion> {
-        let is_gone = pattern.from.map(|from| self.shared.contacts.get(from)).transpose()?;
-        let is_gone = is_gone.is_some_and(|entry| entry.peer.is_gone());
+        let entry = pattern.from.map(|from| self.shared.contacts.get(from)).transpose()?;
         let mut state = self.shared.lock_to(wait);
+        let is_gone = entry.is_some_and(|entry| entry.peer.is_gone());
         if matches!(wait, Wait::Never)
             && !is_gone
             && state.is_quiet()
@@ -103,7 +108,12 @@ impl Endpoint {
     ) -> Result<Completion> {
         // SAFETY: the handle ends the request before this returns, on unwinding too.
         let id = unsafe { state.post(pattern, target, is_gone, matches!(wait, Wait::Never)) };
-        Request::started(&self.shared, id, None).complete_locked(state, id, wait)
+        let mut request = Request::started(&self.shared, id, None);
+        if pattern.from.is_some() || matches!(wait, Wait::Never) {
+            return request.complete_locked(state, id, wait);
+        }
+        state.wait_for_anyone(id, wait);
+        request.conclude(state, id)
     }
 
     /// Posts a receive. Of those that match a message, the one that was posted first gets it.
@@ -165,6 +175,36 @@ impl Endpoint {
 }
 
 impl Locked<'_> {
+    /// Waits for a receive from any sender. One that stops in mid-message does not keep the others'
+    /// messages from it.
+    fn wait_for_anyone(&mut self, id: RequestId, wait: Wait<'_>) {
+        // `None` inside once it is complete.
+        let matched = |state: &mut State| match state.matcher.requests.operation(id) {
+            Some(Operation::Receive(receive)) => receive.matched.map(Some),
+            _ => Some(None),
+        };
+        self.note_call(wait);
+        while let Some(sender) = matched(self).or_else(|| self.drive(wait, matched)).flatten() {
+            let place = |state: &mut State| state.inbox.ring_mut(sender).map(|it| it.cells_read());
+            let (before, end, gives_up) =
+                (place(self), Instant::now() + LONGEST_STALL, || wait.gives_up());
+            let slice = Wait::UntilUnless(wait.deadline().map_or(end, |it| it.min(end)), &gives_up);
+            if self
+                .drive(slice, |state| (matched(state) != Some(Some(sender))).then_some(()))
+                .is_some()
+            {
+                continue;
+            } else if wait.is_over() {
+                return;
+            } else if place(self) == before {
+                let State { inbox, matcher, .. } = &mut **self;
+                if let Some(ring) = inbox.ring_mut(sender).filter(|it| !it.is_pulling()) {
+                    ring.set_aside(matcher);
+                }
+            }
+        }
+    }
+
     /// # Safety
     /// The request must be complete before the target's borrows end.
     #[inline(always)]

@@ -147,7 +147,7 @@ impl<'a> Request<'a> {
     }
 
     #[inline(always)]
-    fn conclude(&mut self, mut state: Locked<'_>, id: RequestId) -> Result<Completion> {
+    pub(crate) fn conclude(&mut self, mut state: Locked<'_>, id: RequestId) -> Result<Completion> {
         if !state.matcher.requests.is_complete(id) {
             state.cancel(id);
         }
@@ -156,7 +156,7 @@ impl<'a> Request<'a> {
     }
 
     /// Lets it go on without a handle, and drops `keepsake` once it has ended. That drop must not
-    /// use the endpoint. [`Endpoint::finish_sends`](crate::Endpoint::finish_sends) reports a failure.
+    /// use the endpoint. [`Endpoint::take_failure`](crate::Endpoint::take_failure) reports a failure.
     pub fn detach(mut self, keepsake: Box<dyn Send>) {
         self.leave(keepsake);
     }
@@ -233,8 +233,10 @@ impl Locked<'_> {
                     None => matcher.end(id, Ok(Completion::Cancelled)),
                 }
             }
-            Some(&mut Operation::Send(to)) => {
-                self.unlocked(|| shared.with_outbox(to, |outbox, ended| outbox.cancel(id, ended)));
+            Some(&mut Operation::Send { to, number, .. }) => {
+                self.unlocked(|| {
+                    shared.with_outbox(to, |outbox, ended| outbox.cancel(number, ended))
+                });
             }
             Some(Operation::Task(task)) => {
                 task.is_cancelled = true;

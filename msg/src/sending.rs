@@ -12,6 +12,7 @@ use crate::{
     rings::{
         format::MAX_LEN,
         send::{Step, Transfer},
+        shape::MAX_URGENT,
     },
     shared::{Mode, Shared, State},
     table::{Operation, RequestId},
@@ -30,14 +31,6 @@ pub(crate) struct Manner {
 }
 
 impl Shared {
-    /// The fast path of a send: a message that fits in a cell. After `None`, nothing has been sent.
-    #[inline(always)]
-    pub(crate) fn send_inline(&self, message: &Outgoing<'_>) -> Option<Result<()>> {
-        let entry = self.contacts.get(message.to).ok().filter(|entry| !entry.peer.is_gone())?;
-        let sent = entry.outbox.try_lock()?.free_ring()?.send_inline(&self.control, message)?;
-        Some(sent.map_err(|error| error.at(message.to)))
-    }
-
     /// Returns the send's request, unless it is complete.
     ///
     /// # Safety
@@ -49,8 +42,11 @@ impl Shared {
         manner: Manner,
     ) -> Result<Option<RequestId>> {
         let (contact, entry) = (message.to, self.contacts.get(message.to)?);
-        // A blocking send has a core to spare, and two copies side by side beat one.
-        let mut transfer = Transfer::new(*message, manner.demand != Demand::Pressing);
+        // A blocking send has a core to spare, and two copies side by side beat one. A short urgent
+        // message must not be refused, as an offer may be.
+        let is_short_and_urgent = message.is_urgent && message.payload.len() <= MAX_URGENT;
+        let mut transfer =
+            Transfer::new(*message, manner.demand != Demand::Pressing && !is_short_and_urgent);
         if transfer.len > MAX_LEN {
             return Err(transfer.refusal());
         } else if contact == Contact::OWN {
@@ -73,7 +69,11 @@ impl Shared {
             if manner.demand == Demand::None {
                 state.leave_to_background(Mode::Ticking);
             }
-            state.matcher.requests.insert(Operation::Send(contact))
+            state.matcher.requests.insert(Operation::Send {
+                to: contact,
+                context: message.context,
+                number: outbox.next_number(),
+            })
         };
         // SAFETY: a transfer leaves the queue before its request is complete.
         unsafe { outbox.push(id, transfer) };

@@ -2,8 +2,10 @@
 
 use std::{collections::VecDeque, fmt, pin::Pin, task::Waker};
 
+use rustc_hash::FxHashMap;
+
 use crate::{
-    Contact, Envelope, Error, Message, Result, Target,
+    Contact, Context, Envelope, Error, Message, Result, Target,
     matching::Receive,
     target::{Many, Room},
 };
@@ -44,8 +46,12 @@ pub(crate) struct RequestId(pub(crate) u32);
 #[derive(Debug)]
 pub(crate) enum Operation {
     Receive(Receive),
-    /// It is in the outbox of this contact.
-    Send(Contact),
+    /// It has this number in the outbox for `to`.
+    Send {
+        to: Contact,
+        context: Context,
+        number: u64,
+    },
     Task(Task),
     /// The slot is free.
     None,
@@ -96,8 +102,8 @@ pub(crate) struct RequestTable {
     pub(crate) wakers: Vec<Waker>,
     /// Tasks to be polled.
     pub(crate) woken: VecDeque<RequestId>,
-    /// The first failure of a send that had no handle, since that was last asked.
-    pub(crate) unreported: Option<(Contact, Error)>,
+    /// For each receiver and context, the first failure of a send that had no handle.
+    pub(crate) unreported: FxHashMap<(Contact, Context), Error>,
 }
 
 impl RequestTable {
@@ -167,8 +173,8 @@ impl RequestTable {
     #[inline(never)]
     fn forget(&mut self, id: RequestId, result: Result<Completion>) {
         let slot = &mut self.slots[id.0 as usize];
-        if let (&Operation::Send(to), Err(error)) = (&slot.operation, result) {
-            self.unreported.get_or_insert((to, error));
+        if let (&Operation::Send { to, context, .. }, Err(error)) = (&slot.operation, result) {
+            self.unreported.entry((to, context)).or_insert(error);
         }
         (slot.operation, slot.owner) = (Operation::None, Owner::Handle(None));
         self.free.push(id);

@@ -1,6 +1,14 @@
 //! Where the bytes of a receive go, and which messages it takes.
 
-use std::{collections::VecDeque, fmt, marker::PhantomData, ptr::NonNull, slice};
+use std::{
+    collections::VecDeque,
+    fmt,
+    marker::PhantomData,
+    panic::{self, AssertUnwindSafe},
+    process,
+    ptr::NonNull,
+    slice,
+};
 
 use bytemuck::{Pod, allocation::try_zeroed_vec};
 use farside_dsm::{Layout, Placement};
@@ -24,7 +32,7 @@ pub enum Choice {
 pub trait Destination: Send {
     /// Room for the message, or `None` if there is no memory. Bytes beyond the room are dropped.
     /// It is asked again for each fragment, and must give the same room. It must not use the
-    /// endpoint.
+    /// endpoint, and a panic aborts the process.
     fn prepare(&mut self, envelope: &Envelope) -> Option<&mut [u8]>;
 
     /// May take over the buffer of a queued message and return true, to spare the copy.
@@ -163,7 +171,8 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// Asks `choose`, which may be asked again and must not use the endpoint.
+    /// Asks `choose`, which may be asked again. It must not use the endpoint, and a panic aborts the
+    /// process.
     #[inline(always)]
     pub fn chosen(
         choose: &'a mut (dyn FnMut(&Envelope) -> Choice + Send),
@@ -191,7 +200,7 @@ impl<'a> Target<'a> {
             Room::Bytes { unit: 0, .. } | Room::Many(_) => true,
             Room::Bytes { out, unit } => fits(out.len(), *unit),
             Room::Along { layout, unit, .. } => fits(layout.len() * *unit, *unit),
-            Room::Chosen { choose, .. } => choose(envelope) == Choice::Take,
+            Room::Chosen { choose, .. } => or_abort(|| choose(envelope)) == Choice::Take,
         }
     }
 
@@ -202,7 +211,7 @@ impl<'a> Target<'a> {
             Room::Peek | Room::Claim => Span::Adjacent(&mut []),
             Room::Bytes { out, .. } => Span::Adjacent(out),
             Room::Many(many) => Span::Adjacent(many.unused()),
-            Room::Chosen { into, .. } => Span::Adjacent(into.prepare(envelope)?),
+            Room::Chosen { into, .. } => Span::Adjacent(or_abort(|| into.prepare(envelope))?),
             Room::Along { array, layout, unit } => {
                 Span::Along(array, Placement { layout, base: 0, unit: *unit })
             }
@@ -245,11 +254,17 @@ impl Span<'_> {
         }
     }
 
-    /// Reads back the message's first bytes. `None` if some were dropped.
-    pub(crate) fn read(&self, out: &mut [u8]) -> Option<()> {
+    /// Reads back the first bytes of a message that fits.
+    pub(crate) fn read(&self, out: &mut [u8]) {
         match self {
-            Self::Adjacent(bytes) => bytes.get(..out.len()).map(|it| out.copy_from_slice(it)),
-            Self::Along(array, place) => place.pack(array, 0, out),
+            Self::Adjacent(bytes) => out.copy_from_slice(&bytes[..out.len()]),
+            Self::Along(array, place) => place.pack(array, 0, out).expect("the layout was checked"),
         }
     }
+}
+
+/// Runs a program's code in the midst of matching, on any thread, where a panic could not be undone.
+#[inline(always)]
+pub(crate) fn or_abort<R>(callback: impl FnOnce() -> R) -> R {
+    panic::catch_unwind(AssertUnwindSafe(callback)).unwrap_or_else(|_| process::abort())
 }

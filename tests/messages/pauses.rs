@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use farside::{Error, Job, Messages, Result, within};
+use farside::{Error, Job, Layout, Messages, Result, within};
 use rustix::process::{Pid, Resource, Signal, getpid, kill_process};
 
 use crate::{
@@ -179,6 +179,64 @@ fn a_flush_tells_once_of_a_receiver_that_failed_with_messages_on_their_way() {
         messages.flush()
     };
     assert!(Fabric::Udp.launch(2).keep_going(true).statuses(case).unwrap()[0].success());
+}
+
+/// Rank 1 stops with the first ring's worth of a message sent, and rank 2 sends after it.
+#[test]
+fn a_sender_that_stops_in_mid_message_does_not_hold_a_receive_from_any() {
+    Fabric::Shm.run(&[3], |job| {
+        let (messages, aside) = (Messages::new(job)?, Aside::open(job)?);
+        // A layout keeps the receiver from copying it by itself.
+        let (data, alternate) = (pattern(2 * WORDS, 0), Layout::strided(0, WORDS, 1, 2));
+        messages.send::<u8>(0, 1, &[])?;
+        messages.flush()?;
+        job.barrier()?;
+        if job.rank() == 1 {
+            let send = messages.start_send_layout(0, 0, data, &alternate)?;
+            kill_process(getpid(), Signal::STOP).unwrap();
+            send.wait()?;
+        } else if job.rank() == 2 {
+            aside.await_nudges(1);
+            messages.send(0, 0, &[7_u64])?;
+        } else {
+            await_stop(aside.pid(1));
+            let stopped = Stopped::new(aside.pid(1));
+            aside.nudge(2);
+            assert_eq!(messages.receive::<u64>(None, 0)?.0, [7]);
+            drop(stopped);
+            assert!(messages.receive::<u64>(None, 0)?.0.iter().eq(data.iter().step_by(2)));
+        }
+        job.barrier()
+    });
+}
+
+#[test]
+fn a_receive_whose_message_is_given_up_takes_another() {
+    Fabric::Shm.run(&[3], |job| {
+        let messages = Messages::new(job)?;
+        let (data, alternate) = (pattern(2 * WORDS, 0), Layout::strided(0, WORDS, 1, 2));
+        messages.send::<u8>(0, 1, &[])?;
+        let aside = Aside::open(job)?;
+        if job.rank() == 1 {
+            aside.await_nudges(1);
+            let stopped = Stopped::new(aside.pid(0));
+            let send = messages.start_send_layout(0, 0, data, &alternate)?;
+            aside.nudge(2);
+            aside.await_nudges(1);
+            assert_eq!(send.cancel()?.1, None);
+            drop(stopped);
+        } else if job.rank() == 2 {
+            aside.await_nudges(1);
+            messages.send(0, 0, &[7_u64])?;
+            aside.nudge(1);
+        } else {
+            (1..3).try_for_each(|rank| messages.receive::<u8>(rank, 1).map(drop))?;
+            let receive = messages.start_receive(None, 0, vec![0_u64; WORDS])?;
+            aside.nudge(1);
+            assert_eq!(receive.wait().map(|(data, status)| (data[0], status.rank))?, (7, 2));
+        }
+        job.barrier()
+    });
 }
 
 /// On these a stopped process is never lost, however busy the machine.

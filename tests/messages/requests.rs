@@ -16,7 +16,7 @@ use farside::{
     within,
 };
 
-use crate::{neighbours, pattern};
+use crate::{neighbours, pattern, support::Fabric};
 
 /// Inline, in one fragment, in several, longer than any ring, and in several pulls.
 const LENGTHS: [usize; 6] = [0, 1, 6, 500, 20_000, 400_000];
@@ -259,6 +259,39 @@ fn a_matched_probe_keeps_its_message_from_other_threads(job: &Job) -> Result<()>
     job.barrier()
 }
 
+fn cancelled_sends_hide_nothing_behind_them(job: &Job) -> Result<()> {
+    let (messages, (left, right)) = (Messages::new(job)?, neighbours(job));
+    let mut delivered = [0];
+    for _ in 0..5 {
+        delivered[0] +=
+            messages.start_send(right, 0, pattern(400_000, 0))?.cancel()?.1.iter().count();
+    }
+    messages.send(right, 1, &delivered)?;
+    messages.flush()?;
+    job.barrier()?;
+    let (delivered, _) = messages.try_receive::<usize>(left, 1)?.unwrap();
+    assert_eq!(
+        std::iter::from_fn(|| messages.try_receive::<u64>(left, 0).unwrap()).count(),
+        delivered[0]
+    );
+    job.barrier()
+}
+
+#[test]
+fn only_its_own_channel_reports_the_failure_of_a_dropped_send() {
+    let case = |job: &Job| {
+        let (messages, other) = (Messages::new(job)?, Messages::new(job)?);
+        if job.rank() == 1 {
+            drop(messages.start_send(0, 0, pattern(400_000, 0))?);
+            other.flush()?;
+            assert!(matches!(messages.flush(), Err(Error::Full { rank: 0, .. })));
+            messages.flush()?;
+        }
+        job.barrier()
+    };
+    Fabric::Shm.launch(2).env("FARSIDE_MESSAGE_LIMIT", "1").run(case).unwrap();
+}
+
 fn requests_fail_when_their_peer_has_gone(job: &Job) -> Result<()> {
     let messages = Messages::new(job)?;
     if job.rank() == 1 {
@@ -284,6 +317,7 @@ on_every_fabric!(
     owned_requests_are_futures_on_any_thread,
     a_dropped_receive_is_cancelled_and_a_dropped_send_goes_on,
     a_cancelled_request_loses_and_doubles_nothing,
+    cancelled_sends_hide_nothing_behind_them,
     wait_any_finds_the_one_that_ends_and_cancels_nothing,
     layouts_differ_on_the_two_sides,
     send_receive_exchanges_every_size,

@@ -46,17 +46,19 @@ fn a_flushed_line_can_be_read_before_the_end(job: &Job) -> Result<()> {
 }
 
 fn a_stream_ends_although_its_receiver_is_full(fabric: Fabric) {
+    // Nearly as many as a writer gathers.
+    let last_words = || "last words".repeat(3000);
     let case = |job: &Job| {
         let messages = Messages::new(job)?;
         if job.rank() == 1 {
             let (mut whole, mut cut) = (messages.writer(0, 1)?, messages.writer(0, 2)?);
-            whole.write_all(b"last words").unwrap();
+            whole.write_all(last_words().as_bytes()).unwrap();
             while messages.send(0, 0, &[0_u8; 16 << 10]).is_ok() {}
             assert_eq!(cut.write(&[0; 64 << 10]).unwrap_err().kind(), ErrorKind::QuotaExceeded);
         }
         job.barrier()?;
         if job.rank() == 0 {
-            assert_eq!(io::read_to_string(messages.reader(1, 1)?).unwrap(), "last words");
+            assert!(io::read_to_string(messages.reader(1, 1)?).unwrap() == last_words());
             let cut = io::read_to_string(messages.reader(1, 2)?);
             assert_eq!(cut.unwrap_err().kind(), ErrorKind::ConnectionAborted);
         }

@@ -85,6 +85,7 @@ impl Remote {
 
     /// Whether the segment is known to be withdrawn. Over a network, only an operation finds out,
     /// unless the owner has [discarded](crate::Segment::discard) it.
+    #[inline]
     pub fn is_withdrawn(&self) -> bool {
         match &self.path {
             Path::Mapped(memory) | Path::Cached(memory) => memory.is_withdrawn(),

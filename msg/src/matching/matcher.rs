@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Completion, Contact, Envelope, Error, Message, Pattern, Result, Target,
     table::{Operation, RequestId, RequestTable},
-    target::{Room, Span},
+    target::{Room, Span, or_abort},
 };
 
 /// The most bytes that are staged at a time, for a receive that cannot take them where they belong.
@@ -83,6 +83,11 @@ impl Matcher {
         self.posted.awaits(sender) || self.listeners > 0
     }
 
+    #[inline(always)]
+    pub(crate) fn awaits_anyone(&self) -> bool {
+        self.posted.has_unnamed()
+    }
+
     /// The senders that posted receives name.
     pub(crate) fn named_senders(&self) -> impl Iterator<Item = Contact> {
         self.posted.named_senders()
@@ -121,6 +126,7 @@ impl Matcher {
         } else if self.take_unexpected(id) {
             let is_later = |other| self.requests.receive_ref(other).sequence > sequence;
             self.posted.restore(id, &pattern, is_later);
+            self.requests.has_news = true;
         }
     }
 
@@ -207,7 +213,12 @@ impl Matcher {
     fn match_posted(&mut self, envelope: &Envelope, is_whole: bool) -> Option<RequestId> {
         let id = self.first_posted(envelope)?;
         let Receive { target, needs_whole, .. } = self.requests.receive(id);
-        if !is_whole && *needs_whole || !target.takes(envelope) || target.room(envelope).is_none() {
+        if !is_whole && *needs_whole {
+            return None;
+        }
+        let room = target.takes(envelope).then(|| target.room(envelope)).flatten()?.len();
+        // Half a message that has been truncated could not be set aside.
+        if !is_whole && room < envelope.len {
             return None;
         }
         self.unpost(id);
@@ -348,8 +359,8 @@ impl Matcher {
         }
     }
 
-    /// Cancels the receive that a message is on its way to, and lets the message go on to the
-    /// heap. Returns false if there is no memory, or some of its bytes have been dropped.
+    /// Takes a message away from its receive, which is posted again unless it is cancelled, and lets
+    /// it go on to the heap. Returns false if there is no memory.
     pub(crate) fn set_aside(&mut self, incoming: &mut Incoming) -> bool {
         let (Place::Receive(id), envelope) = (&incoming.place, &incoming.envelope) else {
             return true;
@@ -360,11 +371,8 @@ impl Matcher {
             return false;
         };
         let span = self.requests.receive(*id).target.room(envelope);
-        if span.and_then(|span| span.read(&mut data[..incoming.filled])).is_none() {
-            self.unexpected.release(envelope.len);
-            return false;
-        }
-        self.requests.complete(*id, Ok(Completion::Cancelled));
+        span.inspect(|span| span.read(&mut data[..incoming.filled]));
+        self.repost(*id);
         incoming.place = Place::Heap(data);
         true
     }
@@ -409,7 +417,7 @@ fn offer(target: &mut Target<'_>, Message { envelope, data }: &mut Message) -> O
     } else if !target.takes(envelope) {
         Offered::Left
     } else if let Room::Chosen { into, .. } = &mut target.0
-        && into.adopt(envelope, data)
+        && or_abort(|| into.adopt(envelope, data))
     {
         Offered::Copied { room: envelope.len }
     } else if let Some(mut span) = target.room(envelope) {

@@ -54,6 +54,11 @@ impl PostedQueue {
         self.unnamed > 0 || self.named.get(sender.index()).is_some_and(|&count| count > 0)
     }
 
+    #[inline(always)]
+    pub(super) fn has_unnamed(&self) -> bool {
+        self.unnamed > 0
+    }
+
     pub(super) fn named_senders(&self) -> impl Iterator<Item = Contact> {
         (0..).map(Contact).zip(&self.named).filter(|(_, count)| **count > 0).map(|(it, _)| it)
     }

@@ -32,6 +32,13 @@ pub(super) enum Kind {
     Stream,
 }
 
+impl Kind {
+    #[inline(always)]
+    fn tag(self, tag: u32) -> u64 {
+        (self as u64) << 32 | u64::from(tag)
+    }
+}
+
 /// The messages that a receive is for. `None` stands for any.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Filter {
@@ -83,6 +90,8 @@ pub(super) struct Channel {
     renumbered: HashMap<usize, usize>,
     /// Where this rank receives on this channel.
     context: Context,
+    /// Whether the job is checked or metered.
+    is_observed: bool,
     /// All other members below this rank are gone.
     first_present: AtomicUsize,
     /// How many lost members a receive from any rank has reported.
@@ -118,6 +127,7 @@ impl Channel {
             members: Box::default(),
             renumbered: in_job.filter(|(in_job, rank)| in_job != rank).collect(),
             context,
+            is_observed: group.processes.probe.is_some() || group.processes.meter.is_some(),
             first_present: 0.into(),
             losses_told: 0.into(),
             observer: None,
@@ -195,7 +205,7 @@ impl Channel {
             observer.sending(call, (kind, tag), self.group.in_job(rank), payload.len())
         });
         let (context, remote_data) = (self.members[rank].context, sent.map(Sent::number));
-        let tag = (kind as u64) << 32 | u64::from(tag);
+        let tag = kind.tag(tag);
         match send(Outgoing { context, remote_data, ..Outgoing::new(to, tag, payload) }) {
             Ok(result) => Ok((result, sent)),
             Err(error) => {
@@ -215,10 +225,13 @@ impl Channel {
         tag: u32,
         payload: Payload<'_>,
     ) -> Result<()> {
+        if payload.as_slice().is_some_and(|bytes| self.send_at_once(kind, rank, tag, bytes)) {
+            return Ok(());
+        }
         self.send_as(Call::untyped(), kind, rank, tag, payload)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn send_as(
         &self,
         call: Call,
@@ -239,21 +252,18 @@ impl Channel {
         sent.map(drop)
     }
 
-    /// # Safety
-    /// As for [`Endpoint::start_send`].
+    /// Sends a short message that needs no request and no record. After false, nothing has been sent.
     #[inline(always)]
-    #[track_caller]
-    #[allow(dead_code, reason = "for active messages")]
-    pub(super) unsafe fn start_send(
-        &self,
-        kind: Kind,
-        rank: usize,
-        tag: u32,
-        payload: Payload<'_>,
-        start: Start,
-    ) -> Result<Request<'static>> {
-        // SAFETY: the caller's promise.
-        unsafe { Ok(self.start_send_as(Call::untyped(), kind, rank, tag, payload, start)?.0) }
+    pub(super) fn send_at_once(&self, kind: Kind, rank: usize, tag: u32, bytes: &[u8]) -> bool {
+        let Some((context, to)) = self.unobserved(rank) else { return false };
+        self.endpoint.send_fast(&Outgoing { context, ..Outgoing::new(to, kind.tag(tag), bytes) })
+    }
+
+    /// A member's context and contact, if it has been met and nothing records messages.
+    #[inline(always)]
+    fn unobserved(&self, rank: usize) -> Option<(Context, Contact)> {
+        let member = self.members.get(rank).filter(|_| !self.is_observed)?;
+        Some((member.context, *member.contact.get()?))
     }
 
     /// # Safety
@@ -318,12 +328,14 @@ impl Channel {
         filter: Filter,
         meet: fn(&Self, usize) -> Result<Contact>,
     ) -> Result<Pattern> {
-        Ok(Pattern {
-            context: self.context,
-            from: filter.rank.map(|rank| self.contact_or(rank, meet)).transpose()?,
-            tag: (filter.kind as u64) << 32 | u64::from(filter.tag.unwrap_or(0)),
-            ignore: filter.tag.map_or(u32::MAX.into(), |_| 0),
-        })
+        let from = filter.rank.map(|rank| self.contact_or(rank, meet)).transpose()?;
+        Ok(self.pattern_from(from, filter))
+    }
+
+    #[inline(always)]
+    fn pattern_from(&self, from: Option<Contact>, filter: Filter) -> Pattern {
+        let (tag, ignore) = filter.tag.map_or((0, u32::MAX.into()), |tag| (tag, 0));
+        Pattern { context: self.context, from, tag: filter.kind.tag(tag), ignore }
     }
 
     /// Looks only at what has arrived. It gives [`Completion::Cancelled`] if nothing matches.
@@ -383,18 +395,26 @@ impl Channel {
         Ok(found.envelope().expect("the receive has matched"))
     }
 
-    /// Receives a message that is at hand and fits, which spares a request. The checker needs one.
+    /// Receives a message that fits and is at hand, or about to be if the caller `waits`. That needs
+    /// no request and no record. After `None`, nothing has been received.
     #[inline(always)]
     pub(super) fn receive_at_once(
         &self,
         filter: Filter,
         room: Elements,
         out: &mut [u8],
+        waits: bool,
     ) -> Option<Status> {
-        let pattern =
-            self.pattern(filter, Self::meet_at_once).ok().filter(|_| self.observer.is_none())?;
-        let found = self.endpoint.receive_fast(&pattern, take_if_fits(room), out, Wait::Never)?;
-        Some(self.status(&found))
+        let from = match filter.rank {
+            Some(rank) => Some(self.unobserved(rank)?.1),
+            None if self.is_observed => return None,
+            None => None,
+        };
+        let (pattern, wait) =
+            (self.pattern_from(from, filter), if waits { Wait::Forever } else { Wait::Never });
+        let found = self.endpoint.receive_fast(&pattern, take_if_fits(room), out, wait)?;
+        let rank = filter.rank.unwrap_or_else(|| self.sender(&found));
+        Some(Status { rank, tag: found.tag as u32, bytes: found.len })
     }
 
     /// Like [`Channel::receive`], for any target.
@@ -403,6 +423,7 @@ impl Channel {
         self.receive_to_as(Call::untyped(), filter, target)
     }
 
+    #[inline(never)]
     pub(super) fn receive_to_as(
         &self,
         call: Call,
@@ -512,9 +533,10 @@ impl Channel {
 
     pub(super) fn flush(&self) -> Result<()> {
         let rank_of = |to| self.members.iter().position(|it| it.contact.get() == Some(&to));
-        if let Some((to, error)) =
-            self.endpoint.finish_sends(until_deadline()).map_err(translate)?
-        {
+        let is_ours =
+            |to, context| rank_of(to).is_some_and(|it| self.members[it].context == context);
+        self.endpoint.finish_sends(until_deadline()).map_err(translate)?;
+        if let Some((to, error)) = self.endpoint.take_failure(is_ours) {
             self.observer.inspect(|observer| observer.excuse());
             return Err(self.failure(rank_of(to), error));
         }

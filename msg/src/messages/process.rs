@@ -42,14 +42,15 @@ pub(super) fn finish_sends_first() {
 
     SENDER.get_or_init(|| {
         before_leaving(|| {
-            let endpoint = SENDER.get().copied().flatten().filter(|&(id, _)| id == process::id());
-            endpoint.inspect(|_| super::active::send_waiting_calls());
-            match endpoint.map(|(_, endpoint)| endpoint.finish_sends(until_deadline())) {
-                // A receiver that is gone is no news.
-                Some(Ok(Some((_, error)))) if !matches!(error, Error::PeerLost { .. }) => {
-                    warn(format_args!("a send whose request was dropped has failed: {error}"));
-                }
-                _ => {}
+            let sender = SENDER.get().copied().flatten().filter(|&(id, _)| id == process::id());
+            let Some((_, endpoint)) = sender else { return };
+            super::active::send_waiting_calls();
+            // Only an exit that fails has a deadline.
+            let _ = endpoint.finish_sends(until_deadline());
+            let mut failures = std::iter::from_fn(|| endpoint.take_failure(|_, _| true));
+            // A receiver that is gone is no news.
+            if let Some((_, error)) = failures.find(|it| !matches!(it.1, Error::PeerLost { .. })) {
+                warn(format_args!("a send whose request was dropped has failed: {error}"));
             }
         });
         unpoisoned(ENDPOINT.lock()).as_ref().map(|&(_, endpoint)| (process::id(), endpoint))

@@ -42,7 +42,7 @@ pub struct Request<B: Buffer, S: Outcome = ()> {
 enum Place {
     /// It was complete at once, with this status if it is a receive; or it has been waited for.
     Nowhere(Option<Status>),
-    Here(Operation),
+    Here(Box<Operation>),
     InScope(ScopeId, usize),
 }
 
@@ -131,7 +131,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
     pub(super) fn new(scope: Option<ScopeId>, buffer: B, operation: Option<Operation>) -> Self {
         let place = match (operation, scope) {
             (None, _) => Place::Nowhere(None),
-            (Some(operation), None) => Place::Here(operation),
+            (Some(operation), None) => Place::Here(operation.into()),
             (Some(operation), Some(scope)) => {
                 // SAFETY: the request keeps the buffer while it has this place.
                 Place::InScope(scope, unsafe { scope.registry() }.insert(operation))

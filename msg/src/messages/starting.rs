@@ -13,7 +13,7 @@ use super::{
     operation::{Operation, Role},
     process,
     request::Request,
-    status::{Elements, Matched, Status, bytes_of_mut},
+    status::{Elements, Matched, Status, bytes_of, bytes_of_mut},
     tagged::{Messages, filter, payload, target},
 };
 use crate::{Payload, Start, Target};
@@ -28,6 +28,11 @@ impl<C: Communicator + Clone> Messages<C> {
     #[inline]
     #[track_caller]
     pub fn start_send<B: SendBuffer>(&self, rank: usize, tag: u32, data: B) -> Result<Request<B>> {
+        // SAFETY: the buffer is at hand, and no request has it yet.
+        let bytes = bytes_of(unsafe { data.elements().as_ref() });
+        if self.channel.send_at_once(Kind::Tagged, rank, tag, bytes) {
+            return Ok(Request::new(None, data, None));
+        }
         self.start_send_along(rank, tag, data, None)
     }
 
@@ -43,7 +48,7 @@ impl<C: Communicator + Clone> Messages<C> {
         self.start_send_along(rank, tag, data, Some(Arc::new(layout.clone())))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     #[track_caller]
     fn start_send_along<B: SendBuffer>(
         &self,
@@ -101,9 +106,15 @@ impl<C: Communicator + Clone> Messages<C> {
         &self,
         rank: impl Into<Option<usize>>,
         tag: impl Into<Option<u32>>,
-        out: B,
+        mut out: B,
     ) -> Result<Request<B, Status>> {
-        self.start_receive_along(filter(rank, tag), out, None)
+        // SAFETY: the buffer is at hand, and no request has it yet.
+        let (filter, elements) = (filter(rank, tag), unsafe { out.elements_mut().as_mut() });
+        let room = Elements::of::<B::Element>(elements.len());
+        match self.channel.receive_at_once(filter, room, bytes_of_mut(elements), false) {
+            Some(status) => Ok(Request::received(out, status)),
+            None => self.start_receive_along(filter, out, None),
+        }
     }
 
     /// Starts a [`Messages::receive_layout`].
@@ -118,7 +129,7 @@ impl<C: Communicator + Clone> Messages<C> {
         self.start_receive_along(filter(rank, tag), out, Some(Arc::new(layout.clone())))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     #[track_caller]
     fn start_receive_along<B: ReceiveBuffer>(
         &self,
@@ -126,14 +137,6 @@ impl<C: Communicator + Clone> Messages<C> {
         mut out: B,
         layout: Option<Arc<Layout>>,
     ) -> Result<Request<B, Status>> {
-        // SAFETY: the buffer is at hand, and no request has it yet.
-        let elements = unsafe { out.elements_mut().as_mut() };
-        let room = Elements::of::<B::Element>(elements.len());
-        if layout.is_none()
-            && let Some(status) = self.channel.receive_at_once(filter, room, bytes_of_mut(elements))
-        {
-            return Ok(Request::received(out, status));
-        }
         let (scope, along) = (out.scope()?, layout.as_deref().map(NonNull::from));
         // SAFETY: the operation keeps the layout, and its request or scope keeps the buffer.
         let operation = unsafe {

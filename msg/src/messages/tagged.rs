@@ -89,6 +89,9 @@ impl<C: Communicator + Clone> Messages<C> {
     #[inline]
     #[track_caller]
     pub fn send<T: Pod>(&self, rank: usize, tag: u32, data: &[T]) -> Result<()> {
+        if self.channel.send_at_once(Kind::Tagged, rank, tag, bytes_of(data)) {
+            return Ok(());
+        }
         self.channel.send_as(Call::of::<T>(), Kind::Tagged, rank, tag, bytes_of(data).into())
     }
 
@@ -138,14 +141,17 @@ impl<C: Communicator + Clone> Messages<C> {
         tag: impl Into<Option<u32>>,
         out: &mut [T],
     ) -> Result<Status> {
-        let room = Elements::of::<T>(out.len());
-        let found = self.channel.receive_as(
+        let (filter, room, out) =
+            (filter(rank, tag), Elements::of::<T>(out.len()), bytes_of_mut(out));
+        if let Some(status) = self.channel.receive_at_once(filter, room, out, true) {
+            return Ok(status);
+        }
+        let found = self.channel.receive_to_as(
             Call::of::<T>(),
-            filter(rank, tag),
-            take_if_fits(room),
-            bytes_of_mut(out),
+            filter,
+            Target::elements(out, room.size),
         )?;
-        room.check(self.channel.status(&found))
+        room.check(self.status(&found).expect("the receive has matched"))
     }
 
     /// Like [`Messages::receive_into`], into the elements of `out` that `layout` names, in its

@@ -104,19 +104,22 @@ impl RingGroup {
 
 /// A line in a sender's control segment that one receiver writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct CreditSlot(u16);
+pub(crate) struct CreditSlot {
+    number: u16,
+    offset: u32,
+}
 
 impl CreditSlot {
     pub(crate) fn new(number: usize) -> Option<Self> {
-        (number < CREDIT_SLOTS).then_some(Self(number as u16))
+        let (page, line) = (number / CREDIT_SLOTS_IN_PAGE, number % CREDIT_SLOTS_IN_PAGE);
+        let offset = CREDIT_SLOTS_AT + (page + 1) * PAGE - (line + 1) * LINE;
+        (number < CREDIT_SLOTS).then_some(Self { number: number as u16, offset: offset as u32 })
     }
 
     /// Holds a [`Credit`](super::format::Credit). The line starts here.
     #[inline(always)]
     pub(crate) fn credit(self) -> usize {
-        let (page, line) =
-            (self.0 as usize / CREDIT_SLOTS_IN_PAGE, self.0 as usize % CREDIT_SLOTS_IN_PAGE);
-        CREDIT_SLOTS_AT + (page + 1) * PAGE - (line + 1) * LINE
+        self.offset as usize
     }
 
     /// Holds the id of the last message that was refused.
@@ -179,7 +182,7 @@ impl RingRequest {
         let mut request = Self {
             ticket,
             label,
-            credit_slot: credit_slot.0,
+            credit_slot: credit_slot.number,
             maps: maps.into(),
             fastbox_slot,
             ..Self::zeroed()

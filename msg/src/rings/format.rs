@@ -231,7 +231,7 @@ impl FastboxCell {
 
     /// Returns false, having done nothing, if the last message is still there.
     #[inline(always)]
-    pub(crate) fn offer(&self, header: u64, body: &Body) -> bool {
+    pub(crate) fn offer(&self, header: u64, body: &[u64]) -> bool {
         let is_empty = self.header.load(Ordering::Acquire) == 0;
         if is_empty {
             for (word, &value) in self.body.iter().zip(body) {

@@ -268,6 +268,9 @@ impl ReceiveRing {
                 self.abandon(matcher);
             }
             let Some(arrival) = self.peek() else { break };
+            let id = self.read.message_id();
+            let is_long = arrival.header.form == Form::Offer
+                && self.memory.offer_state().is_some_and(|it| it.is_open(id));
             let taken = match arrival.header.form {
                 Form::Inline => self.take_inline(arrival, matcher),
                 _ => self.take_long(arrival, matcher),
@@ -276,7 +279,7 @@ impl ReceiveRing {
                 self.send_credit(true);
             }
             taken?;
-            if arrival.header.form == Form::Offer {
+            if is_long {
                 break;
             }
         }
@@ -440,6 +443,16 @@ impl ReceiveRing {
     /// already count as sent, so it is never refused.
     fn fits(&self, len: usize) -> bool {
         len <= self.memory.geometry.bulk as usize
+    }
+
+    /// It changes whenever a message moves on.
+    pub(crate) fn cells_read(&self) -> u64 {
+        self.read.cells
+    }
+
+    /// Frees the receive that has matched the current message for other senders, if memory allows.
+    pub(crate) fn set_aside(&mut self, matcher: &mut Matcher) {
+        self.current.iter_mut().for_each(|current| _ = matcher.set_aside(&mut current.incoming));
     }
 
     /// Lets go of the receive that has matched the current message, and is now cancelled. If the

@@ -23,7 +23,7 @@ use crate::{Error, Outgoing, Result};
 pub(crate) const ASK_AGAIN: Duration = Duration::from_millis(100);
 
 /// Cells by which a sender fetches ahead. The receiver's own prefetches may take a line back.
-const AHEAD: [u64; 3] = [2, 4, 12];
+const AHEAD: [u64; 2] = [3, 12];
 
 /// A message on its way out. Its payload is what is still to be sent.
 #[derive(Debug)]
@@ -131,55 +131,65 @@ impl SendRing {
         Credit(control::read(own, self.credit_slot.credit()))
     }
 
-    /// Sends a message that fits in a cell. Each instruction here adds to a round trip. Gives
-    /// `None`, having done nothing, if [`SendRing::advance`] must decide.
+    /// Sends a message that fits in a cell of coherent memory. Each instruction here adds to a round
+    /// trip. Returns false, having done nothing, if [`SendRing::advance`] must decide.
     #[inline(always)]
-    pub(crate) fn send_inline(
-        &mut self,
-        own: &Segment,
-        message: &Outgoing<'_>,
-    ) -> Option<Result<()>> {
-        let bytes = message.payload.as_slice().filter(|_| inline_len(message) <= INLINE)?;
+    pub(crate) fn send_fast(&mut self, own: &Segment, message: &Outgoing<'_>) -> bool {
+        let Some(bytes) = message.payload.as_slice() else { return false };
+        if inline_len(message) > INLINE || !self.memory.is_coherent() {
+            return false;
+        }
         let credit = self.credit(own);
         if credit.is_full() || self.memory.remote.is_withdrawn() {
-            return None;
+            return false;
         }
-        let body = inline_body(message, |out| match <[u8; 8]>::try_from(bytes) {
-            Ok(word) => out[..8].copy_from_slice(&word),
-            Err(_) => out[..bytes.len()].copy_from_slice(bytes),
-        });
-        self.publish_inline(message, &body, credit)
+        match <[u8; 8]>::try_from(bytes) {
+            Ok(word) if message.remote_data.is_none() => {
+                self.store_inline(message, &[message.tag, u64::from_ne_bytes(word)], credit)
+            }
+            _ => {
+                let body = inline_body(message, |out| out[..bytes.len()].copy_from_slice(bytes));
+                self.store_inline(message, &body, credit)
+            }
+        }
     }
 
+    /// Returns false if the ring is full, or not in coherent memory.
     #[inline(always)]
-    fn publish_inline(
-        &mut self,
-        message: &Outgoing<'_>,
-        body: &Body,
-        credit: Credit,
-    ) -> Option<Result<()>> {
-        let header =
-            CellHeader { len: message.payload.len() as u8, ..header(message, Form::Inline) };
+    fn store_inline(&mut self, message: &Outgoing<'_>, body: &[u64], credit: Credit) -> bool {
+        let (at, next) = (self.written, self.written.next_cell());
+        let header = inline_header(message).to_word(at);
         if let Some(fastbox) = self.fastbox.as_ref().filter(|fastbox| fastbox.take_turn())
             && inline_len(message) <= FastboxCell::ROOM
-            && fastbox.cell().offer(header.to_word(self.written), body)
+            && fastbox.cell().offer(header, body)
         {
             fastbox.note_sent();
-            return Some(self.announce());
+        } else if let Some(cell) = self.memory.cell(at)
+            && next.is_within(credit, self.memory.geometry)
+        {
+            cell.publish(header, body);
+            self.written = next;
+            // The fence of each send would wait for its line to leave the receiver's cache.
+            AHEAD.into_iter().for_each(|ahead| self.memory.prefetch_cell(at, ahead));
+        } else {
+            return false;
         }
-        let (at, next) = (self.written, self.written.next_cell());
-        if !next.is_within(credit, self.memory.geometry) {
-            return None;
+        // It fails only for a receiver that has gone since.
+        let _ = self.announce();
+        true
+    }
+
+    fn send_inline(&mut self, message: &Outgoing<'_>, credit: Credit) -> Result<Step> {
+        let (len, next) = (message.payload.len(), self.written.next_cell());
+        let body = inline_body(message, |out| { message.payload }.take_into(&mut out[..len]));
+        if self.store_inline(message, &body, credit) {
+            return Ok(Step::Done);
+        } else if !next.is_within(credit, self.memory.geometry) {
+            return Ok(Step::Stalled);
         }
-        let Some(cell) = self.memory.cell(at) else {
-            let words = 1 + inline_len(message).div_ceil(8);
-            return Some(self.publish(header, &{ *body }, words, next).map(|()| self.note_sent()));
-        };
-        cell.publish(header.to_word(at), if inline_len(message) <= 8 { &body[..2] } else { body });
-        self.written = next;
-        // The fence of each send would wait for its line to leave the receiver's cache.
-        AHEAD.into_iter().for_each(|ahead| self.memory.prefetch_cell(at, ahead));
-        Some(self.announce())
+        self.publish(inline_header(message), &body, 1 + inline_len(message).div_ceil(8), next)?;
+        self.note_sent();
+        Ok(Step::Done)
     }
 
     /// Moves a transfer on by one ring's worth at most. After an error it has been given up.
@@ -230,11 +240,7 @@ impl SendRing {
         } else if self.memory.remote.is_withdrawn() {
             return Err(Error::NoEndpoint { contact: message.to });
         } else if inline_len(&message) <= INLINE {
-            let body = inline_body(&message, |out| {
-                { message.payload }.take_into(&mut out[..transfer.len])
-            });
-            let sent = self.publish_inline(&message, &body, credit);
-            return sent.map_or(Ok(Step::Stalled), |sent| sent.map(|()| Step::Done));
+            return self.send_inline(&message, credit);
         }
         self.fastbox.as_ref().map(Fastbox::take_turn);
         let bytes =
@@ -388,6 +394,11 @@ impl SendRing {
 fn header(message: &Outgoing<'_>, form: Form) -> CellHeader {
     let (has_remote_data, context) = (message.remote_data.is_some(), message.context.0);
     CellHeader { form, has_remote_data, len: 0, kind: message.kind, context }
+}
+
+#[inline(always)]
+fn inline_header(message: &Outgoing<'_>) -> CellHeader {
+    CellHeader { len: message.payload.len() as u8, ..header(message, Form::Inline) }
 }
 
 /// The bytes that the message would take in a cell.

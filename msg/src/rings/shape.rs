@@ -11,6 +11,8 @@ use super::{
 };
 use crate::Result;
 
+/// A message of this length fits every ring, so it is never refused.
+pub(crate) const MAX_URGENT: usize = 32 << 10;
 /// The first rings of an endpoint are sized for speed, and the rest for their number.
 const LARGE_RINGS: usize = 16;
 /// From these lengths on, a write and a read gain from [`bulk_copy`].
