@@ -9,6 +9,9 @@ use crate::{
     table::{Operation, RequestId},
 };
 
+/// A look at an empty cell takes its line from the sender. So once receives are posted ahead of their
+/// messages, a new one looks only after so many, by when the sender has a lead.
+const POSTS_BETWEEN_LOOKS: usize = 8;
 /// Setting a message aside costs an allocation and a copy, so it is worth waiting out a preemption.
 const LONGEST_STALL: Duration = Duration::from_millis(40);
 
@@ -50,19 +53,19 @@ impl Endpoint {
     pub fn receive_fast(
         &self,
         pattern: &Pattern,
-        mut choose: impl FnMut(&Envelope) -> Choice + Send,
-        mut into: &mut (impl Destination + ?Sized),
+        choose: impl FnMut(&Envelope) -> Choice + Send,
+        into: &mut (impl Destination + ?Sized),
         wait: Wait<'_>,
     ) -> Option<Envelope> {
         let State { inbox, matcher, .. } = &mut *self.shared.try_lock()?;
-        if !matcher.unexpected.is_empty()
-            && let Some(found) =
-                matcher.receive_queued(pattern, Target::chosen(&mut choose, &mut into))
-        {
-            return found;
+        if let Some((ticket, envelope)) = matcher.unexpected.find(pattern) {
+            return matcher
+                .receive_queued(pattern.context, ticket, choose, into)
+                .then_some(envelope);
         }
         let (from, ring) = (pattern.from?, inbox.watched_ring(pattern.from?)?);
-        if matcher.awaits(from) && !ring.catch_up(matcher) {
+        let ahead = matcher.awaiting(from);
+        if ahead > 0 && !(ahead.is_multiple_of(POSTS_BETWEEN_LOOKS) && ring.catch_up(matcher)) {
             return None;
         }
         let polls = match wait {

@@ -54,6 +54,7 @@ impl Shared {
         } else if entry.peer.is_gone() {
             return Err(Error::PeerLost { contact });
         }
+        transfer.is_busy = transfer.could_be_offered() && self.lock().matcher.requests.pending > 0;
         let mut outbox = entry.outbox.lock();
         if let Some(ring) = outbox.free_ring()
             && ring.advance(&self.control, &mut transfer).map_err(|it| it.at(contact))?

@@ -243,10 +243,15 @@ impl Span<'_> {
     /// Stores as much of `data` as fits, as the message's bytes from `position` on.
     #[inline(always)]
     pub(crate) fn write(&mut self, position: usize, data: &[u8]) {
+        if let (Self::Adjacent(out), Ok(word)) = (&mut *self, <[u8; 8]>::try_from(data))
+            && let Some(out) = out.get_mut(position..).and_then(<[u8]>::first_chunk_mut)
+        {
+            // The commonest length is spared a call.
+            return *out = word;
+        }
         let data = &data[..data.len().min(self.len().saturating_sub(position))];
         match self {
             _ if data.is_empty() => {}
-            Self::Adjacent(out) if data.len() == 8 => out[position..][..8].copy_from_slice(data),
             Self::Adjacent(out) => out[position..][..data.len()].copy_from_slice(data),
             Self::Along(array, place) => {
                 place.unpack(array, position, data).expect("the layout was checked");

@@ -217,7 +217,7 @@ fn layouts_differ_on_the_two_sides(job: &Job) -> Result<()> {
 fn send_receive_exchanges_every_size(job: &Job) -> Result<()> {
     let (messages, (left, right)) = (Messages::new(job)?, neighbours(job));
     // Often enough for both ways of copying.
-    for len in LENGTHS.into_iter().flat_map(|len| [len; 3]) {
+    for len in LENGTHS.into_iter().flat_map(|len| [len; 5]) {
         let mut out = vec![0_u64; len + 1];
         let status =
             messages.send_receive(right, 1, &pattern(len, job.rank()), left, 1, &mut out)?;

@@ -26,7 +26,7 @@ const WORDS: usize = 2 << 20;
 fn sixteen_mebibytes_are_exchanged_while_both_sleep(job: &Job) -> Result<()> {
     let (messages, aside, peer) = (Messages::new(job)?, Aside::open(job)?, 1 - job.rank());
     // Often enough for both ways of copying.
-    for round in 0..2 {
+    for round in 0..3 {
         let (data, expected) = (pattern(WORDS, round + job.rank()), pattern(WORDS, round + peer));
         let out = vec![0_u64; WORDS];
         let last = &raw const out[WORDS - 1];

@@ -17,3 +17,14 @@ pub fn prefetch_to_write(address: *const u8) {
     }
     let _ = address;
 }
+
+/// Starts to fetch the line at `address`, to be read.
+#[inline(always)]
+pub fn prefetch_to_read(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags));
+    }
+    let _ = address;
+}

@@ -26,7 +26,7 @@ struct Pair {
 }
 
 fn header(form: Form) -> CellHeader {
-    CellHeader { form, has_remote_data: false, len: 0, kind: 0, context: 0 }
+    CellHeader::new(form, false, 0, 0, 0)
 }
 
 /// Where a fragment lies in the bulk area, and the cursor behind it.
@@ -77,13 +77,13 @@ impl Pair {
         };
         let [number, remaining] = [0, 2].map(|at| self.cells[read.cell(GEOMETRY)].body().get(at));
         assert_eq!(number, read.cells + 1);
-        let (offset, next) = place(*read, header.form, remaining as usize);
+        let (offset, next) = place(*read, header.form(), remaining as usize);
         offset.inspect(|offset| assert_eq!(self.bulk[offset / LINE].get(), read.cells));
         let last = Credit::new(*read, false);
         *read = next;
         assert!(read.owes(last, GEOMETRY));
         let _ = self.credit.0.publish(&self.credit.1, Credit::new(*read, false).0);
-        (remaining as usize, header.form != Form::Next)
+        (remaining as usize, header.form() != Form::Next)
     }
 }
 

@@ -5,11 +5,13 @@
 //! whole. Nothing of the same sender can overtake it, as a ring carries one message at a time.
 
 use super::{
+    Ticket,
     posted::{PostedQueue, Receive},
     unexpected::UnexpectedQueue,
 };
 use crate::{
-    Completion, Contact, Envelope, Error, Message, Pattern, Result, Target,
+    Choice, Completion, Contact, Context, Destination, Envelope, Error, Message, Pattern, Result,
+    Target,
     table::{Operation, RequestId, RequestTable},
     target::{Room, Span, or_abort},
 };
@@ -80,7 +82,12 @@ impl Matcher {
     /// Whether anybody waits for a message that `sender` might send.
     #[inline(always)]
     pub(crate) fn awaits(&self, sender: Contact) -> bool {
-        self.posted.awaits(sender) || self.listeners > 0
+        self.awaiting(sender) > 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn awaiting(&self, sender: Contact) -> usize {
+        self.posted.count_for(sender) + self.listeners
     }
 
     #[inline(always)]
@@ -146,18 +153,18 @@ impl Matcher {
         true
     }
 
-    /// Receives the oldest queued message that matches, with no request. It gives `None` if there is
-    /// no such message, and `Some(None)` if that is not simply taken.
+    /// Receives a queued message with no request. Returns false if it is not simply taken.
     #[inline(never)]
     pub(crate) fn receive_queued(
         &mut self,
-        pattern: &Pattern,
-        mut target: Target<'_>,
-    ) -> Option<Option<Envelope>> {
-        let (ticket, envelope) = self.unexpected.find(pattern)?;
-        let is_taken =
-            offer(&mut target, self.unexpected.get_mut(pattern.context, ticket)?).is_taken();
-        Some(is_taken.then(|| self.unexpected.remove(pattern.context, ticket)).map(|_| envelope))
+        context: Context,
+        ticket: Ticket,
+        mut choose: impl FnMut(&Envelope) -> Choice + Send,
+        mut into: impl Destination,
+    ) -> bool {
+        let offer = |message| offer(&mut Target::chosen(&mut choose, &mut into), message);
+        self.unexpected.get_mut(context, ticket).map(offer).is_some_and(Offered::is_taken)
+            && self.unexpected.remove(context, ticket).is_some()
     }
 
     /// Ends a receive that has been offered a message, unless it returns that it wants more.

@@ -48,10 +48,10 @@ fn wildcards(pattern: &Pattern) -> Wildcards {
 }
 
 impl PostedQueue {
-    /// Whether any receive might match a message of `sender`.
+    /// How many receives might match a message of `sender`.
     #[inline(always)]
-    pub(super) fn awaits(&self, sender: Contact) -> bool {
-        self.unnamed > 0 || self.named.get(sender.index()).is_some_and(|&count| count > 0)
+    pub(super) fn count_for(&self, sender: Contact) -> usize {
+        self.unnamed + self.named.get(sender.index()).map_or(0, |&count| count as usize)
     }
 
     #[inline(always)]

@@ -148,11 +148,11 @@ impl UnexpectedQueue {
     /// The oldest message that matches.
     #[inline(always)]
     pub(crate) fn find(&mut self, pattern: &Pattern) -> Option<(Ticket, Envelope)> {
-        if self.is_empty() { None } else { self.search(pattern) }
+        if self.is_empty() { None } else { self.search(*pattern) }
     }
 
     #[inline]
-    fn search(&mut self, pattern: &Pattern) -> Option<(Ticket, Envelope)> {
+    fn search(&mut self, pattern: Pattern) -> Option<(Ticket, Envelope)> {
         let (queue, sender) = (self.queues.get_mut(&pattern.context)?, pattern.from.map(|it| it.0));
         let ticket = queue.find(Selector { sender, tag: pattern.tag, ignore: pattern.ignore })?;
         Some((ticket, queue.get(ticket)?.envelope))

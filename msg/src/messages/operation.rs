@@ -252,14 +252,14 @@ impl Operation {
 
     /// For an operation whose handle is dropped. A receive is cancelled, as nobody could read its
     /// message. Anything else goes on, as other ranks wait for it.
-    pub(super) fn abandon(&mut self, owned: &mut dyn FnMut() -> Box<dyn Send>) {
+    pub(super) fn abandon(&mut self, owned: Box<dyn Send>) {
         if let Some(watch) = self.watch.take() {
             watch.abandoned(&mut self.request);
         }
         if matches!(self.role, Role::Receive { .. }) {
             self.request.cancel();
         } else {
-            self.request.leave(Box::new((owned(), self.layout.take())));
+            self.request.leave(Box::new((owned, self.layout.take())));
         }
     }
 }

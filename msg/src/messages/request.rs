@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     fmt,
     marker::PhantomData,
-    mem,
+    mem::{self, ManuallyDrop},
     panic::Location,
     pin::Pin,
     task::{Context, Poll},
@@ -33,7 +33,8 @@ use crate::{Endpoint, Wait};
 /// receive is cancelled and anything else goes on. One whose buffer was lent is completed by its
 /// [`scope`](super::scope), so its handle may simply be dropped.
 pub struct Request<B: Buffer, S: Outcome = ()> {
-    place: Place,
+    /// Dropped by hand, so that a request which was complete at once costs no call.
+    place: ManuallyDrop<Place>,
     /// `None` once it has been given back.
     buffer: Option<B>,
     outcome: PhantomData<fn() -> S>,
@@ -137,11 +138,11 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
                 Place::InScope(scope, unsafe { scope.registry() }.insert(operation))
             }
         };
-        Self { place, buffer: Some(buffer), outcome: PhantomData }
+        Self { place: ManuallyDrop::new(place), buffer: Some(buffer), outcome: PhantomData }
     }
 
     fn with_operation<R>(&mut self, action: impl FnOnce(&mut Operation) -> R) -> Option<R> {
-        match &mut self.place {
+        match &mut *self.place {
             Place::Nowhere(_) => None,
             Place::Here(operation) => Some(action(operation)),
             // SAFETY: the request has the buffer.
@@ -155,7 +156,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
         &mut self,
         end: impl FnOnce(&mut Operation) -> Result<Option<Report>>,
     ) -> Result<(B, Option<S>)> {
-        let report = match mem::replace(&mut self.place, Place::Nowhere(None)) {
+        let report = match mem::replace(&mut *self.place, Place::Nowhere(None)) {
             Place::Nowhere(status) => Ok(Some(status.map_or(Report::Done, Report::Received))),
             Place::Here(mut operation) => end(&mut operation),
             // SAFETY: the request has the buffer.
@@ -212,19 +213,32 @@ impl<B: Buffer> Request<B, Status> {
     /// A receive that was complete at once.
     #[inline(always)]
     pub(super) fn received(buffer: B, status: Status) -> Self {
-        Self { place: Place::Nowhere(Some(status)), buffer: Some(buffer), outcome: PhantomData }
+        Self {
+            place: ManuallyDrop::new(Place::Nowhere(Some(status))),
+            buffer: Some(buffer),
+            outcome: PhantomData,
+        }
     }
 }
 
 impl<B: Buffer, S: Outcome> Drop for Request<B, S> {
     #[inline(always)]
     fn drop(&mut self) {
-        let mut owned = || self.buffer.take().map_or(Box::new(()) as _, B::into_owned);
-        match self.place {
-            Place::Nowhere(_) => {}
-            // SAFETY: the buffer's borrow lasts at least as long as this call.
-            Place::InScope(scope, key) => unsafe { scope.registry() }.orphan(key, owned()),
-            Place::Here(ref mut operation) => operation.abandon(&mut owned),
+        if !matches!(*self.place, Place::Nowhere(_)) {
+            let owned = self.buffer.take().map_or(Box::new(()) as _, B::into_owned);
+            mem::replace(&mut *self.place, Place::Nowhere(None)).abandon(owned);
+        }
+    }
+}
+
+impl Place {
+    /// For the handle's drop, with what its buffer owned.
+    fn abandon(self, owned: Box<dyn Send>) {
+        match self {
+            Self::Nowhere(_) => {}
+            Self::Here(mut operation) => operation.abandon(owned),
+            // SAFETY: the buffer's borrow lasts at least as long as the handle's drop.
+            Self::InScope(scope, key) => unsafe { scope.registry() }.orphan(key, owned),
         }
     }
 }

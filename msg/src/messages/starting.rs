@@ -25,7 +25,7 @@ const SENT_AT_ONCE: usize = 16 << 10;
 /// calls match in the order in which they were started.
 impl<C: Communicator + Clone> Messages<C> {
     /// Starts a [`Messages::send`] of a buffer's elements.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn start_send<B: SendBuffer>(&self, rank: usize, tag: u32, data: B) -> Result<Request<B>> {
         // SAFETY: the buffer is at hand, and no request has it yet.
@@ -100,7 +100,7 @@ impl<C: Communicator + Clone> Messages<C> {
 
     /// Starts a [`Messages::receive_into`] a buffer's elements. The buffer keeps its length, and the
     /// [`Status`] says how much of it the message fills.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn start_receive<B: ReceiveBuffer>(
         &self,

@@ -19,7 +19,15 @@ pub(super) enum Way {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct CopyCosts([Class; CLASSES]);
+pub(super) struct CopyCosts([[Class; 2]; CLASSES]);
+
+/// What decides a message's class.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shipment {
+    pub(super) len: usize,
+    /// Whether the sender has other requests. If not, the ring's two copies run side by side.
+    pub(super) is_busy: bool,
+}
 
 #[derive(Debug, Default)]
 struct Class {
@@ -27,6 +35,7 @@ struct Class {
     costs: [f32; 2],
     period: u32,
     since_trial: u32,
+    last: Option<Way>,
 }
 
 impl Class {
@@ -40,22 +49,26 @@ impl Class {
 }
 
 impl CopyCosts {
-    fn class(&mut self, len: usize) -> &mut Class {
+    fn class(&mut self, Shipment { len, is_busy }: Shipment) -> &mut Class {
         &mut self.0[((len / LEAST_OFFERED).max(1).ilog2() as usize / 2).min(CLASSES - 1)]
+            [usize::from(is_busy)]
     }
 
-    pub(super) fn choose(&mut self, len: usize) -> Way {
-        let class = self.class(len);
+    pub(super) fn choose(&mut self, shipment: Shipment) -> Way {
+        let class = self.class(shipment);
         let is_trial = !class.costs.contains(&0.0) && class.since_trial >= class.period;
         class.ways()[usize::from(is_trial)]
     }
 
     /// `copying` is the time that one side spent: the receiver for an offer, and else the sender.
-    pub(super) fn note(&mut self, way: Way, len: usize, copying: Duration) {
-        let class = self.class(len);
-        // The ring's second copy overlaps the first, unless both cores have other work.
-        let copies = if way == Way::Ring { 1.5 } else { 1.0 };
-        let sample = (copies * copying.as_secs_f32() / len as f32).max(f32::MIN_POSITIVE);
+    pub(super) fn note(&mut self, way: Way, shipment: Shipment, copying: Duration) {
+        let class = self.class(shipment);
+        // The caches are still as the other way left them.
+        if class.last.replace(way) != Some(way) {
+            return;
+        }
+        let copies = if way == Way::Ring && shipment.is_busy { 2.0 } else { 1.0 };
+        let sample = (copies * copying.as_secs_f32() / shipment.len as f32).max(f32::MIN_POSITIVE);
         let ([cheaper, _], cost) = (class.ways(), &mut class.costs[way as usize]);
         // One preemption must not turn the choice.
         *cost = if *cost == 0.0 { sample } else { sample.min(*cost * 1.25) };
@@ -76,8 +89,9 @@ mod tests {
     /// How many of so many messages are offered, given the microseconds of each way.
     fn offers(costs: &mut CopyCosts, messages: usize, len: usize, micros: [u64; 2]) -> usize {
         let send = |_: &usize| {
-            let way = costs.choose(len);
-            costs.note(way, len, Duration::from_micros(micros[way as usize]));
+            let shipment = Shipment { len, is_busy: true };
+            let way = costs.choose(shipment);
+            costs.note(way, shipment, Duration::from_micros(micros[way as usize]));
             way == Way::Offer
         };
         (0..messages).filter(send).count()
@@ -86,16 +100,16 @@ mod tests {
     #[test]
     fn it_settles_on_the_cheaper_way_for_each_size_and_follows_a_change() {
         let mut costs = CopyCosts::default();
-        assert!(offers(&mut costs, 1000, 1 << 20, [130, 105]) >= 990);
-        assert!(offers(&mut costs, 1000, 1 << 16, [30, 5]) <= 10);
-        assert!(offers(&mut costs, 1000, 1 << 20, [450, 105]) <= 15);
+        assert!(offers(&mut costs, 1000, 1 << 20, [130, 105]) >= 985);
+        assert!(offers(&mut costs, 1000, 1 << 16, [30, 5]) <= 16);
+        assert!(offers(&mut costs, 1000, 1 << 20, [450, 105]) <= 30);
         assert!(offers(&mut costs, 1000, 1 << 20, [130, 105]) >= 700);
     }
 
     #[test]
-    fn a_first_copy_that_faults_its_pages_in_is_soon_forgotten() {
+    fn first_copies_that_fault_their_pages_in_are_soon_forgotten() {
         let mut costs = CopyCosts::default();
-        assert_eq!(offers(&mut costs, 1, 1 << 20, [2000, 105]), 1);
-        assert!(offers(&mut costs, 20, 1 << 20, [130, 105]) >= 14);
+        assert_eq!(offers(&mut costs, 2, 1 << 20, [2000, 105]), 2);
+        assert!(offers(&mut costs, 30, 1 << 20, [130, 105]) >= 18);
     }
 }

@@ -47,42 +47,57 @@ pub(crate) enum Form {
     Offer = 0,
 }
 
+/// From the low bits: the serial number (12), the form (2), whether there is remote data (2), the
+/// length of an inline message (8), its kind (8), and its context (32).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct CellHeader {
-    pub(crate) form: Form,
-    pub(crate) has_remote_data: bool,
-    /// The length of an inline message. It has six bits.
-    pub(crate) len: u8,
-    pub(crate) kind: u8,
-    pub(crate) context: u32,
-}
+pub(crate) struct CellHeader(u64);
 
 impl CellHeader {
     #[inline(always)]
+    pub(crate) fn new(form: Form, has_remote_data: bool, len: u8, kind: u8, context: u32) -> Self {
+        let details = u64::from(context) << 16 | u64::from(kind) << 8 | u64::from(len);
+        Self(details << 16 | u64::from(has_remote_data) << 14 | (form as u64) << 12)
+    }
+
+    #[inline(always)]
     pub(crate) fn to_word(self, at: Cursor) -> u64 {
-        u64::from(self.context) << 32
-            | u64::from(self.kind) << 24
-            | u64::from(self.len) << 16
-            | u64::from(self.has_remote_data) << 14
-            | (self.form as u64) << 12
-            | at.serial()
+        self.0 | at.serial()
     }
 
     /// `None` if the word is still that of the lap before.
     #[inline(always)]
     pub(crate) fn from_word(word: u64, at: Cursor) -> Option<Self> {
-        (word & SERIAL_MASK == at.serial()).then_some(Self {
-            form: match word >> 12 & 3 {
-                0 => Form::Offer,
-                1 => Form::Inline,
-                2 => Form::First,
-                _ => Form::Next,
-            },
-            has_remote_data: word >> 14 & 1 != 0,
-            len: (word >> 16) as u8 & 63,
-            kind: (word >> 24) as u8,
-            context: (word >> 32) as u32,
-        })
+        (word & SERIAL_MASK == at.serial()).then_some(Self(word))
+    }
+
+    #[inline(always)]
+    pub(crate) fn form(self) -> Form {
+        match self.0 >> 12 & 3 {
+            0 => Form::Offer,
+            1 => Form::Inline,
+            2 => Form::First,
+            _ => Form::Next,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_remote_data(self) -> bool {
+        self.0 >> 14 & 1 != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        INLINE.min((self.0 >> 16) as u8 as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn kind(self) -> u8 {
+        (self.0 >> 24) as u8
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(self) -> u32 {
+        (self.0 >> 32) as u32
     }
 }
 
@@ -246,7 +261,7 @@ impl FastboxCell {
     #[inline(always)]
     pub(crate) fn header(&self, at: Cursor) -> Option<CellHeader> {
         CellHeader::from_word(self.header.load(Ordering::Acquire), at)
-            .filter(|header| header.form == Form::Inline)
+            .filter(|header| header.form() == Form::Inline)
     }
 
     #[inline(always)]

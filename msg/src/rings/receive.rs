@@ -8,11 +8,12 @@ use std::{
 };
 
 use farside_dsm::{Op, Remote, Segment};
+use farside_os::cpu::prefetch_to_read;
 
 use super::{
     control::{self, CreditSlot},
     fastbox::Fastbox,
-    format::{Answer, Body, Cell, CellHeader, Credit, Cursor, Form, INLINE, MAX_LEN, Words},
+    format::{Answer, Body, Cell, CellHeader, Credit, Cursor, Form, MAX_LEN, Words},
     offer::{MOST_PULLED, Offer},
     shape::{RETRACTION_AT, RingMemory},
 };
@@ -21,6 +22,9 @@ use crate::{
     matching::{Begun, Incoming, Matcher},
     target::Span,
 };
+
+/// Cells by which a receiver fetches ahead, as each receive's lock stops the processor from doing so.
+const AHEAD: u64 = 4;
 
 /// A cell that has arrived.
 #[derive(Clone, Copy, Debug)]
@@ -161,10 +165,10 @@ impl ReceiveRing {
         Envelope {
             from: self.sender.contact,
             label: self.sender.label,
-            context: Context(header.context),
+            context: Context(header.context()),
             tag: body.get(0),
-            kind: header.kind,
-            remote_data: header.has_remote_data.then(|| body.get(1)),
+            kind: header.kind(),
+            remote_data: header.has_remote_data().then(|| body.get(1)),
             len,
         }
     }
@@ -177,7 +181,7 @@ impl ReceiveRing {
         take: impl FnOnce(&Envelope, &[u8]) -> bool,
     ) -> bool {
         let (Arrival { header, by_fastbox }, body) = (arrival, self.body(arrival));
-        let (first, len) = (1 + usize::from(header.has_remote_data), INLINE.min(header.len.into()));
+        let (first, len) = (1 + usize::from(header.has_remote_data()), header.len());
         let mut words = [body.get(first), 0, 0, 0, 0, 0];
         if len > 8 {
             words = array::from_fn(|at| body.get(first + at));
@@ -191,7 +195,10 @@ impl ReceiveRing {
                 fastbox.cell().empty();
                 self.used_fastbox = true;
             }
-            None => self.consume(self.read.next_cell()),
+            None => {
+                self.consume(self.read.next_cell());
+                self.memory.cell_ahead(self.read, AHEAD).inspect(|&cell| prefetch_to_read(cell));
+            }
         }
         true
     }
@@ -213,7 +220,7 @@ impl ReceiveRing {
         let arrival = loop {
             due.inspect(|fastbox| fastbox.prefetch());
             if let Some(arrival) = self.peek() {
-                break Some(arrival).filter(|it| it.header.form == Form::Inline)?;
+                break Some(arrival).filter(|it| it.header.form() == Form::Inline)?;
             }
             polls = polls.checked_sub(1)?;
             spin_loop();
@@ -242,7 +249,7 @@ impl ReceiveRing {
     pub(crate) fn catch_up(&mut self, matcher: &mut Matcher) -> bool {
         for _ in 0..self.memory.geometry.cells {
             let arrival =
-                self.peek().filter(|it| it.header.form == Form::Inline && self.current.is_none());
+                self.peek().filter(|it| it.header.form() == Form::Inline && self.current.is_none());
             if !arrival.is_some_and(|it| {
                 self.offer_inline(it, |it, bytes| matcher.deliver_to_posted(it, bytes))
             }) {
@@ -269,9 +276,9 @@ impl ReceiveRing {
             }
             let Some(arrival) = self.peek() else { break };
             let id = self.read.message_id();
-            let is_long = arrival.header.form == Form::Offer
+            let is_long = arrival.header.form() == Form::Offer
                 && self.memory.offer_state().is_some_and(|it| it.is_open(id));
-            let taken = match arrival.header.form {
+            let taken = match arrival.header.form() {
                 Form::Inline => self.take_inline(arrival, matcher),
                 _ => self.take_long(arrival, matcher),
             };
@@ -308,13 +315,13 @@ impl ReceiveRing {
         let body = self.body(arrival);
         // For a later fragment, only this length counts: that from here to the message's end.
         let envelope = self.envelope(arrival.header, body, (body.get(2) as usize).min(MAX_LEN));
-        if arrival.header.form == Form::Offer {
+        if arrival.header.form() == Form::Offer {
             let offer = bytemuck::cast([3, 4, 5, 6].map(|at| body.get(at)));
             return self.take_offer(envelope, offer, matcher);
         }
         let (id, fragment) =
             (self.read.message_id(), self.read.fragment(envelope.len, self.memory.geometry));
-        if arrival.header.form == Form::First {
+        if arrival.header.form() == Form::First {
             self.abandon(matcher);
             let (is_whole, refusable) = (fragment.len == envelope.len, !self.fits(envelope.len));
             match matcher.begin(envelope, is_whole, refusable)? {

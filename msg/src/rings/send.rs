@@ -6,10 +6,11 @@ use std::{
 };
 
 use farside_dsm::{Op, Pending, Remote, Segment};
+use farside_os::cpu::prefetch_to_write;
 
 use super::{
     control::{self, CreditSlot, RingGroup},
-    costs::{CopyCosts, LEAST_OFFERED, Way},
+    costs::{CopyCosts, LEAST_OFFERED, Shipment, Way},
     delivery::InFlight,
     fastbox::Fastbox,
     format::{Answer, Body, CellHeader, Credit, Cursor, FastboxCell, Form, INLINE},
@@ -32,6 +33,8 @@ pub(crate) struct Transfer<'a> {
     pub(crate) len: usize,
     /// Whether the receiver may copy it by itself.
     may_offer: bool,
+    /// Whether the endpoint has other requests.
+    pub(crate) is_busy: bool,
     stage: Stage,
 }
 
@@ -44,7 +47,15 @@ enum Stage {
 
 impl<'a> Transfer<'a> {
     pub(crate) fn new(message: Outgoing<'a>, may_offer: bool) -> Self {
-        Self { message, len: message.payload.len(), may_offer, stage: Stage::New }
+        Self { message, len: message.payload.len(), may_offer, is_busy: false, stage: Stage::New }
+    }
+
+    pub(crate) fn could_be_offered(&self) -> bool {
+        self.may_offer && self.len >= LEAST_OFFERED
+    }
+
+    fn shipment(&self) -> Shipment {
+        Shipment { len: self.len, is_busy: self.is_busy }
     }
 
     #[cold]
@@ -158,7 +169,7 @@ impl SendRing {
     #[inline(always)]
     fn store_inline(&mut self, message: &Outgoing<'_>, body: &[u64], credit: Credit) -> bool {
         let (at, next) = (self.written, self.written.next_cell());
-        let header = inline_header(message).to_word(at);
+        let header = header(message, Form::Inline).to_word(at);
         if let Some(fastbox) = self.fastbox.as_ref().filter(|fastbox| fastbox.take_turn())
             && inline_len(message) <= FastboxCell::ROOM
             && fastbox.cell().offer(header, body)
@@ -170,7 +181,9 @@ impl SendRing {
             cell.publish(header, body);
             self.written = next;
             // The fence of each send would wait for its line to leave the receiver's cache.
-            AHEAD.into_iter().for_each(|ahead| self.memory.prefetch_cell(at, ahead));
+            for ahead in AHEAD {
+                self.memory.cell_ahead(at, ahead).inspect(|&cell| prefetch_to_write(cell));
+            }
         } else {
             return false;
         }
@@ -187,7 +200,12 @@ impl SendRing {
         } else if !next.is_within(credit, self.memory.geometry) {
             return Ok(Step::Stalled);
         }
-        self.publish(inline_header(message), &body, 1 + inline_len(message).div_ceil(8), next)?;
+        self.publish(
+            header(message, Form::Inline),
+            &body,
+            1 + inline_len(message).div_ceil(8),
+            next,
+        )?;
         self.note_sent();
         Ok(Step::Done)
     }
@@ -220,7 +238,7 @@ impl SendRing {
                         let pulling = Duration::from_nanos(
                             self.memory.pulling_time().map_or(0, |it| it.load(Relaxed)),
                         );
-                        self.costs.note(Way::Offer, transfer.len, pulling);
+                        self.costs.note(Way::Offer, transfer.shipment(), pulling);
                         Ok(Step::Done)
                     }
                     Some(Answer::Refused | Answer::Withdrawn) => Err(transfer.refusal()),
@@ -243,11 +261,10 @@ impl SendRing {
             return self.send_inline(&message, credit);
         }
         self.fastbox.as_ref().map(Fastbox::take_turn);
-        let bytes =
-            message.payload.as_slice().filter(|it| transfer.may_offer && it.len() >= LEAST_OFFERED);
+        let bytes = message.payload.as_slice().filter(|_| transfer.could_be_offered());
         let offerable = self.offerer.as_ref().zip(self.memory.offer_state()).zip(bytes);
         let Some(((offerer, state), bytes)) =
-            offerable.filter(|_| self.costs.choose(transfer.len) == Way::Offer)
+            offerable.filter(|_| self.costs.choose(transfer.shipment()) == Way::Offer)
         else {
             self.copying = offerable.map(|_| Duration::ZERO);
             self.timed_since = (transfer.len >= LEAST_TIMED).then(Instant::now);
@@ -274,7 +291,8 @@ impl SendRing {
         let step = self.write_lap(own, transfer, id, stores)?;
         self.copying = self.copying.zip(began).map(|(before, began)| before + began.elapsed());
         if step == Step::Done {
-            self.copying.inspect(|&copying| self.costs.note(Way::Ring, transfer.len, copying));
+            self.copying
+                .inspect(|&copying| self.costs.note(Way::Ring, transfer.shipment(), copying));
             if let Some(began) = self.timed_since.take() {
                 self.store_timer.note(stores, transfer.len, began.elapsed());
             }
@@ -392,13 +410,8 @@ impl SendRing {
 
 #[inline(always)]
 fn header(message: &Outgoing<'_>, form: Form) -> CellHeader {
-    let (has_remote_data, context) = (message.remote_data.is_some(), message.context.0);
-    CellHeader { form, has_remote_data, len: 0, kind: message.kind, context }
-}
-
-#[inline(always)]
-fn inline_header(message: &Outgoing<'_>) -> CellHeader {
-    CellHeader { len: message.payload.len() as u8, ..header(message, Form::Inline) }
+    let len = if form == Form::Inline { message.payload.len() as u8 } else { 0 };
+    CellHeader::new(form, message.remote_data.is_some(), len, message.kind, message.context.0)
 }
 
 /// The bytes that the message would take in a cell.

@@ -3,7 +3,7 @@
 use std::{ptr::NonNull, sync::atomic::AtomicU64, time::Duration};
 
 use farside_dsm::Remote;
-use farside_os::{bulk_copy, cpu::prefetch_to_write};
+use farside_os::bulk_copy;
 
 use super::{
     format::{Cell, Cursor, Geometry, LINE, OfferState, PollFlag},
@@ -134,11 +134,11 @@ impl RingMemory {
         self.base.map(|base| unsafe { base.0.add(self.cell_offset(at)).cast().as_ref() })
     }
 
-    /// Starts to fetch a later cell for writing.
+    /// The address of a later cell, to be prefetched.
     #[inline(always)]
-    pub(crate) fn prefetch_cell(&self, mut at: Cursor, ahead: u64) {
+    pub(crate) fn cell_ahead(&self, mut at: Cursor, ahead: u64) -> Option<*const u8> {
         at.cells += ahead;
-        self.cell(at).inspect(|&cell| prefetch_to_write(std::ptr::from_ref(cell).cast()));
+        self.cell(at).map(|cell| std::ptr::from_ref(cell).cast())
     }
 
     #[inline(always)]
