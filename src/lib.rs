@@ -17,6 +17,7 @@ pub use farside_onesided::{array, cache};
 pub use farside_pvm as pvm;
 pub use launch::{Launch, cluster, launch};
 pub use messages::{Messages, scope};
+pub use num_complex;
 
 /// What `farside run --check` finds in a job.
 pub mod check {

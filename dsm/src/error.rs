@@ -4,7 +4,7 @@ use std::{io, path::PathBuf};
 
 use farside_os::error::remedy;
 
-use crate::{NodeId, Refusal, Transport};
+use crate::{NodeId, Op, Refusal, Transport};
 
 /// The result of a call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,6 +40,16 @@ pub enum Error {
         /// The bytes in the buffer.
         buffer: usize,
     },
+    /// The operation compares, and the elements are complex.
+    #[error("complex numbers have no order, so `Op::{op:?}` is not defined on them")]
+    #[non_exhaustive]
+    Unordered {
+        /// The operation that was asked for.
+        op: Op,
+    },
+    /// The call needs a scalar that fits a word.
+    #[error("this atomic works on up to 8 bytes, and a `Complex<f64>` has 16; use an accumulate")]
+    TooWide,
     /// A batch or a compound is malformed or reaches outside the segment.
     #[error("a batch of puts, a gate or a lock does not fit the segment of {segment_len} bytes")]
     #[non_exhaustive]

@@ -1,8 +1,12 @@
 //! The numbers that atomics work on, and what can be done to them.
 
 use bytemuck::Pod;
+use num_complex::Complex;
 
-/// How an operand is combined with the value in memory. Integer arithmetic wraps.
+use crate::{Error, Result};
+
+/// How an operand is combined with the value in memory. Integer arithmetic wraps. Complex numbers
+/// have no order, so calls refuse `Min` and `Max` on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Op {
@@ -33,11 +37,18 @@ impl Op {
         use Op::*;
         [Sum, Product, Min, Max, And, Or, Xor, Replace, Keep].get(usize::from(code)).copied()
     }
+
+    /// Fails if this operation has no meaning for `T`.
+    #[inline(always)]
+    pub fn check<T: Scalar>(self) -> Result<()> {
+        T::KIND.check(self)
+    }
 }
 
-/// A primitive integer or float of up to 64 bits.
+/// A primitive integer or float of up to 64 bits, a `Complex<f32>` or a `Complex<f64>`.
 pub trait Scalar: Pod + Send + Sync + sealed::Sealed {
-    /// The result of applying `op` with `operand` to this value.
+    /// The result of applying `op` with `operand` to this value. An operation that fails
+    /// [`Op::check`] changes nothing.
     #[must_use]
     fn combine(self, op: Op, operand: Self) -> Self;
 }
@@ -45,7 +56,10 @@ pub trait Scalar: Pod + Send + Sync + sealed::Sealed {
 pub(crate) mod sealed {
     pub trait Sealed {
         const KIND: super::Kind;
-        /// The value's bits, zero-extended.
+        const ONE: Self;
+        /// The complex conjugate.
+        fn conjugate(self) -> Self;
+        /// The value's bits, zero-extended. Of a [wide](super::Kind::is_wide) one, the first word.
         fn to_word(self) -> u64;
         fn from_word(word: u64) -> Self;
     }
@@ -60,33 +74,49 @@ macro_rules! scalars {
     ($($kind:ident $type:ident $bits:ident $sum:path, $product:path, $extreme:ident;)+) => {
         /// A [`Scalar`] type, as a value.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Kind { $($kind),+ }
+        pub enum Kind { $($kind,)+ ComplexF32, ComplexF64 }
 
         impl Kind {
             pub(crate) fn from_code(code: u8) -> Option<Self> {
-                [$(Self::$kind),+].get(usize::from(code)).copied()
+                [$(Self::$kind,)+ Self::ComplexF32, Self::ComplexF64].get(usize::from(code)).copied()
             }
 
             #[inline]
             pub(crate) fn size(self) -> usize {
-                match self { $(Self::$kind => size_of::<$type>()),+ }
+                match self {
+                    $(Self::$kind => size_of::<$type>(),)+
+                    Self::ComplexF32 => size_of::<Complex<f32>>(),
+                    Self::ComplexF64 => size_of::<Complex<f64>>(),
+                }
             }
 
             pub(crate) fn with(self, work: impl WithScalar) {
-                match self { $(Self::$kind => work.call::<$type>()),+ }
+                match self {
+                    $(Self::$kind => work.call::<$type>(),)+
+                    Self::ComplexF32 => work.call::<Complex<f32>>(),
+                    Self::ComplexF64 => work.call::<Complex<f64>>(),
+                }
             }
 
             #[inline]
             pub(crate) fn combine(self, old: u64, op: Op, operand: u64) -> u64 {
-                use sealed::Sealed;
                 match self {
-                    $(Self::$kind => $type::from_word(old).combine(op, $type::from_word(operand)).to_word()),+
+                    $(Self::$kind => combine_words::<$type>(old, op, operand),)+
+                    Self::ComplexF32 => combine_words::<Complex<f32>>(old, op, operand),
+                    // It is wide, so no word holds one.
+                    Self::ComplexF64 => old,
                 }
             }
         }
 
         $(impl sealed::Sealed for $type {
             const KIND: Kind = Kind::$kind;
+            const ONE: Self = 1 as $type;
+
+            #[inline(always)]
+            fn conjugate(self) -> Self {
+                self
+            }
 
             #[inline(always)]
             fn to_word(self) -> u64 {
@@ -134,6 +164,69 @@ scalars! {
     F64 f64 u64 std::ops::Add::add, std::ops::Mul::mul, float_extreme;
 }
 
+macro_rules! complex_scalars {
+    ($($kind:ident $part:ident),+) => {$(
+        impl sealed::Sealed for Complex<$part> {
+            const KIND: Kind = Kind::$kind;
+            const ONE: Self = Self::new(1.0, 0.0);
+
+            #[inline(always)]
+            fn conjugate(self) -> Self {
+                self.conj()
+            }
+
+            #[inline(always)]
+            fn to_word(self) -> u64 {
+                bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&self)[..8])
+            }
+
+            #[inline(always)]
+            fn from_word(word: u64) -> Self {
+                bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&[word, 0])[..size_of::<Self>()])
+            }
+        }
+
+        impl Scalar for Complex<$part> {
+            #[inline(always)]
+            fn combine(self, op: Op, operand: Self) -> Self {
+                match op {
+                    Op::Product => self * operand,
+                    Op::Min | Op::Max => self,
+                    _ => Self::new(self.re.combine(op, operand.re), self.im.combine(op, operand.im)),
+                }
+            }
+        }
+    )+};
+}
+
+complex_scalars!(ComplexF32 f32, ComplexF64 f64);
+
+impl Kind {
+    #[inline(always)]
+    pub(crate) fn is_complex(self) -> bool {
+        matches!(self, Self::ComplexF32 | Self::ComplexF64)
+    }
+
+    /// Whether it is longer than the processor's atomics. Only accumulates, which lock, change it.
+    #[inline(always)]
+    pub(crate) fn is_wide(self) -> bool {
+        self == Self::ComplexF64
+    }
+
+    #[inline(always)]
+    fn check(self, op: Op) -> Result<()> {
+        if self.is_complex() && matches!(op, Op::Min | Op::Max) {
+            return Err(Error::Unordered { op });
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn combine_words<T: Scalar>(old: u64, op: Op, operand: u64) -> u64 {
+    T::from_word(old).combine(op, T::from_word(operand)).to_word()
+}
+
 #[inline(always)]
 fn integer_extreme<T: Ord, const MAX: bool>(a: T, b: T) -> T {
     if MAX { a.max(b) } else { a.min(b) }
@@ -166,6 +259,12 @@ impl Update {
     #[inline(always)]
     pub(crate) fn new<T: Scalar>(op: Op, operand: T) -> Self {
         Self { kind: T::KIND, op, operand: operand.to_word(), expected: None }
+    }
+
+    /// Fails unless an atomic instruction can do this.
+    #[inline(always)]
+    pub(crate) fn check(self) -> Result<()> {
+        if self.kind.is_wide() { Err(Error::TooWide) } else { self.kind.check(self.op) }
     }
 }
 

@@ -121,8 +121,10 @@ impl Segment {
     /// and it races with them as a get does.
     #[inline]
     pub fn load<T: Scalar>(&self, offset: usize) -> Result<T> {
+        let update = Update::new(Op::Keep, T::zeroed());
+        update.check()?;
         self.memory.refresh(offset, size_of::<T>());
-        let read = self.memory.update(offset, Update::new(Op::Keep, T::zeroed()));
+        let read = self.memory.update(offset, update);
         let (value, _) = read.ok_or_else(|| self.out_of_bounds(offset, size_of::<T>()))?;
         Ok(T::from_word(value))
     }

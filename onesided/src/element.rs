@@ -2,12 +2,15 @@
 
 use std::{any::TypeId, fmt};
 
+use num_complex::Complex;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Other,
     Unsigned,
     Signed,
     Float,
+    Complex,
 }
 
 impl Kind {
@@ -22,18 +25,21 @@ impl Kind {
             Self::Signed
         } else if is_any!(f32, f64) {
             Self::Float
+        } else if is_any!(Complex<f32>, Complex<f64>) {
+            Self::Complex
         } else {
             Self::Other
         }
     }
 
-    /// The start of the type's name in Rust.
+    /// The start of the type's short name, such as `u8` or `c128`, which goes on with its bits.
     pub(crate) fn letter(self) -> Option<char> {
         match self {
             Self::Other => None,
             Self::Unsigned => Some('u'),
             Self::Signed => Some('i'),
             Self::Float => Some('f'),
+            Self::Complex => Some('c'),
         }
     }
 }
@@ -50,14 +56,15 @@ impl Element {
         Self { kind: Kind::of::<T>(), size: size_of::<T>(), alignment: align_of::<T>() }
     }
 
-    /// From the low bits: the kind (2), the logarithm of the alignment (6), and the size.
+    /// From the low bits: the kind (3), the logarithm of the alignment (6), and the size.
     pub(crate) fn code(self) -> usize {
-        self.size << 8 | (self.alignment.ilog2() as usize) << 2 | self.kind as usize
+        self.size << 9 | (self.alignment.ilog2() as usize) << 3 | self.kind as usize
     }
 
     pub(crate) fn from_code(code: usize) -> Self {
-        let kind = [Kind::Other, Kind::Unsigned, Kind::Signed, Kind::Float][code % 4];
-        Self { kind, size: code >> 8, alignment: 1 << (code >> 2 & 63) }
+        let kinds = [Kind::Other, Kind::Unsigned, Kind::Signed, Kind::Float, Kind::Complex];
+        let kind = kinds.get(code % 8).copied().unwrap_or(Kind::Other);
+        Self { kind, size: code >> 9, alignment: 1 << (code >> 3 & 63) }
     }
 }
 

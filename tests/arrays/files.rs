@@ -8,8 +8,9 @@ use std::{
 };
 
 use farside::{
-    Error, Job, Result,
+    Error, Job, Pod, Result, Zeroable,
     array::{Array, Distribution, Shape, npy},
+    num_complex::{Complex32, c32},
 };
 
 use crate::{
@@ -109,6 +110,38 @@ fn parts_with_long_rows_go_straight_to_the_file() {
 }
 
 #[test]
+fn complex_numbers_and_structs_go_to_files_and_back() {
+    #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+    #[bytemuck(crate = "farside::bytemuck")]
+    #[repr(C)]
+    struct Particle {
+        position: [f32; 2],
+        id: u32,
+    }
+
+    Fabric::Shm.run(&[3], |job| {
+        let (directory, cyclic) = (Directory::shared(job)?, Distribution::cyclic());
+        let path = directory.path.join("saved.npy");
+        let has = |text: &str| String::from_utf8_lossy(&fs::read(&path).unwrap()).contains(text);
+
+        let data = [1.0_f32, 2.0, 3.0, 4.0].map(f32::to_be_bytes);
+        let big = file(1, &dictionary("'>c8'", "False", "2,"), data.as_flattened());
+        Array::<Complex32, 1>::load(job, directory.write(job, &big)?, &cyclic)?.save(&path)?;
+        assert!(has("'<c8'"));
+        let mut numbers = Array::<Complex32, 1>::load(job, &path, &cyclic)?;
+        let found = numbers.fence(|access| access.get_array([0..2]))?;
+        assert_eq!(found.to_vec(), [c32(1.0, 2.0), c32(3.0, 4.0)]);
+
+        let mut particles = Array::new(job, [7], &cyclic)?;
+        particles.fill_with(|[id]| Particle { position: [0.5, id as f32], id: id as u32 })?;
+        particles.save(&path)?;
+        assert!(has("'|V12'"));
+        let loaded = Array::<Particle, 1>::load(job, &path, &Distribution::block())?;
+        particles.zip_with(&loaded, |saved, loaded| assert_eq!(*saved, loaded))
+    });
+}
+
+#[test]
 fn a_bad_file_is_refused_by_every_rank_with_its_cause() {
     let plain = |descr, shape| file(1, &dictionary(descr, "False", shape), &[0; 48]);
     let bad = [
@@ -126,6 +159,10 @@ fn a_bad_file_is_refused_by_every_rank_with_its_cause() {
         (plain("'<i8'", "-2, 3"), "a length"),
         (plain("'<i8'", "6,"), "1 axes, not 2"),
         (plain("'<f8'", "2, 3"), "holds f64, not i64"),
+        (plain("'<c8'", "2, 3"), "holds Complex<f32>, not i64"),
+        (plain("'|V8'", "2, 3"), "holds plain data of 8 bytes, not i64"),
+        (plain("'|V0'", "2, 3"), "dtype is '|V0'"),
+        (plain("'<c32'", "2, 3"), "dtype is '<c32'"),
         (plain("'|O'", "2, 3"), "dtype is '|O'"),
         (plain("[('x', '<i8')]", "2, 3"), "records"),
         (file(1, "{'descr': '<i8'}", &[]), "lacks"),

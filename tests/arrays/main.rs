@@ -2,16 +2,19 @@
 
 #![cfg(feature = "arrays")]
 
+#[macro_use]
 #[path = "../support/mod.rs"]
 mod support;
 
 mod access;
 mod cases;
+mod complex;
 mod failures;
 mod files;
 mod mistakes;
 mod operations;
 mod ordering;
+mod patches;
 
 use farside::{Job, Result};
 use support::Fabric;
@@ -48,16 +51,34 @@ where
     files::round_trips::<N>(cases, directory)
 }
 
+/// The same for patches in requests and as operands, and for complex matrices.
+fn patch_properties(fabric: Fabric, sizes: &[usize], rounds: usize) {
+    fabric.run(sizes, |job| {
+        let cases = &mut cases::Cases::new(job, (fabric as usize * 100 + job.size()) as u64);
+        for _ in 0..rounds {
+            patches::requests::<1>(cases)?;
+            patches::requests::<2>(cases)?;
+            patches::requests::<3>(cases)?;
+            patches::operands::<2>(cases)?;
+            patches::operands::<3>(cases)?;
+            patches::matrices(cases)?;
+            complex::matrices(cases)?;
+        }
+        job.barrier()
+    });
+}
+
 macro_rules! properties_on {
-    ($($name:ident: $fabric:ident, $sizes:expr, $rounds:literal;)+) => {$(
+    ($run:ident; $($name:ident: $fabric:ident, $sizes:expr, $rounds:literal;)+) => {$(
         #[test]
         fn $name() {
-            properties(Fabric::$fabric, &$sizes, $rounds);
+            $run(Fabric::$fabric, &$sizes, $rounds);
         }
     )+};
 }
 
 properties_on! {
+    properties;
     properties_on_few_ranks: Shm, [1, 2, 3], 12;
     properties_on_more_ranks: Shm, [4, 6], 6;
     properties_under_the_checker: Checked, [1, 3, 4], 1;
@@ -68,6 +89,16 @@ properties_on! {
     properties_on_sci: Sci, [2], 1;
     properties_on_sci_cut: SciCut, [2], 1;
     properties_on_sci_mixed: SciMixed, [3], 1;
+}
+
+properties_on! {
+    patch_properties;
+    patches_on_few_ranks: Shm, [1, 2, 3], 8;
+    patches_on_more_ranks: Shm, [6], 3;
+    patches_under_the_checker: Checked, [4], 1;
+    patches_on_mixed: Mixed, [4], 2;
+    patches_on_aperture: Aperture, [2], 1;
+    patches_on_sci: Sci, [2], 1;
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::support::Fabric;
 type Matrix = Array<f64, 2>;
 
 #[track_caller]
-fn fails(result: Result<impl Debug>, kind: &str, cause: &str) {
+pub fn fails(result: Result<impl Debug>, kind: &str, cause: &str) {
     let error = format!("{:?}", result.unwrap_err());
     assert!(error.starts_with(kind) && error.contains(cause), "{error}");
 }
@@ -51,6 +51,7 @@ fn ranks_that_disagree_all_hear_of_it() {
         let mut pair = [Matrix::new(job, [4, 4], &block)?, Matrix::new(job, [4, 4], &block)?];
         fails(pair[odd].update_ghosts(), "Mismatch", "ghost cells of array");
         fails(if odd == 1 { pair[0].fill(1.0) } else { pair[0].scale(2.0) }, "Mismatch", "fill");
+        fails(pair[0].patch_mut([0..1, 0..1 + odd]).fill(1.0), "Mismatch", "[0..1, 0..2]");
         let result = pair[0].histogram(2, |_| Some(2 * odd));
         fails(result, ["Refused", "Argument"][odd], "no bin 2");
         assert_eq!(pair[0].sum()?, 0.0);
@@ -71,8 +72,16 @@ fn operands_must_suit_each_other() {
         fails(a.reduce(Op::Keep), "Argument", "no reduction");
         fails(a.histogram(usize::MAX, |_| None), "Argument", "no memory");
         fails(a.team_along(2), "Argument", "no axis 2");
+        fails(a.symmetrize(), "Argument", "not square");
+        fails(a.patch_mut([0..2, 0..4]).fill(1.0), "Argument", "not within");
+        fails(a.as_patch_mut().copy_from(b.patch([0..2, 2..5])), "Argument", "not within");
+        fails(a.patch_mut([0..2, 0..1]).axpy(1.0, &b), "Argument", "needs shape [2, 1]");
+        fails(a.as_patch().t().dot(&a), "Argument", "needs shape [3, 2]");
+        fails(a.as_patch_mut().matmul(1.0, &b, b.as_patch().t(), 0.0), "Argument", "shape [4, 3]");
+        fails(b.patch([0..3, 0..1]).to_array(&block), "Argument", "not within");
         let apart = Matrix::new(&job.subset(&[1, 0])?.unwrap(), [2, 3], &block)?;
         fails(a.copy_from(&apart), "Argument", "different teams");
+        fails(a.as_patch_mut().copy_from(&apart), "Argument", "different teams");
 
         let own = a.update_ghosts_with(|_| Err::<(), _>(Error::other("mine")));
         fails(own, "Other", "mine");
@@ -93,6 +102,10 @@ fn a_bad_index_writes_nothing() {
             fails(access.put([0..2, 0..3], &[1.0; 5]), "Argument", "the slice has 5");
             fails(access.get([backwards, 0..3], &mut []), "Argument", "not within");
             fails(access.get_array([0..usize::MAX, 0..3]), "Argument", "not within");
+            fails(access.get([0..1, 0..1], &mut [0.0; 2]), "Argument", "the slice has 2");
+            fails(access.start_get([0..1, 0..1], &mut []), "Argument", "the slice has 0");
+            fails(access.start_put([2..3, 0..1], &[1.0]), "Argument", "not within");
+            fails(access.accumulate_scaled([0..1, 0..2], 2.0, &[1.0]), "Argument", "slice has 1");
             fails(access.store([usize::MAX, 0], 1.0), "Argument", "outside");
             fails(access.scatter(&listed, &[1.0; 2]), "Argument", "[0, 3] is outside");
             fails(access.update_each(&listed, Op::Sum, &[1.0; 2]), "Argument", "outside");

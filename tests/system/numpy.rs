@@ -3,8 +3,9 @@
 use std::{env, fs, path::Path, process::Command};
 
 use farside::{
-    Job, Result, Scalar,
+    Job, Pod, Result,
     array::{Array, Distribution},
+    num_complex::{c32, c64},
 };
 
 use crate::support::Fabric;
@@ -16,9 +17,12 @@ import itertools
 import numpy
 
 def model(code: str) -> numpy.ndarray:
-    return numpy.arange(3 * 5 * 7).reshape(3, 5, 7).astype(code)
+    numbers = numpy.arange(3 * 5 * 7).reshape(3, 5, 7)
+    if 'V' in code:
+        return numpy.stack([numbers, numbers + 1, numbers + 2], -1).astype('u1').view('V3')[..., 0]
+    return (numbers * (1 - 2j) if 'c' in code else numbers).astype(code)
 
-CODES: list[str] = ['u1', 'i2', 'f4', 'f8']
+CODES: list[str] = ['u1', 'i2', 'f4', 'f8', 'c8', 'c16', 'V3']
 ";
 
 const WRITE: &str = "
@@ -43,13 +47,14 @@ fn python(directory: &Path, script: &str) {
     assert!(status.expect("python3 is installed").success());
 }
 
-fn load_and_save<T: Scalar + PartialEq + From<u8>>(
+fn load_and_save<T: Pod + Send + Sync + PartialEq>(
     job: &Job,
     directory: &Path,
     code: &str,
+    value: fn(u8) -> T,
 ) -> Result<()> {
     let mut model = Array::new(job, SHAPE, &Distribution::cyclic())?;
-    model.fill_with(|[plane, row, column]| T::from(((plane * 5 + row) * 7 + column) as u8))?;
+    model.fill_with(|[plane, row, column]| value(((plane * 5 + row) * 7 + column) as u8))?;
     for variant in ["little-C", "little-F", "big-C", "big-F"] {
         for version in 1..=3 {
             let path = directory.join(format!("{code}-{variant}-{version}.npy"));
@@ -71,10 +76,13 @@ fn numpy_and_farside_read_each_others_files() {
             python(&directory, WRITE);
         }
         job.barrier()?;
-        load_and_save::<u8>(job, &directory, "u1")?;
-        load_and_save::<i16>(job, &directory, "i2")?;
-        load_and_save::<f32>(job, &directory, "f4")?;
-        load_and_save::<f64>(job, &directory, "f8")?;
+        load_and_save(job, &directory, "u1", u8::from)?;
+        load_and_save(job, &directory, "i2", i16::from)?;
+        load_and_save(job, &directory, "f4", f32::from)?;
+        load_and_save(job, &directory, "f8", f64::from)?;
+        load_and_save(job, &directory, "c8", |it| c32(1.0, -2.0) * f32::from(it))?;
+        load_and_save(job, &directory, "c16", |it| c64(1.0, -2.0) * f64::from(it))?;
+        load_and_save(job, &directory, "V3", |it| [it, it + 1, it + 2])?;
         Array::<f64, 1>::new(job, [0], &Distribution::block())?
             .save(directory.join("empty.npy"))?;
         if job.rank() == 0 {

@@ -134,7 +134,8 @@ impl Placement<'_> {
     }
 
     /// Describes as many of `positions` as `room` allows, and returns how many that is. With
-    /// `carried`, their data counts against the room too, and is cut at a multiple of 8 bytes.
+    /// `carried`, their data counts against the room too, and is cut at a multiple of 16 bytes,
+    /// so never within a scalar.
     pub(crate) fn describe(
         &self,
         positions: Range<usize>,
@@ -143,7 +144,7 @@ impl Placement<'_> {
         out: &mut Vec<u8>,
     ) -> usize {
         let fitting = |used: usize, len: usize| match carried {
-            true => len.min(room.saturating_sub(used) & !7),
+            true => len.min(room.saturating_sub(used) & !15),
             false => len,
         };
         let put = |out: &mut Vec<u8>, value: usize| put_varint(out, value as u64);

@@ -1,6 +1,6 @@
 //! Accumulates: each stripe of the segment is locked in turn while vector code runs over it. In
 //! the [prefix](crate::protocol::stripe::AtomicPrefix) that atomics use, each scalar is updated by
-//! an atomic instead.
+//! an atomic instead, unless it is too wide for one.
 
 use farside_os::cpu::CACHE_LINE;
 
@@ -63,6 +63,7 @@ impl Memory {
                         left = operands.len();
                         return None;
                     };
+                    let prefix = if how.kind.is_wide() { 0 } else { prefix };
                     let limit = if offset < prefix { end.min(prefix) } else { end };
                     let len = (limit - offset).min(STRIPE_BYTES - offset % STRIPE_BYTES);
                     let (piece, target) = (operands.split_off(..len)?, self.locate(offset, len)?);

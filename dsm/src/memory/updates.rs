@@ -17,7 +17,7 @@ impl Memory {
     #[inline(always)]
     pub(crate) fn update(&self, offset: usize, update: Update) -> Option<(u64, WakeResult)> {
         let size = update.kind.size();
-        self.locate(offset, size).filter(|_| offset & (size - 1) == 0)?;
+        self.locate(offset, size).filter(|_| size <= 8 && offset & (size - 1) == 0)?;
         // SAFETY: `locate` found the scalar in the segment.
         let word = unsafe { self.word_around(offset) };
         let Update { kind, op, operand, expected } = update;
@@ -26,7 +26,9 @@ impl Memory {
                 return Some((lane(word.load(SeqCst), offset, size), WakeResult::Done));
             }
             _ if size < 8 => by_retrying(word, offset, update),
-            (Op::Sum, None) if kind != Kind::F64 => word.fetch_add(operand, SeqCst),
+            (Op::Sum, None) if !matches!(kind, Kind::F64 | Kind::ComplexF32) => {
+                word.fetch_add(operand, SeqCst)
+            }
             (Op::Replace, None) => return Some(self.event_count(offset).publish(word, operand)),
             (Op::Replace, Some(expected)) => {
                 let (Ok(old) | Err(old)) = word.compare_exchange(expected, operand, SeqCst, SeqCst);

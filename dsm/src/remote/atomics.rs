@@ -1,9 +1,11 @@
 //! Atomics and signals. They are linearisable among all nodes, whichever transports those use, and
 //! atomic against accumulates.
 
+use std::slice;
+
 use super::{Path, Remote};
 use crate::{
-    Error, Op, Result, Scalar,
+    Error, Layout, Op, Placement, Result, Scalar,
     engine::Urgency,
     memory::{Contender, Memory},
     protocol::event_count::{Look, observe},
@@ -12,7 +14,7 @@ use crate::{
 
 impl Remote {
     /// Applies `op` to the scalar at `offset`, which must be a multiple of its size, and returns
-    /// the old value.
+    /// the old value. On a `Complex<f64>` it is a [`Remote::get_accumulate`] of one element.
     ///
     /// ```
     /// # use farside_dsm::{Config, Key, Node, Op};
@@ -28,10 +30,17 @@ impl Remote {
     /// ```
     #[inline(always)]
     pub fn fetch_op<T: Scalar>(&self, offset: usize, op: Op, operand: T) -> Result<T> {
+        if T::KIND.is_wide() {
+            let (layout, mut old) = (&Layout::contiguous(0, 1), T::zeroed());
+            let place = Placement { layout, base: offset, unit: size_of::<T>() };
+            self.get_accumulate(place, op, &[operand], slice::from_mut(&mut old))?;
+            return Ok(old);
+        }
         self.fetch(offset, Update::new(op, operand)).map(T::from_word)
     }
 
     /// Stores `new` if the scalar has exactly the bits of `expected`, and returns the old value.
+    /// A `Complex<f64>` is [too wide](Error::TooWide).
     #[inline(always)]
     pub fn compare_swap<T: Scalar>(&self, offset: usize, expected: T, new: T) -> Result<T> {
         let update = Update { expected: Some(expected.to_word()), ..Update::new(Op::Replace, new) };
@@ -42,6 +51,11 @@ impl Remote {
     /// and many travel in one packet.
     #[inline(always)]
     pub fn update<T: Scalar>(&self, offset: usize, op: Op, operand: T) -> Result<()> {
+        if T::KIND.is_wide() {
+            let layout = &Layout::contiguous(0, 1);
+            let place = Placement { layout, base: offset, unit: size_of::<T>() };
+            return self.accumulate(place, op, &[operand]);
+        }
         self.post(offset, Update::new(op, operand), Urgency::Coalesce)
     }
 
@@ -90,6 +104,7 @@ impl Remote {
 
     #[inline(always)]
     fn fetch(&self, offset: usize, update: Update) -> Result<u64> {
+        update.check()?;
         match &self.path {
             Path::Mapped(memory) => {
                 self.check_offered(memory)?;
@@ -109,6 +124,7 @@ impl Remote {
 
     #[inline(always)]
     fn post(&self, offset: usize, update: Update, urgency: Urgency) -> Result<()> {
+        update.check()?;
         match &self.path {
             Path::Mapped(memory) => self.update_mapped(memory, offset, update).map(drop),
             Path::Engine(import) => {

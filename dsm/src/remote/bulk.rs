@@ -96,6 +96,7 @@ impl Remote {
         operands: &[T],
     ) -> Result<()> {
         let (how, operands) = (Accumulation { kind: T::KIND, op }, bytemuck::cast_slice(operands));
+        op.check::<T>()?;
         self.check_place(place, operands.len(), size_of::<T>())?;
         match &self.path {
             Path::Mapped(memory) | Path::Cached(memory) => {
@@ -131,7 +132,7 @@ impl Remote {
         let (how, operands) = (Accumulation { kind: T::KIND, op }, bytemuck::cast_slice(operands));
         let old = bytemuck::cast_slice_mut(old);
         let check = |len| self.check_place(place, len, size_of::<T>());
-        if let Err(error) = check(operands.len()).and(check(old.len())) {
+        if let Err(error) = op.check::<T>().and(check(operands.len())).and(check(old.len())) {
             return Pending::ready(Err(error));
         }
         match &self.path {

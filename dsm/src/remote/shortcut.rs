@@ -75,9 +75,11 @@ impl Shortcut {
 
     /// Whether an element is ready for [`Shortcut::update`], in which case it is prefetched. Any
     /// atomic on it through a [`Remote`] makes it so, from the next [`Shortcut::reread_prefix`] on.
+    /// A complex one never is, as its update can be refused.
     #[inline(always)]
     pub fn prefetch_update<T: Scalar>(&self, index: usize) -> bool {
-        let is_ready = index < self.atomic_len.load(Ordering::Acquire) / size_of::<T>();
+        let is_ready = !T::KIND.is_complex()
+            && index < self.atomic_len.load(Ordering::Acquire) / size_of::<T>();
         if is_ready {
             let data = self.data.load(Ordering::Relaxed);
             prefetch_to_write(data.wrapping_add(index * size_of::<T>()));

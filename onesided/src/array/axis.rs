@@ -140,6 +140,7 @@ impl Axis {
     }
 
     /// How many indices from `index` on, at least one, are sure to have its slot.
+    #[inline(always)]
     pub(super) fn stretch(&self, index: usize, (slot, local): (usize, usize)) -> usize {
         match self.rule {
             Rule::Cyclic { block } => (block - divide(local, block).1).min(self.len - index),

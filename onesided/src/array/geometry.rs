@@ -96,6 +96,16 @@ impl Geometry {
         Selection::of_box(self.storage_shape(rank), ranges)
     }
 
+    /// A rank's elements of a patch that lies within the array, in its storage.
+    pub(super) fn owned_of(&self, rank: usize, patch: &[Range<usize>]) -> Selection {
+        let slots = self.slots(rank);
+        let ranges = iter::zip(&self.axes, patch).enumerate().map(|(nth, (axis, range))| {
+            let local = slots.as_ref().map_or(0..0, |slots| axis.share(slots[nth], range));
+            axis.ghosts + local.start..axis.ghosts + local.end
+        });
+        Selection::of_box(self.storage_shape(rank), ranges)
+    }
+
     /// A rank's indices on one axis.
     pub(super) fn runs(&self, rank: usize, axis: usize) -> Vec<Run> {
         let (Some(slots), Some(it)) = (self.slots(rank), self.axes.get(axis)) else {

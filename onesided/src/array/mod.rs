@@ -2,6 +2,7 @@
 //!
 //! Start at [`Array`]. A [`Distribution`] says how one is to be spread, and its [`Partition`] who
 //! owns what. A rank reaches any element through an [`Access`], and its own through a [`Part`].
+//! A [`Patch`] is a block of an array as an operand.
 
 mod access;
 mod axis;
@@ -20,10 +21,10 @@ mod selection;
 pub use ndarray;
 
 pub use self::{
-    access::{Access, Iter, Plan},
+    access::{Access, Iter, Plan, Request},
     distributed::Array,
     distribution::{Distribution, Split},
-    ops::Float,
+    ops::{Float, Patch, PatchMut},
     part::{Dim, Part, PartMut, Shape},
     partition::Partition,
 };

@@ -42,7 +42,7 @@ impl<T> Scratch<T> {
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
         for buffer in unpoisoned(self.0.get_mut()).drain(..) {
-            // SAFETY: it came from a box, and was lent only for a borrow of `self`, which is over.
+            // SAFETY: it came from a box, and `Pool::new` requires that nobody uses it any more.
             drop(unsafe { Box::from_raw(buffer.as_ptr()) });
         }
     }
@@ -51,13 +51,22 @@ impl<T> Drop for Scratch<T> {
 /// Hands out a scratch's buffers, and takes them back for reuse.
 #[derive(Debug)]
 pub(super) struct Pool<'a, T> {
-    scratch: &'a Scratch<T>,
+    scratch: NonNull<Scratch<T>>,
     idle: Mutex<Vec<&'a mut [T]>>,
 }
 
+// SAFETY: the pointer stands for a `&Scratch<T>`.
+unsafe impl<T: Send> Send for Pool<'_, T> {}
+// SAFETY: as for `Send`, and the buffers are behind a mutex.
+unsafe impl<T: Send> Sync for Pool<'_, T> {}
+
 impl<'a, T: Pod> Pool<'a, T> {
-    pub(super) fn new(scratch: &'a Scratch<T>) -> Self {
-        Self { scratch, idle: Mutex::default() }
+    /// `'a` may be longer than the scratch lasts, as it is also that of the user's buffers.
+    ///
+    /// # Safety
+    /// The pool and its buffers must not be used once `scratch` is moved or dropped.
+    pub(super) unsafe fn new(scratch: &Scratch<T>) -> Self {
+        Self { scratch: NonNull::from(scratch), idle: Mutex::default() }
     }
 
     /// At least `len` elements, with any values.
@@ -69,9 +78,10 @@ impl<'a, T: Pod> Pool<'a, T> {
         // Few lengths, so that growing requests do not each leave a buffer behind.
         let buffer = buffer::<T>(len.next_power_of_two())?;
         let mut buffer = NonNull::from(Box::leak(buffer.into_boxed_slice()));
-        unpoisoned(self.scratch.0.lock()).push(buffer);
-        // SAFETY: this is the only reference ever made from the pointer, and the scratch frees the
-        // buffer only after `'a`.
+        // SAFETY: the scratch is alive, as `new` requires.
+        unpoisoned(unsafe { self.scratch.as_ref() }.0.lock()).push(buffer);
+        // SAFETY: this is the only reference ever made from the pointer, and `new` requires that it
+        // is not used once the scratch has freed the buffer.
         Ok(unsafe { buffer.as_mut() })
     }
 

@@ -125,6 +125,18 @@ impl Call {
         Self { operator: Some(operator), ..self }
     }
 
+    /// Fails if the operation has no meaning for the elements. Every rank that makes the call finds
+    /// that by itself.
+    #[inline(always)]
+    pub(super) fn check_operator(self) -> farside_dsm::Result<()> {
+        match (self.operator, self.element_kind) {
+            (Some(Operator::Builtin { op, .. }), Kind::Complex) => {
+                op.check::<num_complex::Complex64>()
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn listing(self, list: &[usize]) -> Self {
         Self { extent: Extent::List(Name::digest(list)), ..self }
     }

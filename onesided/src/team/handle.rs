@@ -120,6 +120,7 @@ impl Team {
     #[inline(always)]
     #[track_caller]
     pub(crate) fn begin(&self, call: Call) -> Result<Collective<'_>> {
+        call.check_operator()?;
         Collective::new(&self.0, call, Location::caller())
     }
 

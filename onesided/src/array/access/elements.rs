@@ -101,6 +101,7 @@ impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
     #[inline(always)]
     #[track_caller]
     pub fn update(&self, index: [usize; N], op: Op, value: T) -> Result<()> {
+        op.check::<T>()?;
         let (rank, offset) = self.partition.place(index)?;
         self.epoch.update(rank, offset, op, value)
     }

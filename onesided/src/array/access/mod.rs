@@ -1,19 +1,22 @@
 //! Reaching any element of an array, inside an epoch.
 
+mod block;
 mod elements;
 mod iter;
 mod lists;
 mod patches;
+mod request;
 
 use bytemuck::Pod;
 use farside_runtime::Result;
 
-pub use self::{iter::Iter, lists::Plan};
+use self::request::StagedGets;
+pub use self::{iter::Iter, lists::Plan, request::Request};
 use super::{
     Array, Partition,
     scratch::{Pool, Scratch},
 };
-use crate::window::Epoch;
+use crate::{team::Team, window::Epoch};
 
 /// Access to all of an [`Array`] by global indices, for the length of a closure.
 ///
@@ -39,15 +42,19 @@ use crate::window::Epoch;
 pub struct Access<'scope, 'env, T, const N: usize> {
     epoch: &'scope Epoch<'scope, 'env, T>,
     partition: &'scope Partition<N>,
-    rank: usize,
+    team: &'scope Team,
     pool: Pool<'env, T>,
+    staged: StagedGets<'scope, 'env, T>,
 }
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// An epoch that all ranks open and close together, as [`Window::fence`](crate::Window::fence)
     /// is. It first waits for all ranks, and so sees what their earlier epochs wrote. Collective.
     #[track_caller]
-    pub fn fence<R>(&mut self, body: impl FnOnce(&Access<'_, '_, T, N>) -> Result<R>) -> Result<R> {
+    pub fn fence<'env, R>(
+        &'env mut self,
+        body: impl FnOnce(&Access<'_, 'env, T, N>) -> Result<R>,
+    ) -> Result<R> {
         // A window's fence opens without waiting. The team's barrier would tie this call to the
         // order of other threads' collectives.
         self.window.fence(|_| Ok(()))?;
@@ -56,30 +63,67 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 
     /// [`Array::fence`], for ranks that have passed a barrier since their last epoch.
     #[track_caller]
-    pub(super) fn fence_after_barrier<R>(
-        &mut self,
-        body: impl FnOnce(&Access<'_, '_, T, N>) -> Result<R>,
+    pub(super) fn fence_after_barrier<'env, R>(
+        &'env mut self,
+        body: impl FnOnce(&Access<'_, 'env, T, N>) -> Result<R>,
     ) -> Result<R> {
-        let (partition, rank, scratch) = (&self.partition, self.team.rank(), &Scratch::new());
-        self.window
-            .fence(|epoch| body(&Access { epoch, partition, rank, pool: Pool::new(scratch) }))
+        let (partition, team, scratch) = (&self.partition, &self.team, Scratch::new());
+        // SAFETY: only the access and the epoch's requests hold the pool's buffers, and the epoch
+        // has ended those when it returns or unwinds, which is before the scratch is dropped.
+        let pool = unsafe { Pool::new(&scratch) };
+        self.window.fence(|epoch| Access::run(epoch, partition, team, pool, body))
     }
 
     /// An epoch of this rank alone, as [`Window::lock_all`](crate::Window::lock_all) is.
     /// Other ranks see its writes after a barrier, or in a collective call on
     /// arrays.
     #[track_caller]
-    pub fn lock_all<R>(
-        &mut self,
-        body: impl FnOnce(&Access<'_, '_, T, N>) -> Result<R>,
+    pub fn lock_all<'env, R>(
+        &'env mut self,
+        body: impl FnOnce(&Access<'_, 'env, T, N>) -> Result<R>,
     ) -> Result<R> {
-        let (partition, rank, scratch) = (&self.partition, self.team.rank(), &Scratch::new());
-        self.window
-            .lock_all(|epoch| body(&Access { epoch, partition, rank, pool: Pool::new(scratch) }))
+        let (partition, team, scratch) = (&self.partition, &self.team, Scratch::new());
+        // SAFETY: only the access and the epoch's requests hold the pool's buffers, and the epoch
+        // has ended those when it returns or unwinds, which is before the scratch is dropped.
+        let pool = unsafe { Pool::new(&scratch) };
+        self.window.lock_all(|epoch| Access::run(epoch, partition, team, pool, body))
     }
 }
 
-impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
+impl<'scope, 'env, T: Pod + Send + Sync, const N: usize> Access<'scope, 'env, T, N> {
+    fn run<R>(
+        epoch: &'scope Epoch<'scope, 'env, T>,
+        partition: &'scope Partition<N>,
+        team: &'scope Team,
+        pool: Pool<'env, T>,
+        body: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<R> {
+        let access = Self { epoch, partition, team, pool, staged: StagedGets::default() };
+        let result = body(&access);
+        let finished = access.finish_staged();
+        result.and_then(|value| finished.map(|()| value))
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> [usize; N] {
+        self.partition.shape()
+    }
+
+    /// How many elements there are, on all ranks together.
+    pub fn len(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The team that the array spans.
+    pub fn team(&self) -> &Team {
+        self.team
+    }
+
     /// Who owns what.
     pub fn partition(&self) -> &Partition<N> {
         self.partition

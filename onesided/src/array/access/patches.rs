@@ -7,11 +7,14 @@ use farside_dsm::{Layout, Op, Scalar};
 use farside_runtime::{Result, error::argument};
 use ndarray::ArrayView;
 
-use super::Access;
+use super::{Access, block::Block};
 use crate::array::{Dim, Shape, geometry::Piece, part::dim, scratch::buffer};
 
 /// From this many bytes, saving a copy is worth more than overlapping a round trip.
 const DIRECT_BYTES: usize = 256 << 10;
+
+/// Up to this many rows are quicker to copy one by one than to describe, in mapped memory.
+const FEW_ROWS: usize = 8;
 
 /// A *patch* is a range on each axis. A slice holds a patch's elements in row-major order.
 impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
@@ -35,39 +38,58 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     /// })?;
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
+    #[inline]
     #[track_caller]
     pub fn get(&self, patch: [Range<usize>; N], out: &mut [T]) -> Result<()> {
-        let pieces = self.pieces(&patch, out.len())?;
-        let (mut requests, mut direct) = (Vec::new(), Vec::new());
-        for Piece { rank, there, here } in &pieces {
-            let (at, whole) = (there.layout(), Layout::from(0..there.len()));
-            match here.as_range() {
-                Some(range)
-                    if pieces.len() == 1 || range.len() >= DIRECT_BYTES / size_of::<T>() =>
-                {
-                    direct.push((*rank, at, Layout::from(range)));
+        let Some(block) = Block::new(self.partition, &patch, out.len()) else {
+            return self.get_pieces(&patch, out);
+        };
+        if block.is_contiguous() {
+            self.epoch.get(block.rank, block.start, out)
+        } else if self.goes_by_rows(&block)? {
+            let epoch = self.epoch;
+            for (start, row) in block.each_row() {
+                epoch.get(block.rank, start, &mut out[row])?;
+            }
+            Ok(())
+        } else {
+            let whole = Layout::from(0..out.len());
+            self.epoch.get_layout(block.rank, block.start, &block.layout()?, out, &whole)
+        }
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn goes_by_rows(&self, block: &Block<N>) -> Result<bool> {
+        Ok(block.rows() <= FEW_ROWS && self.epoch.direct(block.rank)?.is_some())
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn get_pieces(&self, patch: &[Range<usize>], out: &mut [T]) -> Result<()> {
+        let pieces = self.pieces(patch, out.len())?;
+        let (mut shares, mut direct, is_alone) = (Vec::new(), Vec::new(), pieces.len() == 1);
+        for piece in pieces {
+            match piece.here.as_range() {
+                Some(range) if is_alone || range.len() >= DIRECT_BYTES / size_of::<T>() => {
+                    direct.push((piece.rank, piece.there.layout(), Layout::from(range)));
                 }
-                _ => {
-                    let packed = self.pool.take(whole.len())?;
-                    requests
-                        .push((self.epoch.start_get_layout(*rank, 0, &at, packed, &whole)?, here));
-                }
+                _ => shares.push(self.start_share(piece)?),
             }
         }
         for (rank, at, own) in direct {
             self.epoch.get_layout(rank, 0, &at, out, &own)?;
         }
-        for (request, here) in requests {
-            let packed = request.wait()?;
-            here.unpack(packed, out);
-            self.pool.give_back(packed);
-        }
-        Ok(())
+        self.unpack(shares, out)
     }
 
     /// Writes `data` to a patch. It returns once `data` may be reused.
     #[track_caller]
     pub fn put(&self, patch: [Range<usize>; N], data: &[T]) -> Result<()> {
+        if let Some(block) = Block::new(self.partition, &patch, data.len()) {
+            let whole = Layout::from(0..data.len());
+            return self.epoch.put_layout(block.rank, block.start, &block.layout()?, data, &whole);
+        }
         let mut spare = Vec::new();
         for piece in self.pieces(&patch, data.len())? {
             let packed = piece.here.packed(data, &mut spare)?;
@@ -119,9 +141,9 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     }
 
     /// Ranks begin with different owners, so that they do not all wait for the same one.
-    fn pieces(&self, patch: &[Range<usize>], len: usize) -> Result<Vec<Piece>> {
+    pub(super) fn pieces(&self, patch: &[Range<usize>], len: usize) -> Result<Vec<Piece>> {
         let mut pieces = self.partition.0.pieces(patch, len)?;
-        let first = pieces.iter().position(|piece| piece.rank > self.rank);
+        let first = pieces.iter().position(|piece| piece.rank > self.team.rank());
         pieces.rotate_left(first.unwrap_or(0));
         Ok(pieces)
     }
@@ -132,6 +154,11 @@ impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
     /// and returns once `data` may be reused.
     #[track_caller]
     pub fn accumulate(&self, patch: [Range<usize>; N], op: Op, data: &[T]) -> Result<()> {
+        op.check::<T>()?;
+        if let Some(block) = Block::new(self.partition, &patch, data.len()) {
+            let (at, whole) = (block.layout()?, Layout::from(0..data.len()));
+            return self.epoch.accumulate_layout(block.rank, block.start, &at, op, data, &whole);
+        }
         let mut spare = Vec::new();
         for piece in self.pieces(&patch, data.len())? {
             let packed = piece.here.packed(data, &mut spare)?;
@@ -139,5 +166,13 @@ impl<T: Scalar, const N: usize> Access<'_, '_, T, N> {
             self.epoch.accumulate_layout(piece.rank, 0, &at, op, packed, &whole)?;
         }
         Ok(())
+    }
+
+    /// Adds `alpha` times `data` to a patch, as [`Access::accumulate`] does.
+    #[track_caller]
+    pub fn accumulate_scaled(&self, patch: [Range<usize>; N], alpha: T, data: &[T]) -> Result<()> {
+        let mut scaled = buffer(data.len())?;
+        scaled.iter_mut().zip(data).for_each(|(to, from)| *to = from.combine(Op::Product, alpha));
+        self.accumulate(patch, Op::Sum, &scaled)
     }
 }

@@ -3,8 +3,6 @@
 //! The dictionary has three keys and no nesting. The crates for `.npy` all parse it with
 //! `py_literal`, which refuses Python 2's `3L` and takes exponential time on nested brackets.
 
-use farside_dsm::Scalar;
-
 use crate::element::Kind;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -23,13 +21,36 @@ pub(super) struct Dtype {
 }
 
 impl Dtype {
-    pub(super) fn of<T: Scalar>() -> Self {
-        Self { kind: Kind::of::<T>().letter().expect("a scalar is a number"), size: size_of::<T>() }
+    /// NumPy's `void`, if the type is none of its numbers.
+    pub(super) fn of<T: 'static>() -> Self {
+        let size = size_of::<T>();
+        let number = Kind::of::<T>().letter().map(|kind| Self { kind, size });
+        number.filter(|it| it.is_supported()).unwrap_or(Self { kind: 'V', size })
     }
 
-    /// Its name in Rust.
+    fn is_supported(self) -> bool {
+        matches!(
+            (self.kind, self.size),
+            ('i' | 'u', 1 | 2 | 4 | 8) | ('f', 4 | 8) | ('c', 8 | 16) | ('V', 1..)
+        )
+    }
+
+    /// The size of what the byte order applies to.
+    pub(super) fn word_size(self) -> usize {
+        match self.kind {
+            'V' => 1,
+            'c' => self.size / 2,
+            _ => self.size,
+        }
+    }
+
+    /// Its name in Rust, if it has one.
     pub(super) fn name(self) -> String {
-        format!("{}{}", self.kind, 8 * self.size)
+        match self.kind {
+            'V' => format!("plain data of {} bytes", self.size),
+            'c' => format!("Complex<f{}>", 4 * self.size),
+            kind => format!("{kind}{}", 8 * self.size),
+        }
     }
 }
 
@@ -47,7 +68,11 @@ pub struct NpyHeader {
 
 /// The bytes before the data of a row-major array in this machine's byte order.
 pub(super) fn encode(Dtype { kind, size }: Dtype, shape: &[usize]) -> Vec<u8> {
-    let order = if cfg!(target_endian = "big") { '>' } else { '<' };
+    let order = match kind {
+        'V' => '|',
+        _ if cfg!(target_endian = "big") => '>',
+        _ => '<',
+    };
     let lengths: String = shape.iter().map(|len| format!("{len}, ")).collect();
     let text =
         format!("{{'descr': '{order}{kind}{size}', 'fortran_order': False, 'shape': ({lengths})}}");
@@ -122,7 +147,8 @@ impl<'a> Literal<'a> {
 
     fn element(&mut self) -> Result<(Dtype, bool), String> {
         if self.take("[") {
-            return Err("it holds records; save each field as an array of its own".to_owned());
+            return Err("it holds records; save each field apart, or their bytes as a void dtype"
+                .to_owned());
         }
         let text = self.string()?;
         let (is_swapped, code) = match text {
@@ -130,13 +156,14 @@ impl<'a> Literal<'a> {
             [b'>', code @ ..] => (cfg!(target_endian = "little"), code),
             [b'|' | b'=', code @ ..] | code => (false, code),
         };
-        match *code {
-            [kind @ (b'i' | b'u'), size @ (b'1' | b'2' | b'4' | b'8')]
-            | [kind @ b'f', size @ (b'4' | b'8')] => {
-                Ok((Dtype { kind: kind.into(), size: (size - b'0').into() }, is_swapped))
-            }
-            _ => Err(format!(
-                "its dtype is '{}'; convert it to an integer, float32 or float64 with astype",
+        let dtype = code.split_first().and_then(|(&kind, size)| {
+            Some(Dtype { kind: kind.into(), size: str::from_utf8(size).ok()?.parse().ok()? })
+        });
+        match dtype.filter(|dtype| dtype.is_supported()) {
+            Some(dtype) => Ok((dtype, is_swapped)),
+            None => Err(format!(
+                "its dtype is '{}'; convert it to an integer, float32, float64, complex64 or \
+                 complex128 with astype",
                 excerpt(text)
             )),
         }

@@ -14,8 +14,8 @@ use std::{
     sync::Arc,
 };
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use farside_dsm::{Op, Scalar};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use farside_dsm::Op;
 use farside_runtime::{Error, Result, error::argument};
 
 pub use self::header::{NpyHeader, decode};
@@ -33,7 +33,10 @@ use crate::team::Team;
 
 /// All ranks must reach the file, though their paths to it may differ. A rank that cannot use
 /// it gets [`Error::Argument`], which names the path and the cause.
-impl<T: Scalar, const N: usize> Array<T, N> {
+///
+/// An element that is not a [`Scalar`](farside_dsm::Scalar) is stored as its bytes, under NumPy's
+/// `void` dtype. Only its size is checked on loading.
+impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     /// Writes the array as a NumPy `.npy` file. Collective.
     ///
     /// The ranks write a temporary file in the same directory, which is synced and then renamed. So
@@ -171,7 +174,7 @@ fn read(
         let bytes = &mut storage[stored.start * size..stored.end * size];
         file.read_exact_at(bytes, header.data.start + index as u64 * size as u64)?;
         if header.is_swapped {
-            bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+            bytes.chunks_exact_mut(header.dtype.word_size()).for_each(<[u8]>::reverse);
         }
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! Collective operations on whole arrays.
+//! Collective operations on arrays and their patches.
 //!
 //! Each begins with a round that compares the ranks' calls, and ends with one that publishes the
 //! result. Operands are only read by their owners, who push what others need, so they can be shared.
@@ -6,9 +6,12 @@
 mod elementwise;
 mod float;
 mod moving;
+mod patch;
+mod patchwise;
 mod product;
 mod reducing;
 mod sorting;
+mod symmetry;
 mod tiles;
 
 use std::{fmt, ptr};
@@ -16,7 +19,10 @@ use std::{fmt, ptr};
 use bytemuck::Pod;
 use farside_runtime::{Result, error::argument};
 
-pub use self::float::Float;
+pub use self::{
+    float::Float,
+    patch::{Patch, PatchMut},
+};
 use super::{Array, call::AbortGuard};
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {

@@ -1,12 +1,13 @@
-//! Copying an array into another distribution, with its axes in order or reversed.
+//! Copying an array or a patch into another distribution, with its axes in order or reversed.
 
-use std::sync::Arc;
-
-use bytemuck::Pod;
-use farside_dsm::{Layout, Op, Scalar};
+use bytemuck::{Pod, bytes_of};
+use farside_dsm::{Layout, Scalar};
 use farside_runtime::Result;
 
-use super::tiles::{Order, for_each_tile, reverse_axes};
+use super::{
+    patch::{Patch, PatchMut},
+    tiles::{Order, for_each_tile, reverse_axes},
+};
 use crate::{
     array::{
         Array, Distribution,
@@ -24,7 +25,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         let _reserved = self.team.reserve()?;
         let call = format_args!("copy {} to {}", source.label, self.label);
         agree(&self.team, call, self.check_operand(source, self.shape()))?;
-        self.receive(source, Order::Same, &mut put)
+        self.as_patch_mut().receive_copy(&source.as_patch())
     }
 
     /// A copy in another distribution. Collective.
@@ -57,15 +58,13 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         let _reserved = self.team.reserve()?;
         let call = format_args!("transpose {} into {}", source.label, self.label);
         agree(&self.team, call, self.check_transposed(source))?;
-        self.receive(source, Order::Reversed, &mut put)
+        self.as_patch_mut().receive_copy(&source.as_patch().t())
     }
 
     /// The ranks have agreed on `geometry`.
     #[track_caller]
     pub(in crate::array) fn copy_into(&self, geometry: Geometry) -> Result<Self> {
-        let mut copy = Self::allocate(&self.team, Arc::new(geometry))?;
-        copy.receive(self, Order::Same, &mut put)?;
-        Ok(copy)
+        self.as_patch().copy_into(geometry)
     }
 
     fn check_transposed(&self, source: &Self) -> Result<()> {
@@ -73,21 +72,36 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         needed.reverse();
         self.check_operand(source, needed)
     }
+}
+
+/// The ranks have agreed on both patches.
+impl<T: Pod + Send + Sync, const N: usize> PatchMut<'_, T, N> {
+    #[track_caller]
+    pub(super) fn receive_copy(&mut self, source: &Patch<'_, T, N>) -> Result<()> {
+        self.receive(source, &mut put)
+    }
 
     /// Has each rank `deliver` its part of `source` in one fence, a packed tile at a time.
     #[track_caller]
-    fn receive(&mut self, source: &Self, order: Order, deliver: &mut Deliver<T>) -> Result<()> {
-        let guard = AbortGuard::begin(&self.team);
-        let target = &self.partition.0;
-        let (origin, mut spares) =
-            ((&*source.partition.0, self.team.rank()), [Vec::new(), Vec::new()]);
-        self.window.fence(|epoch| {
+    pub(super) fn receive(
+        &mut self,
+        source: &Patch<'_, T, N>,
+        deliver: &mut Deliver<T>,
+    ) -> Result<()> {
+        let Array { window, partition, team, .. } = &mut *self.array;
+        let (guard, order) = (AbortGuard::begin(team), source.order);
+        let from = (&*source.array.partition.0, &source.ranges[..]);
+        let (to, mut spares) = ((&*partition.0, &self.ranges[..]), [Vec::new(), Vec::new()]);
+        window.fence(|epoch| {
             // Taken in here, so that the fence closes whether or not that fails.
-            let part = source.local()?;
-            for_each_tile(origin, target, order, size_of::<T>(), &mut |tile| {
+            let part = source.array.local()?;
+            for_each_tile(team.rank(), from, to, order, size_of::<T>(), &mut |tile| {
                 let ([packed, turned], len) = (&mut spares, tile.here.len());
                 let mut elements = room(packed, len)?;
                 tile.here.pack(part.as_slice(), elements);
+                if let Some(conjugate) = source.conjugate {
+                    conjugate(elements);
+                }
                 if order == Order::Reversed {
                     let turned = room(turned, len)?;
                     reverse_axes(elements, &tile.here.counts(), turned);
@@ -101,9 +115,10 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 }
 
 /// Writes elements, which it may change, along a layout in a rank's part.
-type Deliver<'a, T> = dyn FnMut(&Epoch<'_, '_, T>, usize, &Layout, &mut [T]) -> Result<()> + 'a;
+pub(super) type Deliver<'a, T> =
+    dyn FnMut(&Epoch<'_, '_, T>, usize, &Layout, &mut [T]) -> Result<()> + 'a;
 
-fn put<T: Pod + Send + Sync>(
+pub(super) fn put<T: Pod + Send + Sync>(
     epoch: &Epoch<'_, '_, T>,
     rank: usize,
     at: &Layout,
@@ -121,31 +136,11 @@ impl<T: Scalar + PartialEq, const N: usize> Array<T, N> {
     pub fn add_transposed(&mut self, alpha: T, source: &Self, beta: T) -> Result<()> {
         let _reserved = self.team.reserve()?;
         // The choice between puts and accumulates is one for all ranks.
-        let words = [alpha, beta].map(|factor| factor.to_word());
+        let factors = [alpha, beta];
+        let bytes = bytes_of(&factors);
         let (ours, theirs) = (self.label, source.label);
-        let call = format_args!("add the transpose of {theirs} to {ours}, by the bits {words:x?}");
+        let call = format_args!("add the transpose of {theirs} to {ours}, by the bytes {bytes:x?}");
         agree(&self.team, call, self.check_transposed(source))?;
-        let replaces = beta == T::zeroed();
-        if !replaces && !is_one(beta) {
-            self.scale(beta)?;
-        }
-        self.receive(source, Order::Reversed, &mut |epoch, rank, at, elements| {
-            if !is_one(alpha) {
-                elements.iter_mut().for_each(|it| *it = it.combine(Op::Product, alpha));
-            }
-            match replaces {
-                true => put(epoch, rank, at, elements),
-                false => {
-                    epoch.accumulate_layout(rank, 0, at, Op::Sum, elements, &(0..at.len()).into())
-                }
-            }
-        })
+        self.as_patch_mut().receive_sum(alpha, &source.as_patch().t(), beta)
     }
-}
-
-/// A scalar has no constant for 1, but nothing else leaves this number as it is: it is odd as an
-/// integer, and finite and normal as a float.
-fn is_one<T: Scalar + PartialEq>(factor: T) -> bool {
-    let probe = T::from_word(0x4141_4141_4141_4141);
-    probe.combine(Op::Product, factor) == probe
 }

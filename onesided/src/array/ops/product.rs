@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use farside_dsm::Layout;
+use farside_dsm::{Layout, Op};
 use farside_runtime::Result;
 use ndarray::{ArrayView2, ArrayViewMut2};
 
@@ -54,7 +54,9 @@ impl<'a> Feed<'a> {
     /// `result` has no ghost cells.
     fn new(geometry: &'a Geometry, rank: usize, outer: usize, result: &Geometry) -> Self {
         let (ours, theirs) = (&geometry.axes[outer], &result.axes[outer]);
-        let strips = geometry.slots(rank).map(|slots| strips(ours, slots[outer], theirs, PANEL));
+        let strips = geometry
+            .slots(rank)
+            .map(|slots| strips((ours, &(0..ours.len)), slots[outer], (theirs, 0), PANEL));
         Self { geometry, rank, outer, strips: strips.unwrap_or_default() }
     }
 
@@ -116,9 +118,8 @@ impl<T: Float> Array<T, 2> {
         let call = format_args!("multiply {} by {} into {}", left.label, right.label, self.label);
         agree(&self.team, call, checked)?;
         if inner == 0 || self.is_empty() {
-            let kept = |it: T| {
-                T::narrow(if beta == T::zeroed() { 0.0 } else { beta.widen() * it.widen() })
-            };
+            let kept =
+                |it: T| if beta == T::zeroed() { beta } else { it.combine(Op::Product, beta) };
             return self.apply(|element| *element = kept(*element));
         }
 
@@ -160,7 +161,7 @@ impl<T: Float> Array<T, 2> {
         for nth in 0..inner.div_ceil(PANEL) {
             scratch.fence_with(panels.half(rank, nth), |epoch, landed| {
                 push(epoch, nth + 1)?;
-                let beta = if nth == 0 { beta } else { T::narrow(1.0) };
+                let beta = if nth == 0 { beta } else { T::ONE };
                 multiply_panel(alpha, landed, range(nth).len(), beta, own.view_mut());
                 Ok(())
             })?;

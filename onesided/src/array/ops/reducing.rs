@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Op, Scalar};
 use farside_runtime::{Result, error::argument};
 
-use super::float::Float;
+use super::float::{Float, sealed::Sealed};
 use crate::array::{
     Array,
     call::{AbortGuard, agree},
@@ -92,7 +92,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
         let _reserved = self.team.reserve()?;
         let checked = match op {
             Op::Replace | Op::Keep => Err(argument(format!("{op:?} is no reduction; use another"))),
-            _ => Ok(()),
+            _ => op.check::<T>().map_err(Into::into),
         };
         let guard = AbortGuard::after(
             &self.team,
@@ -104,9 +104,9 @@ impl<T: Scalar, const N: usize> Array<T, N> {
             Op::Sum => sum_of(row, row, |element, _| element),
             _ => row[1..].iter().fold(row[0], |all, &element| all.combine(op, element)),
         });
-        // The second word says whether the first counts.
-        let encode = |value: Option<T>| value.map_or([0; 2], |value| [value.to_word(), 1]);
-        let decode = |[word, is_some]: [u64; 2]| (is_some == 1).then(|| T::from_word(word));
+        // The second element is 1 if the first counts.
+        let encode = |value: Option<T>| value.map_or([T::zeroed(); 2], |value| [value, T::ONE]);
+        let decode = |[value, flag]: [T; 2]| (flag.to_word() != 0).then_some(value);
         let combine = |all: T, value| all.combine(op, value);
         let mut all = [encode(own.reduce(combine))];
         drop(part);
@@ -124,7 +124,7 @@ impl<T: Scalar, const N: usize> Array<T, N> {
     }
 
     /// The sum of the products of elements at the same index. Collective. The arrays are as for
-    /// [`Array::zip_with`].
+    /// [`Array::zip_with`]. Neither is conjugated: for that, see [`Patch::conj`](super::Patch::conj).
     #[track_caller]
     pub fn dot(&self, other: &Self) -> Result<T> {
         let _reserved = self.team.reserve()?;
@@ -142,28 +142,28 @@ impl<T: Scalar, const N: usize> Array<T, N> {
 }
 
 impl<T: Float, const N: usize> Array<T, N> {
-    /// The square root of the sum of squares, even where those would overflow or underflow.
-    /// Collective.
+    /// The square root of the sum of squared magnitudes, even where those would overflow or
+    /// underflow. Collective.
     #[track_caller]
-    pub fn norm(&self) -> Result<T> {
+    pub fn norm(&self) -> Result<T::Real> {
         let _reserved = self.team.reserve()?;
         let plain = self.sum_of_squares(|element| element)?;
         if plain.is_nan() || (LEAST_SAFE_SUM..f64::INFINITY).contains(&plain) {
-            return Ok(T::narrow(plain.sqrt()));
+            return Ok(T::Real::from_real(plain.sqrt()));
         }
-        let most =
-            self.fold(0.0, |most: f64, element| most.max(element.widen().abs()), f64::max)?;
+        let greater = |most, element: T| element.parts().map(f64::abs).fold(most, f64::max);
+        let most = self.fold(0.0, greater, f64::max)?;
         if most == 0.0 || most.is_infinite() {
-            return Ok(T::narrow(most));
+            return Ok(T::Real::from_real(most));
         }
-        Ok(T::narrow(most * self.sum_of_squares(|element| element / most)?.sqrt()))
+        Ok(T::Real::from_real(most * self.sum_of_squares(|element| element / most)?.sqrt()))
     }
 
     #[track_caller]
     fn sum_of_squares(&self, scale: impl Fn(f64) -> f64) -> Result<f64> {
         let guard =
             AbortGuard::after(&self.team, format_args!("take the norm of {}", self.label), Ok(()))?;
-        let square = |element: T, _| scale(element.widen()) * scale(element.widen());
+        let square = |element: T, _| element.parts().map(&scale).map(|it| it * it).sum::<f64>();
         let mut all =
             [self.local()?.stretches().fold(0.0, |all, row| all + sum_of(row, row, square))];
         guard.end();

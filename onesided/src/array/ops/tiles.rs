@@ -20,6 +20,13 @@ pub(super) enum Order {
     Reversed,
 }
 
+impl Order {
+    /// The axis, of `axes`, that goes with `axis`.
+    pub(super) fn turn(self, axis: usize, axes: usize) -> usize {
+        if self == Self::Same { axis } else { axes - 1 - axis }
+    }
+}
+
 /// Indices of one axis that the source has on this rank, and the target in one slot.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Strip {
@@ -31,12 +38,19 @@ pub(super) struct Strip {
     len: usize,
 }
 
-/// Divides the indices that `source` has in `slot` among the slots of `target`, at most `most` to a
-/// strip.
-pub(super) fn strips(source: &Axis, slot: usize, target: &Axis, most: usize) -> Vec<Strip> {
+/// Divides the indices that `source` has of `range` in `slot` among the slots of `target`, where the
+/// range begins at `corner`. A strip has at most `most`.
+pub(super) fn strips(
+    (source, range): (&Axis, &Range<usize>),
+    slot: usize,
+    (target, corner): (&Axis, usize),
+    most: usize,
+) -> Vec<Strip> {
     let (mut full, mut open) = (Vec::new(), vec![Strip::default(); target.slots]);
-    let mut here = source.ghosts;
-    for Range { mut start, end } in source.all_runs(slot).into_iter().flat_map(Run::ranges) {
+    let share = source.share(slot, range);
+    let mut here = source.ghosts + share.start;
+    for indices in source.runs(slot, share, range.start).into_iter().flat_map(Run::ranges) {
+        let (mut start, end) = (corner + indices.start, corner + indices.end);
         while start < end {
             let (slot, local) = target.locate(start);
             let strip = &mut open[slot];
@@ -53,23 +67,28 @@ pub(super) fn strips(source: &Axis, slot: usize, target: &Axis, most: usize) -> 
     full
 }
 
-/// Calls `each` with tiles that together cover what `rank` owns of `source`.
+/// Calls `each` with tiles that together cover what `rank` owns of a patch of `source`, which is
+/// to fill one of `target`.
 pub(super) fn for_each_tile(
-    (source, rank): (&Geometry, usize),
-    target: &Geometry,
+    rank: usize,
+    (source, from): (&Geometry, &[Range<usize>]),
+    (target, to): (&Geometry, &[Range<usize>]),
     order: Order,
     element_size: usize,
     each: &mut dyn FnMut(Piece) -> Result<()>,
 ) -> Result<()> {
     let Some(slots) = source.slots(rank) else { return Ok(()) };
-    let (last, local) = (slots.len() - 1, source.local_shape(rank));
+    let (last, local) = (slots.len() - 1, source.owned_of(rank, from).counts());
     if local.contains(&0) {
         return Ok(());
     }
-    let turn = |axis: usize| if order == Order::Same { axis } else { last - axis };
+    let turn = |axis: usize| order.turn(axis, last + 1);
     let sides = tile_shape(&local, order, (TILE_BYTES / element_size).max(1));
     let mut lists: Vec<_> = (0..=last)
-        .map(|axis| strips(&source.axes[axis], slots[axis], &target.axes[turn(axis)], sides[axis]))
+        .map(|axis| {
+            let theirs = (&target.axes[turn(axis)], to[turn(axis)].start);
+            strips((&source.axes[axis], &from[axis]), slots[axis], theirs, sides[axis])
+        })
         .collect();
     // Ranks begin at different places, so that they do not all write to the same one at once.
     let first = lists[0].len() * rank / source.ranks;
