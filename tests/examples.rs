@@ -67,6 +67,11 @@ fn bfs() {
 }
 
 #[test]
+fn fock() {
+    check("fock", |size| format!("{size} ranks found tr(FD) = 19.827756: verified\n"));
+}
+
+#[test]
 fn restart() {
     let example = build("restart");
     let folder =
