@@ -157,6 +157,9 @@ pub enum Error {
     /// A transport or the operating system refused.
     #[error(transparent)]
     Dsm(farside_dsm::Error),
+    /// The caller's own input or output failed, and `?` passed that on.
+    #[error(transparent)]
+    Io(#[from] io::Error),
     /// The caller's own error: see [`Error::other`].
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
@@ -207,6 +210,7 @@ impl fmt::Debug for Error {
             Self::TimedOut { .. } => "TimedOut",
             Self::Launch { .. } => "Launch",
             Self::Dsm(_) => "Dsm",
+            Self::Io(_) => "Io",
             Self::Other(_) => "Other",
         };
         write!(f, "{variant}: {self}")

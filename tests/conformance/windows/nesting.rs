@@ -1,6 +1,8 @@
 //! Epochs inside epochs on other windows, and collective calls inside epochs.
 
-use farside::{Job, Result};
+use std::io::{ErrorKind, Read};
+
+use farside::{Error, Job, Result};
 
 use super::{Access, get_one, left, right};
 
@@ -71,9 +73,25 @@ fn a_window_can_be_made_inside_an_epoch(job: &Job) -> Result<()> {
     job.barrier()
 }
 
+fn an_io_error_inside_an_epoch_closes_it_and_is_returned(job: &Job) -> Result<()> {
+    let (mut window, mut input, to) = (job.window::<u8>(2)?, &[1, 2, 3][..], right(job));
+    let copied: Result<()> = window.lock(to, |epoch| {
+        loop {
+            let mut record = [0; 2];
+            input.read_exact(&mut record)?;
+            epoch.put(to, 0, &record)?;
+        }
+    });
+    assert!(matches!(copied, Err(Error::Io(error)) if error.kind() == ErrorKind::UnexpectedEof));
+    job.barrier()?;
+    assert_eq!(*window.local()?, [1, 2]);
+    job.barrier()
+}
+
 on_every_fabric!(
     any_epoch_nests_in_any_epoch_on_another_window,
     each_window_counts_its_own_fences,
     a_barrier_inside_a_passive_epoch_publishes_what_was_flushed,
     a_window_can_be_made_inside_an_epoch,
+    an_io_error_inside_an_epoch_closes_it_and_is_returned,
 );
