@@ -225,6 +225,23 @@ fn survivors_that_do_not_need_the_dead_rank_carry_on(fabric: Fabric) {
     });
 }
 
+fn fetches_in_flight_name_a_rank_that_dies(fabric: Fabric) {
+    for_each_death(fabric, |job, plot| {
+        let (mut window, victim) = (job.window::<u64>(1)?, plot.victim);
+        let ended: Result<()> = window.lock_all(|epoch| {
+            epoch.flush(victim)?;
+            plot.strike();
+            loop {
+                let adds: Result<Vec<_>> =
+                    (0..50).map(|_| epoch.start_fetch_add(victim, 0, 1)).collect();
+                adds?.into_iter().try_for_each(|add| add.wait().map(drop))?;
+            }
+        });
+        assert_lost(ended, victim);
+        Ok(())
+    });
+}
+
 /// Each rank waits only for its left neighbour, and then exits with its own guard held.
 fn a_chain_of_failures_names_the_rank_that_began_it(fabric: Fabric) {
     let statuses = fabric.launch(5).keep_going(true).statuses(|job| {
@@ -261,6 +278,7 @@ with_every_fabric!(
     waiters_name_a_rank_that_died_holding_its_guard,
     accesses_to_a_dead_rank_come_to_name_it,
     survivors_that_do_not_need_the_dead_rank_carry_on,
+    fetches_in_flight_name_a_rank_that_dies,
     a_chain_of_failures_names_the_rank_that_began_it,
     a_panic_while_others_wait_in_a_barrier_fails_the_job,
 );

@@ -140,3 +140,17 @@ fn a_lent_request_as_a_future(messages: &Messages, data: &[u8]) -> Result<()> {
     fn is_a_future(_: impl Future) {}
     farside::scope(|scope| Ok(is_a_future(messages.start_send(0, 0, scope.lend(data))?))) //~ E0277
 }
+
+fn a_fetch_kept_after_its_epoch(window: &mut Window<u8>) -> Result<u8> {
+    let mut kept = None;
+    window.lock_all(|epoch| Ok(kept = Some(epoch.start_fetch_add(0, 0, 1)?)))?; //~ E0521
+    kept.unwrap().wait()
+}
+
+fn a_vector_read_while_a_fetch_has_it(window: &mut Window<u8>) -> Result<u8> {
+    window.lock_all(|epoch| {
+        let buffer = vec![0; 8];
+        epoch.start_get_owned(0, 0, buffer)?;
+        Ok(buffer[0]) //~ E0382
+    })
+}

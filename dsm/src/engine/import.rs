@@ -311,6 +311,10 @@ impl Import {
         Ok(self.request().ask(Asked::Fetch { offset, update })?.wait()?.value)
     }
 
+    pub(crate) fn start_fetch(&self, offset: usize, update: Update) -> Result<Operation> {
+        self.request().ask(Asked::Fetch { offset, update }).map(Operation::of)
+    }
+
     pub(crate) fn signal_over_limit(
         &self,
         offset: usize,

@@ -3,7 +3,7 @@
 
 use std::slice;
 
-use super::{Path, Remote};
+use super::{Path, Pending, Remote};
 use crate::{
     Error, Layout, Op, Placement, Result, Scalar,
     engine::Urgency,
@@ -43,8 +43,34 @@ impl Remote {
     /// A `Complex<f64>` is [too wide](Error::TooWide).
     #[inline(always)]
     pub fn compare_swap<T: Scalar>(&self, offset: usize, expected: T, new: T) -> Result<T> {
-        let update = Update { expected: Some(expected.to_word()), ..Update::new(Op::Replace, new) };
-        self.fetch(offset, update).map(T::from_word)
+        self.fetch(offset, swap_if(expected, new)).map(T::from_word)
+    }
+
+    /// Starts a [`Remote::fetch_op`], so that many can be in flight. It keeps its order with this
+    /// thread's other atomics through this import, but a flush does not wait for it. On a
+    /// `Complex<f64>` it blocks.
+    ///
+    /// ```
+    /// # use farside_dsm::{Config, Key, Node, Op};
+    /// # let config = Config::new(Key::random()?);
+    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
+    /// let segment = owner.export(64)?;
+    /// let remote = importer.import(&segment.handle())?;
+    /// let first = remote.start_fetch_op(8, Op::Sum, 5_u64);
+    /// let second = remote.start_compare_swap(8, 5_u64, 1);
+    /// assert_eq!((second.wait()?, first.wait()?), (5, 0));
+    /// # Ok::<(), farside_dsm::Error>(())
+    /// ```
+    pub fn start_fetch_op<T: Scalar>(&self, offset: usize, op: Op, operand: T) -> Pending<T> {
+        if T::KIND.is_wide() {
+            return Pending::ready(self.fetch_op(offset, op, operand));
+        }
+        self.start_fetch(offset, Update::new(op, operand))
+    }
+
+    /// Starts a [`Remote::compare_swap`], in the same way.
+    pub fn start_compare_swap<T: Scalar>(&self, offset: usize, expected: T, new: T) -> Pending<T> {
+        self.start_fetch(offset, swap_if(expected, new))
     }
 
     /// Like [`Remote::fetch_op`] without the old value. Like a put, it needs a [`Remote::flush`],
@@ -122,6 +148,15 @@ impl Remote {
         }
     }
 
+    fn start_fetch<T: Scalar>(&self, offset: usize, update: Update) -> Pending<T> {
+        let Path::Engine(import) = &self.path else {
+            return Pending::ready(self.fetch(offset, update).map(T::from_word));
+        };
+        let checked = update.check().and_then(|()| self.check_scalar(offset, update.kind.size()));
+        let started = checked.and_then(|()| import.start_fetch(offset, update));
+        Pending::started(started, |outcome| T::from_word(outcome.value))
+    }
+
     #[inline(always)]
     fn post(&self, offset: usize, update: Update, urgency: Urgency) -> Result<()> {
         update.check()?;
@@ -151,4 +186,9 @@ impl Remote {
     fn allow_atomics(&self, memory: &Memory, offset: usize) -> Result<()> {
         memory.allow_atomics(offset, || Contender::blocking(self.engine.address.node.tag()))
     }
+}
+
+#[inline(always)]
+fn swap_if<T: Scalar>(expected: T, new: T) -> Update {
+    Update { expected: Some(expected.to_word()), ..Update::new(Op::Replace, new) }
 }

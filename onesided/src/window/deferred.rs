@@ -12,10 +12,7 @@ use std::{
 use farside_dsm::{Deadline, Pending, Remote};
 use farside_runtime::{Error, Result};
 
-use super::{
-    failure::worse, own_part::OwnPart, packing::Unpacking, regions::MAX_IMPORTS,
-    unflushed::Unflushed,
-};
+use super::{failure::worse, own_part::OwnPart, regions::MAX_IMPORTS, unflushed::Unflushed};
 use crate::unpoisoned;
 
 /// In its methods, a `rank` of `None` stands for all ranks.
@@ -38,21 +35,40 @@ struct Lists {
 
 struct Started {
     rank: usize,
-    // Declared first, so that it is dropped before the buffer that it fills.
-    pending: Pending<()>,
-    unpacking: Option<Unpacking>,
+    operation: Box<dyn Operation>,
+}
+
+trait Operation: Send {
+    fn is_done(&self) -> bool;
+    fn finish(self: Box<Self>) -> farside_dsm::Result<()>;
+}
+
+/// An operation, and what takes its result.
+struct Delivery<R, F> {
+    // Declared first, so that it is dropped before a buffer that it fills and `deliver` owns.
+    pending: Pending<R>,
+    deliver: F,
+}
+
+impl<R: Send, F: FnOnce(R) + Send> Operation for Delivery<R, F> {
+    fn is_done(&self) -> bool {
+        self.pending.is_done()
+    }
+
+    fn finish(self: Box<Self>) -> farside_dsm::Result<()> {
+        self.pending.wait().map(self.deliver)
+    }
 }
 
 impl Lists {
     fn test(&mut self, id: u64) -> bool {
-        if self.requests.get(&id).is_some_and(|request| !request.pending.is_done()) {
+        if self.requests.get(&id).is_some_and(|request| !request.operation.is_done()) {
             return false;
         }
-        if let Some(Started { rank, pending, unpacking }) = self.requests.remove(&id) {
-            match pending.wait() {
-                Ok(()) => unpacking.into_iter().for_each(Unpacking::finish),
-                Err(error) => _ = self.failures.insert(id, (rank, error)),
-            }
+        if let Some(Started { rank, operation }) = self.requests.remove(&id)
+            && let Err(error) = operation.finish()
+        {
+            self.failures.insert(id, (rank, error));
         }
         true
     }
@@ -74,19 +90,23 @@ impl Deferred {
         result
     }
 
-    /// Returns the request's id.
-    pub(super) fn add(
+    /// Returns the request's id. `deliver` gets its result before it counts as over.
+    pub(super) fn add<R: Send + 'static>(
         &self,
         rank: usize,
-        pending: Pending<()>,
-        unpacking: Option<Unpacking>,
+        pending: Pending<R>,
+        deliver: impl FnOnce(R) + Send + 'static,
     ) -> u64 {
         self.with(|lists| {
             // Requests whose handles were dropped must not pile up.
             while lists.requests.keys().next().copied().is_some_and(|id| lists.test(id)) {}
             lists.last_id += 1;
-            lists.requests.insert(lists.last_id, Started { rank, pending, unpacking });
-            lists.test(lists.last_id);
+            if !pending.is_done() {
+                let operation = Box::new(Delivery { pending, deliver });
+                lists.requests.insert(lists.last_id, Started { rank, operation });
+            } else if let Err(error) = pending.wait().map(deliver) {
+                lists.failures.insert(lists.last_id, (rank, error));
+            }
             lists.last_id
         })
     }

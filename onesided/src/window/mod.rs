@@ -57,7 +57,7 @@ use farside_runtime::Result;
 
 use self::{access::EpochKind, observer::Verb, post::Nesting, raw::RawWindow};
 pub use self::{
-    epoch::{Direct, Epoch, Request},
+    epoch::{Direct, Epoch, Fetch, Request},
     exposure::Exposure,
     guard::{Local, LocalMut},
 };

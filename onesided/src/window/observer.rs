@@ -29,6 +29,11 @@ pub(super) struct Observer {
 }
 
 #[inline(always)]
+pub(super) fn atomic_verb(op: Op) -> Verb {
+    if op == Op::Keep { Verb::AtomicRead } else { Verb::Atomic }
+}
+
+#[inline(always)]
 pub(super) fn get_accumulate_verb(op: Op) -> Verb {
     if op == Op::Keep { Verb::AccumulateRead } else { Verb::GetAccumulate }
 }

@@ -6,12 +6,12 @@ use std::{
 };
 
 use bytemuck::Pod;
-use farside_dsm::{Batch, Layout, Op, Placement, Remote};
+use farside_dsm::{Batch, Layout, Op, Pending, Placement, Remote};
 use farside_runtime::{Error, Result};
 
 use super::{
     access::{Access, check_word_outside},
-    deferred::Deferred,
+    deferred::{Deferred, progress_until},
     delayed::{self, DelayedWrites, Which, Write},
     observer::{Caller, Step, Verb},
     own_part::OwnPart,
@@ -209,6 +209,43 @@ impl Origin {
         fetched
     }
 
+    /// Starts an atomic or a get-accumulate as a request, and returns its id.
+    #[track_caller]
+    pub(super) fn start_fetch<R: Send + 'static>(
+        &self,
+        access: Access<'_>,
+        verb: Verb,
+        start: impl FnOnce(&Remote, Placement<'_>) -> Pending<R>,
+        deliver: impl FnOnce(R) + Send + 'static,
+    ) -> Result<u64> {
+        let pending = self.fetch(access, verb, |remote, place| {
+            let pending = start(remote, place);
+            if self.delays_writes() {
+                // The observer is about to be told that the elements have been read.
+                progress_until(&self.own, || pending.is_done().then_some(()))?;
+            }
+            Ok(pending)
+        })?;
+        let id = self.deferred.add(access.rank, pending, deliver);
+        self.own.observer.access(access, verb, Some(id), Location::caller());
+        Ok(id)
+    }
+
+    /// Starts a get as a request, and returns its id. `start` also gives what takes the data.
+    #[track_caller]
+    pub(super) fn start_get<F: FnOnce(()) + Send + 'static>(
+        &self,
+        access: Access<'_>,
+        start: impl FnOnce(&Remote, Placement<'_>) -> Result<(Pending<()>, F)>,
+    ) -> Result<u64> {
+        let _span = self.own.observer.time(access, Verb::Get, true);
+        let resolved = self.resolve(access)?;
+        let (pending, deliver) = start(resolved.remote(), resolved.place)?;
+        let id = self.deferred.add(access.rank, pending, deliver);
+        self.own.observer.access(access, Verb::Get, Some(id), Location::caller());
+        Ok(id)
+    }
+
     /// Makes an access that needs a flush.
     #[inline(always)]
     #[track_caller]
@@ -299,7 +336,7 @@ impl Origin {
     pub(super) fn start_flush(&self, rank: usize) -> Result<u64> {
         let target = self.covered(rank)?;
         self.issue_writes(target)?;
-        let id = self.deferred.add(rank, target.remote.start_flush(), None);
+        let id = self.deferred.add(rank, target.remote.start_flush(), drop);
         self.own.observer.step(|| Step::StartFlush { target: rank, request: id });
         Ok(id)
     }

@@ -2,6 +2,7 @@
 
 mod accumulates;
 mod direct;
+mod fetches;
 mod layouts;
 mod pairwise;
 mod private;

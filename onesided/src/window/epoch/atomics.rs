@@ -4,7 +4,10 @@ use farside_dsm::{Layout, Op, Remote, Scalar};
 use farside_runtime::Result;
 
 use super::Epoch;
-use crate::window::{access::Access, observer::Verb};
+use crate::window::{
+    access::Access,
+    observer::{Verb, atomic_verb},
+};
 
 /// Atomics and [accumulates](Epoch::accumulate) on one element are linearisable among all ranks.
 /// One thread's to a rank keep their order.
@@ -44,7 +47,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         self.atomically(
             rank,
             index,
-            if op == Op::Keep { Verb::AtomicRead } else { Verb::Atomic },
+            atomic_verb(op),
             #[inline(always)]
             move |remote, offset| remote.fetch_op(offset, op, value),
         )

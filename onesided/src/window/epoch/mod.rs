@@ -5,8 +5,10 @@ mod bulk;
 #[cfg(feature = "arrays")]
 mod caching;
 mod direct;
+mod fetch;
 mod request;
 mod signals;
+mod ticket;
 
 use std::{fmt, marker::PhantomData, mem, ops::Range};
 
@@ -14,7 +16,7 @@ use bytemuck::Pod;
 use farside_dsm::{Remote, Shortcut};
 use farside_runtime::Result;
 
-pub use self::{direct::Direct, request::Request};
+pub use self::{direct::Direct, fetch::Fetch, request::Request};
 use super::{
     access::EpochKind,
     origin::Origin,

@@ -4,24 +4,23 @@
 //! by the epoch, not by the handle, and is finished or cancelled when the epoch ends, by a panic
 //! too. So forgetting a handle leaves nothing behind.
 
-use std::{marker::PhantomData, panic::Location, ptr::NonNull, time::Instant};
+use std::{marker::PhantomData, ptr::NonNull};
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
 use farside_runtime::Result;
 
-use super::Epoch;
+use super::{Epoch, ticket::Ticket};
 use crate::window::{
     access::Access,
     deferred::progress_until,
-    observer::{Step, Verb, get_accumulate_verb},
+    observer::get_accumulate_verb,
     packing::{self, Unpacking},
-    raw::RawWindow,
 };
 
 /// An operation under way, which has the buffer that it fills.
 ///
-/// [`Request::wait`] gives the buffer back. The handle may also be dropped: the epoch completes
+/// [`Request::wait`] gives the buffer back, to be read and used again. The handle may also be dropped: the epoch completes
 /// every request when it closes, and reports the failure of any that was not waited for.
 ///
 /// ```
@@ -42,9 +41,7 @@ use crate::window::{
 /// ```
 #[derive(Debug)]
 pub struct Request<'scope, 'env, T> {
-    raw: &'scope RawWindow,
-    rank: usize,
-    id: u64,
+    ticket: Ticket<'scope>,
     /// No reference may exist while the network writes to it.
     buffer: NonNull<[T]>,
     borrow: PhantomData<&'env mut [T]>,
@@ -58,22 +55,15 @@ unsafe impl<T> Sync for Request<'_, '_, T> {}
 impl<'env, T> Request<'_, 'env, T> {
     /// Whether [`Request::wait`] would return at once.
     pub fn test(&self) -> bool {
-        let test = || self.raw.origin.deferred.test(self.id).then_some(());
-        let done = self.raw.own().team.processes().node.drive(Some(Instant::now()), test);
-        done.inspect(|()| self.note_finished()).is_some()
+        self.ticket.test()
     }
 
     /// Waits until the operation is complete, and returns its buffer. For a wait that can be tried
     /// again after a time-out, call [`Epoch::wait_any`] first.
     pub fn wait(mut self) -> Result<&'env mut [T]> {
-        self.raw.origin.deferred.wait(self.raw.own(), self.id)?;
-        self.note_finished();
+        self.ticket.wait()?;
         // SAFETY: the buffer was borrowed for `'env`, and the operation has let go of it.
         Ok(unsafe { self.buffer.as_mut() })
-    }
-
-    fn note_finished(&self) {
-        self.raw.own().observer.step(|| Step::Finish { target: self.rank, request: self.id });
     }
 }
 
@@ -116,24 +106,23 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         own: &Layout,
     ) -> Result<Request<'scope, 'env, T>> {
         packing::check_to_fill(own, out.len(), at)?;
-        let (origin, access) = (self.origin(), Access { rank, index, layout: at });
-        let _span = origin.own.observer.time(access, Verb::Get, true);
-        let resolved = origin.resolve(access)?;
-        let (remote, place, mut buffer) = (resolved.remote(), resolved.place, NonNull::from(out));
-        // SAFETY: `out` is borrowed for `'env`, and is next used through `buffer` once the epoch
-        // has let go of the operation, as the top of this file says. The packed copy is dropped
-        // after the operation that fills it.
-        let (pending, unpacking) = unsafe {
-            let out = buffer.as_mut();
-            if own.is_contiguous() {
-                (remote.start_gather(place, bytemuck::cast_slice_mut(&mut out[own.span()])), None)
-            } else {
-                let mut unpacking = Unpacking::new(out, own)?;
-                (remote.start_gather(place, unpacking.packed()), Some(unpacking))
-            }
-        };
-        let id = origin.deferred.add(rank, pending, unpacking);
-        origin.own.observer.access(access, Verb::Get, Some(id), Location::caller());
+        let (access, mut buffer) = (Access { rank, index, layout: at }, NonNull::from(out));
+        let id = self.origin().start_get(access, |remote, place| {
+            // SAFETY: `out` is borrowed for `'env`, and is next used through `buffer` once the epoch
+            // has let go of the operation, as the top of this file says. The packed copy is dropped
+            // after the operation that fills it.
+            let (pending, unpacking) = unsafe {
+                let out = buffer.as_mut();
+                if own.is_contiguous() {
+                    let out = bytemuck::cast_slice_mut(&mut out[own.span()]);
+                    (remote.start_gather(place, out), None)
+                } else {
+                    let mut unpacking = Unpacking::new(out, own)?;
+                    (remote.start_gather(place, unpacking.packed()), Some(unpacking))
+                }
+            };
+            Ok((pending, move |()| unpacking.into_iter().for_each(Unpacking::finish)))
+        })?;
         Ok(self.request(rank, id, buffer))
     }
 
@@ -151,14 +140,14 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         if requests.is_empty() {
             return Ok(None);
         }
-        let first_done = || requests.iter().position(|it| it.raw.origin.deferred.test(it.id));
+        let first_done = || requests.iter().position(|it| it.ticket.is_over());
         progress_until(self.raw.own(), first_done)
-            .inspect(|&done| requests[done].note_finished())
+            .inspect(|&done| requests[done].ticket.note_finished())
             .map(Some)
     }
 
     fn request(&self, rank: usize, id: u64, buffer: NonNull<[T]>) -> Request<'scope, 'env, T> {
-        Request { raw: self.raw, rank, id, buffer, borrow: PhantomData }
+        Request { ticket: Ticket { raw: self.raw, rank, id }, buffer, borrow: PhantomData }
     }
 }
 
@@ -176,19 +165,16 @@ impl<'scope, 'env, T: Scalar> Epoch<'scope, 'env, T> {
         let layout = &Layout::contiguous(0, data.len());
         packing::check(&Layout::contiguous(0, old.len()), old.len(), layout)?;
         let (access, verb) = (Access { rank, index, layout }, get_accumulate_verb(op));
-        let origin = self.origin();
         let mut buffer = NonNull::from(old);
-        let pending = origin.fetch(access, verb, |remote, place| {
+        let id = self.origin().start_fetch(
+            access,
+            verb,
             // SAFETY: as in `start_get_layout`.
-            let pending = unsafe { remote.start_get_accumulate(place, op, data, buffer.as_mut()) };
-            if origin.delays_writes() {
-                // The observer is about to be told that the elements have been read.
-                progress_until(&origin.own, || pending.is_done().then_some(()))?;
-            }
-            Ok(pending)
-        })?;
-        let id = origin.deferred.add(rank, pending, None);
-        origin.own.observer.access(access, verb, Some(id), Location::caller());
+            |remote, place| unsafe {
+                remote.start_get_accumulate(place, op, data, buffer.as_mut())
+            },
+            drop,
+        )?;
         Ok(self.request(rank, id, buffer))
     }
 }
