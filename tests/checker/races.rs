@@ -303,6 +303,28 @@ fn a_direct_store_meets_a_put(job: &Job, fixed: bool) -> Result<()> {
     })
 }
 
+fn an_open_window_is_not_flushed(job: &Job, fixed: bool) -> Result<()> {
+    let open = job.window::<u64>(1000)?.open()?;
+    open.put(1 - job.rank(), 0, &[1; 1000])?; // here
+    if fixed {
+        open.flush_all()?;
+    }
+    job.barrier()?;
+    open.get(job.rank(), 7, &mut [0])?; // here
+    job.barrier()
+}
+
+fn a_started_atomic_is_not_waited_for(job: &Job, fixed: bool) -> Result<()> {
+    let open = job.window::<u64>(2)?.open()?;
+    let add = open.start_fetch_add(1 - job.rank(), 0, 1)?; // here
+    if fixed {
+        add.wait()?;
+    }
+    job.barrier()?;
+    open.get(job.rank(), 0, &mut [0; 2])?; // here
+    job.barrier()
+}
+
 caught_as! { Race in "races.rs":
     two_ranks_put_to_one_place, 2, "race on elements 3..4 of rank 0's part of the window made at tests/checker/races.rs:9";
     a_get_meets_a_put_in_one_fence, 2, "elements 0..1";
@@ -331,4 +353,6 @@ caught_as! { Race in "races.rs":
     a_home_made_lock_is_left_without_a_flush, 3, "not yet flushed";
     two_ranks_put_to_one_region, 2, "of rank 0's part";
     a_direct_store_meets_a_put, 2, "elements 0..1";
+    an_open_window_is_not_flushed, 2, "not yet flushed";
+    a_started_atomic_is_not_waited_for, 2, "not yet waited for";
 }

@@ -242,6 +242,25 @@ fn fetches_in_flight_name_a_rank_that_dies(fabric: Fabric) {
     });
 }
 
+fn an_open_window_names_a_rank_that_dies_with_its_own_open(fabric: Fabric) {
+    for_each_death(fabric, |job, plot| {
+        let (window, victim, host) = (job.window::<u64>(1)?, plot.victim, plot.host());
+        if job.rank() == host {
+            job.barrier()?;
+            plot.strike();
+            assert_lost(window.local(), victim);
+            return Ok(());
+        }
+        let open = window.open()?;
+        open.flush(if plot.is_victim() { host } else { victim })?;
+        job.barrier()?;
+        plot.strike();
+        while open.fetch_add(victim, 0, 1).is_ok() {}
+        assert_lost(open.start_swap(victim, 0, 1).and_then(|swap| swap.wait()), victim);
+        Ok(())
+    });
+}
+
 /// Each rank waits only for its left neighbour, and then exits with its own guard held.
 fn a_chain_of_failures_names_the_rank_that_began_it(fabric: Fabric) {
     let statuses = fabric.launch(5).keep_going(true).statuses(|job| {
@@ -279,6 +298,7 @@ with_every_fabric!(
     accesses_to_a_dead_rank_come_to_name_it,
     survivors_that_do_not_need_the_dead_rank_carry_on,
     fetches_in_flight_name_a_rank_that_dies,
+    an_open_window_names_a_rank_that_dies_with_its_own_open,
     a_chain_of_failures_names_the_rank_that_began_it,
     a_panic_while_others_wait_in_a_barrier_fails_the_job,
 );

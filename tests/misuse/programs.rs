@@ -154,3 +154,36 @@ fn a_vector_read_while_a_fetch_has_it(window: &mut Window<u8>) -> Result<u8> {
         Ok(buffer[0]) //~ E0382
     })
 }
+
+fn a_guard_on_an_open_window(open: &farside::OpenWindow<u8>) {
+    let _ = open.local(); //~ E0599
+}
+
+fn a_guard_held_while_its_window_opens(window: Window<u8>) -> Result<u8> {
+    let part = window.local()?;
+    window.open()?.put(0, 0, &[1])?; //~ E0505
+    Ok(part[0])
+}
+
+fn a_buffer_lent_to_an_open_window(open: &farside::OpenWindow<u8>) -> Result<()> {
+    let mut buffer = [0; 8];
+    open.epoch().start_get(0, 0, &mut buffer).map(std::mem::forget) //~ E0597
+}
+
+fn an_epoch_kept_after_its_window_closes(open: farside::OpenWindow<u8>) -> Result<()> {
+    let epoch = open.epoch();
+    open.close()?; //~ E0505
+    epoch.put(0, 0, &[1])
+}
+
+fn direct_access_kept_after_its_window_closes(open: farside::OpenWindow<u8>) -> Result<()> {
+    let part = open.direct(0)?.unwrap();
+    open.close()?; //~ E0505
+    part.store(0, 1)
+}
+
+fn a_fetch_kept_after_its_window_closes(open: farside::OpenWindow<u8>) -> Result<u8> {
+    let fetch = open.start_swap(0, 0, 1)?;
+    open.close()?; //~ E0505
+    fetch.wait()
+}

@@ -4,6 +4,7 @@
 //!
 //! | Layer | Its job |
 //! |---|---|
+//! | [`open`] | The form that owns its window |
 //! | [`Window`], [`epoch`], [`exposure`], [`guard`] | The typed API, whose closures open and close epochs |
 //! | [`raw`] | The untyped window, with explicit open and close |
 //! | [`fence`], [`post`], [`start`], [`own_lock`], [`waiting`] | Each kind of synchronisation |
@@ -26,9 +27,11 @@ mod epoch;
 mod exposure;
 mod failure;
 mod fence;
+mod forward;
 mod guard;
 mod observer;
 mod offsets;
+mod open;
 mod origin;
 mod own_lock;
 mod own_part;
@@ -60,6 +63,7 @@ pub use self::{
     epoch::{Direct, Epoch, Fetch, Request},
     exposure::Exposure,
     guard::{Local, LocalMut},
+    open::OpenWindow,
 };
 use crate::{element::Element, team::Team};
 
@@ -67,6 +71,7 @@ use crate::{element::Element, team::Team};
 ///
 /// Ranks reach each other's parts inside *epochs*: closures that are given an [`Epoch`], and whose
 /// accesses are complete when they return. A rank reaches its own part through a guard as well.
+/// For access that outlasts a closure, see [`Window::open`].
 ///
 /// An `Err` from the closure closes the epoch normally and is returned. In a fence or a start, the
 /// ranks that wait for this one's data get [`Error::Aborted`](crate::Error::Aborted), or the same

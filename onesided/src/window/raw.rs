@@ -1,6 +1,6 @@
 //! A window without an element type, whose epochs are opened and closed explicitly.
 
-use std::{fmt, ops::Range, panic::Location};
+use std::{fmt, ops::Range, panic::Location, thread};
 
 use farside_dsm::Scalar;
 use farside_runtime::{Error, Result};
@@ -25,6 +25,14 @@ pub(super) struct RawWindow {
     pub(super) own_lock: OwnLock,
     fence: Fence,
     pub(super) post: Post,
+    owned_epoch: Option<OwnedEpoch>,
+}
+
+/// An open epoch that no closure will close, so dropping the window must.
+#[derive(Clone, Copy)]
+struct OwnedEpoch {
+    /// One that a destructor opened during a panic says nothing about the data.
+    was_panicking: bool,
 }
 
 /// Runs its function on the window if a panic drops it. Otherwise it is forgotten.
@@ -43,7 +51,7 @@ impl RawWindow {
     pub(super) fn new(team: &Team, len: usize, element: Element, is_checked: bool) -> Result<Self> {
         let (own, imports) = OwnPart::new(team, len, element, is_checked)?;
         let (own_lock, fence, post) = Default::default();
-        Ok(Self { origin: Origin::new(own, imports), own_lock, fence, post })
+        Ok(Self { origin: Origin::new(own, imports), own_lock, fence, post, owned_epoch: None })
     }
 
     #[inline(always)]
@@ -68,6 +76,20 @@ impl RawWindow {
     pub(super) fn open(&mut self, kind: EpochKind) -> Result<()> {
         self.prepare()?;
         self.open_prepared(kind)
+    }
+
+    /// Opens a `lock_all` epoch that lasts until [`RawWindow::close_owned`], or the window's end.
+    #[track_caller]
+    pub(super) fn open_owned(&mut self) -> Result<()> {
+        self.open(EpochKind::LockAll)?;
+        self.owned_epoch = Some(OwnedEpoch { was_panicking: thread::panicking() });
+        Ok(())
+    }
+
+    #[track_caller]
+    pub(super) fn close_owned(&mut self) -> Result<()> {
+        self.owned_epoch = None;
+        self.close(EpochKind::LockAll, self.own().element_size, None)
     }
 
     #[inline]
@@ -255,6 +277,12 @@ impl RawWindow {
 
 impl Drop for RawWindow {
     fn drop(&mut self) {
+        match self.owned_epoch {
+            Some(epoch) if thread::panicking() && !epoch.was_panicking => self.origin.abort(None),
+            // A program that wants the error closes the epoch itself.
+            Some(_) => _ = self.close_owned(),
+            None => {}
+        }
         self.remove_guards();
     }
 }

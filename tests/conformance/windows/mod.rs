@@ -11,6 +11,7 @@ mod guards;
 mod locks;
 mod model;
 mod nesting;
+mod open;
 mod shapes;
 mod threads;
 mod transfers;

@@ -1,12 +1,13 @@
 //! Loads and stores in the part of a rank on this host.
 
-use std::{ptr::NonNull, slice};
+use std::{marker::PhantomData, ptr::NonNull, slice};
 
 use bytemuck::Pod;
 use farside_dsm::Shortcut;
 use farside_runtime::Result;
 
 use super::Epoch;
+use crate::window::raw::RawWindow;
 
 /// A part that is mapped into this process: see [`Epoch::direct`].
 ///
@@ -25,7 +26,8 @@ use super::Epoch;
 /// ```
 #[derive(Debug)]
 pub struct Direct<'scope, 'env, T> {
-    epoch: &'scope Epoch<'scope, 'env, T>,
+    raw: &'scope RawWindow,
+    epoch: PhantomData<&'scope Epoch<'scope, 'env, T>>,
     shortcut: &'scope Shortcut,
     rank: usize,
     elements: NonNull<[T]>,
@@ -40,14 +42,15 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     /// The part of `rank`, if this process shares memory with it. It takes the lock, or waits for
     /// the rank to enter, as a get does.
     #[track_caller]
-    pub fn direct(&'scope self, rank: usize) -> Result<Option<Direct<'scope, 'env, T>>> {
+    pub fn direct(&self, rank: usize) -> Result<Option<Direct<'scope, 'env, T>>> {
         let target = self.origin().covered(rank)?;
         let Some(segment) = target.remote.mapping() else { return Ok(None) };
         self.origin().acquire(target)?;
         // SAFETY: every window's segment reaches at least to where its elements begin.
         let first = unsafe { segment.add(self.origin().own.offsets.data) };
         let elements = NonNull::slice_from_raw_parts(first.cast(), target.len);
-        Ok(Some(Direct { epoch: self, shortcut: &self.shortcuts[rank], rank, elements }))
+        let (raw, shortcut) = (self.raw, &self.shortcuts[rank]);
+        Ok(Some(Direct { raw, epoch: PhantomData, shortcut, rank, elements }))
     }
 }
 
@@ -68,7 +71,7 @@ impl<T: Pod + Send + Sync> Direct<'_, '_, T> {
     pub fn load(&self, index: usize) -> Result<T> {
         let mut value = T::zeroed();
         if !self.shortcut.get(index, slice::from_mut(&mut value)) {
-            self.epoch.origin().get(self.rank, index, 1, bytemuck::bytes_of_mut(&mut value))?;
+            self.raw.origin.get(self.rank, index, 1, bytemuck::bytes_of_mut(&mut value))?;
         }
         Ok(value)
     }
@@ -80,7 +83,7 @@ impl<T: Pod + Send + Sync> Direct<'_, '_, T> {
         if self.shortcut.put(index, &[value]) {
             return Ok(());
         }
-        self.epoch.origin().put(self.rank, index, 1, bytemuck::bytes_of(&value))
+        self.raw.origin.put(self.rank, index, 1, bytemuck::bytes_of(&value))
     }
 
     /// The elements, for code that keeps other accesses away by its own means. The pointer is valid

@@ -61,6 +61,16 @@ impl<T> fmt::Debug for Epoch<'_, '_, T> {
     }
 }
 
+impl<'scope, T: Pod + Send + Sync> Epoch<'scope, 'static, T> {
+    /// The epoch that is open, which is of `kind`. Nothing need close it, as its requests borrow
+    /// their buffers for ever.
+    #[inline(always)]
+    pub(super) fn unscoped(raw: &'scope RawWindow, kind: EpochKind) -> Self {
+        let shortcuts = raw.origin.targets.shortcuts();
+        Self { raw, shortcuts, kind, scope: PhantomData, env: PhantomData }
+    }
+}
+
 impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     /// Runs `body` in the epoch that is open, which is of `kind`, and closes that.
     #[cfg_attr(not(debug_assertions), inline(always))]
