@@ -15,4 +15,6 @@ use farside_os::sync::unpoisoned;
 pub use farside_runtime::{Error, Result, within};
 pub use job::Job;
 pub use team::{Located, Team};
-pub use window::{Direct, Epoch, Exposure, Fetch, Local, LocalMut, OpenWindow, Request, Window};
+pub use window::{
+    Direct, Epoch, Exposure, Fetch, Local, LocalMut, OpenWindow, ReadEpoch, Request, Window,
+};

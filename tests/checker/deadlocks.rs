@@ -128,6 +128,17 @@ fn every_thread_waits(job: &Job, fixed: bool) -> Result<()> {
     })
 }
 
+fn a_mutable_guard_waits_for_a_reader(job: &Job, fixed: bool) -> Result<()> {
+    let mut window = job.window::<u64>(1)?;
+    if job.rank() == 0 {
+        job.barrier()?;
+        if fixed { window.local().map(drop) } else { window.local_mut().map(drop) }?; // here
+        return job.barrier();
+    }
+    let meet = || job.barrier().and_then(|()| job.barrier()); // here
+    window.read_only(|epoch| epoch.flush(0).and_then(|()| meet())) // here
+}
+
 caught_as! { Deadlock in "deadlocks.rs":
     locks_are_taken_in_different_orders, 2, "rank 1 holds the exclusive lock";
     a_guard_is_held_across_a_barrier, 2, "rank 0 holds a guard";
@@ -139,4 +150,5 @@ caught_as! { Deadlock in "deadlocks.rs":
     a_count_falls_one_short, 3, "for signal 3";
     an_update_is_never_flushed, 2, "for an update from rank 1 of element 0";
     every_thread_waits, 1, "for signal 1";
+    a_mutable_guard_waits_for_a_reader, 2, "rank 1 holds a read-only lock";
 }

@@ -325,6 +325,15 @@ fn a_started_atomic_is_not_waited_for(job: &Job, fixed: bool) -> Result<()> {
     job.barrier()
 }
 
+fn a_read_only_epoch_meets_a_shared_one(job: &Job, fixed: bool) -> Result<()> {
+    let mut window = job.window::<u64>(1)?;
+    match job.rank() {
+        0 if fixed => window.lock(0, |epoch| epoch.put(0, 0, &[1])),
+        0 => window.lock_shared(0, |epoch| epoch.put(0, 0, &[1])), // here
+        _ => window.read_only(|epoch| epoch.get(0, 0, &mut [0])),  // here
+    }
+}
+
 caught_as! { Race in "races.rs":
     two_ranks_put_to_one_place, 2, "race on elements 3..4 of rank 0's part of the window made at tests/checker/races.rs:9";
     a_get_meets_a_put_in_one_fence, 2, "elements 0..1";
@@ -355,4 +364,5 @@ caught_as! { Race in "races.rs":
     a_direct_store_meets_a_put, 2, "elements 0..1";
     an_open_window_is_not_flushed, 2, "not yet flushed";
     a_started_atomic_is_not_waited_for, 2, "not yet waited for";
+    a_read_only_epoch_meets_a_shared_one, 2, "elements 0..1";
 }

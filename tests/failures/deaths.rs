@@ -261,6 +261,27 @@ fn an_open_window_names_a_rank_that_dies_with_its_own_open(fabric: Fabric) {
     });
 }
 
+fn a_mutable_guard_names_a_rank_that_died_while_it_read(fabric: Fabric) {
+    for_each_death(fabric, |job, plot| {
+        let (mut window, host) = (job.window::<u8>(1)?, plot.host());
+        if plot.is_victim() {
+            return window.read_only(|epoch| {
+                epoch.flush(host)?;
+                job.barrier().map(|()| plot.strike())
+            });
+        }
+        job.barrier()?;
+        plot.strike();
+        if job.rank() == host {
+            assert_lost(window.local_mut(), plot.victim);
+        }
+        let mut read = || window.read_only(|epoch| epoch.get(plot.victim, 0, &mut [0]));
+        while read().is_ok() {}
+        assert_lost(read(), plot.victim);
+        Ok(())
+    });
+}
+
 /// Each rank waits only for its left neighbour, and then exits with its own guard held.
 fn a_chain_of_failures_names_the_rank_that_began_it(fabric: Fabric) {
     let statuses = fabric.launch(5).keep_going(true).statuses(|job| {
@@ -299,6 +320,7 @@ with_every_fabric!(
     survivors_that_do_not_need_the_dead_rank_carry_on,
     fetches_in_flight_name_a_rank_that_dies,
     an_open_window_names_a_rank_that_dies_with_its_own_open,
+    a_mutable_guard_names_a_rank_that_died_while_it_read,
     a_chain_of_failures_names_the_rank_that_began_it,
     a_panic_while_others_wait_in_a_barrier_fails_the_job,
 );

@@ -187,3 +187,22 @@ fn a_fetch_kept_after_its_window_closes(open: farside::OpenWindow<u8>) -> Result
     open.close()?; //~ E0505
     fetch.wait()
 }
+
+fn writes_in_a_read_only_epoch(window: &mut Window<u8>) -> Result<()> {
+    window.read_only(|epoch| {
+        epoch.put(0, 0, &[1])?; //~ E0599
+        epoch.fetch_add(0, 0, 1)?; //~ E0599
+        epoch.direct(0)?; //~ E0599
+        epoch.epoch().put(0, 0, &[1]) //~ E0624
+    })
+}
+
+fn a_write_through_a_guard_for_reading(window: &Window<u8>) -> Result<()> {
+    Ok(window.local()?[0] = 1) //~ E0594
+}
+
+fn a_read_only_request_kept_after_its_epoch(window: &mut Window<u8>, out: &mut [u8]) -> Result<()> {
+    let mut kept = None;
+    window.read_only(|epoch| Ok(kept = Some(epoch.start_get(0, 0, out)?)))?; //~ E0521
+    kept.unwrap().wait().map(drop)
+}

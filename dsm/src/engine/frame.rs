@@ -120,7 +120,10 @@ mod code {
     pub(super) const REVOKE: u8 = 70;
 }
 
-const MODES: [LockMode; 3] = [LockMode::Exclusive, LockMode::Shared, LockMode::SharedFirst];
+const MODES: [LockMode; 6] = {
+    use LockMode::*;
+    [Exclusive, Shared, SharedFirst, ReadOnly, ReadOnlyFirst, Frozen]
+};
 
 /// Appends through a cursor that can stay in a register. A `Vec`'s own length cannot, as each byte
 /// that is stored might alias it.

@@ -1,7 +1,9 @@
 //! A reader-writer lock whose holders are known, so that a dead one can be found.
 //!
-//! One word decides everything: the count of readers, the writer, and one waiter that has
-//! reserved the next turn, which keeps a party that locks in a loop from starving the others.
+//! A *reader* holds the lock in any mode but the exclusive one, and the *writer* in that. One word
+//! decides everything: the count of readers; the writer, or else how many of the readers may
+//! write; whether one has frozen the data; and one waiter that has reserved the next turn, which
+//! keeps a party that locks in a loop from starving the others.
 //! Taking the lock is an `Acquire` update of that word and releasing it a `Release` one.
 //!
 //! A reader also sets its bit in `marks` before it is counted and clears it afterwards. The marks
@@ -16,6 +18,8 @@ pub(crate) const MAX_PARTIES: usize = (1 << 20) - 1;
 const FIELD: u64 = (1 << 20) - 1;
 const WRITER_SHIFT: u32 = 20;
 const NEXT_SHIFT: u32 = 40;
+const FROZEN: u64 = 1 << 60;
+const NEXT_IS_EXCLUSIVE: u64 = 1 << 61;
 const POISONED: u64 = 1 << 63;
 
 /// How a lock is held.
@@ -23,11 +27,18 @@ const POISONED: u64 = 1 << 63;
 pub enum LockMode {
     /// Alone.
     Exclusive,
-    /// With other readers, after any party that has reserved the next turn.
+    /// With others of its kind and read-only ones, after any party that has reserved the next turn.
+    /// The holder may write.
     Shared,
-    /// With other readers, ahead of all waiters. A party that holds several locks at once needs
-    /// this, or two such parties and two waiting writers could form a cycle.
+    /// The same, ahead of all waiters. A party that holds several locks at once needs this, or two
+    /// such parties and two waiting writers could form a cycle.
     SharedFirst,
+    /// With any holder but an exclusive one, and after such a waiter. The holder must not write.
+    ReadOnly,
+    /// The same, ahead of all waiters.
+    ReadOnlyFirst,
+    /// Only with read-only holders, so that nothing is written. One party at a time holds it so.
+    Frozen,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +60,7 @@ impl State {
 
     #[inline]
     pub(crate) fn writer(self) -> Option<usize> {
-        self.party_at(WRITER_SHIFT)
+        self.party_at(WRITER_SHIFT).filter(|_| self.readers() == 0)
     }
 
     #[inline]
@@ -70,20 +81,44 @@ impl State {
     #[inline]
     fn with_next(self, party: Option<usize>) -> u64 {
         let field = party.map_or(0, |party| party as u64 + 1);
-        self.0 & !(FIELD << NEXT_SHIFT) | field << NEXT_SHIFT
+        self.0 & !(FIELD << NEXT_SHIFT | NEXT_IS_EXCLUSIVE) | field << NEXT_SHIFT
+    }
+
+    #[inline]
+    fn reserved_by(self, party: usize, mode: LockMode) -> u64 {
+        let kind = if mode == LockMode::Exclusive { NEXT_IS_EXCLUSIVE } else { 0 };
+        self.with_next(Some(party)) | kind
     }
 
     #[inline]
     fn admits(self, party: usize, mode: LockMode) -> bool {
-        let my_turn = mode == LockMode::SharedFirst || self.next().is_none_or(|next| next == party);
-        my_turn && self.writer().is_none() && (mode != LockMode::Exclusive || self.readers() == 0)
+        use LockMode::*;
+        let goes_ahead = match mode {
+            SharedFirst | ReadOnlyFirst => true,
+            // It delays no other kind of waiter.
+            ReadOnly => self.0 & NEXT_IS_EXCLUSIVE == 0,
+            Exclusive | Shared | Frozen => false,
+        };
+        let fits = match mode {
+            Exclusive => self.readers() == 0,
+            Shared | SharedFirst => self.0 & FROZEN == 0,
+            ReadOnly | ReadOnlyFirst => true,
+            Frozen => self.0 & (FROZEN | FIELD << WRITER_SHIFT) == 0,
+        };
+        let my_turn = goes_ahead || self.next().is_none_or(|next| next == party);
+        my_turn && fits && self.writer().is_none()
     }
 }
 
 /// What holding the lock adds to its word.
 #[inline]
 fn share(party: usize, mode: LockMode) -> u64 {
-    if mode == LockMode::Exclusive { (party as u64 + 1) << WRITER_SHIFT } else { 1 }
+    match mode {
+        LockMode::Exclusive => (party as u64 + 1) << WRITER_SHIFT,
+        LockMode::Shared | LockMode::SharedFirst => 1 | 1 << WRITER_SHIFT,
+        LockMode::ReadOnly | LockMode::ReadOnlyFirst => 1,
+        LockMode::Frozen => 1 | FROZEN,
+    }
 }
 
 /// One party's view of a lock.
@@ -121,7 +156,7 @@ impl Lock<'_> {
                     return Attempt::Taken(wake);
                 }
             } else if state.next().is_some()
-                || self.replace(state, state.with_next(Some(self.party)))
+                || self.replace(state, state.reserved_by(self.party, mode))
             {
                 return Attempt::Busy;
             }

@@ -10,7 +10,7 @@ use crate::{
         event_count::{EventCount, WakeResult},
         lock::{
             Attempt, Lock,
-            LockMode::{self, Exclusive, Shared, SharedFirst},
+            LockMode::{self, Exclusive, Frozen, ReadOnly, ReadOnlyFirst, Shared, SharedFirst},
         },
     },
     shim::{AtomicU64, Ordering},
@@ -81,7 +81,7 @@ fn contend(modes: &[LockMode]) {
 
 #[test]
 fn a_writer_excludes_any_other_party() {
-    for mode in [Exclusive, Shared, SharedFirst] {
+    for mode in [Exclusive, Shared, SharedFirst, ReadOnly, ReadOnlyFirst, Frozen] {
         exhaustively(move || contend(&[Exclusive, mode]));
     }
 }
@@ -144,6 +144,47 @@ fn a_first_reader_passes_a_waiting_writer_and_leaves_it_its_turn() {
 }
 
 #[test]
+fn nothing_is_written_while_the_lock_is_frozen() {
+    for mode in [Shared, SharedFirst] {
+        with_preemptions(3, move || {
+            let guarded = Guarded::held_by(2, ReadOnly);
+            let writer = spawn(&guarded, move |guarded| {
+                guarded.acquire(1, mode).unwrap();
+                guarded.counter.set(1);
+                guarded.finish(1, mode)
+            });
+            guarded.compound(0, Frozen).unwrap();
+            assert_eq!(writer.join().unwrap(), 1);
+            guarded.finish(2, ReadOnly);
+            guarded.assert_idle();
+        });
+    }
+}
+
+#[test]
+fn a_read_only_party_waits_only_for_exclusive_ones() {
+    for (held, wanted) in [(Frozen, Shared), (Shared, Frozen), (Frozen, Exclusive)] {
+        exhaustively(move || {
+            let guarded = Guarded::held_by(0, held);
+            assert_eq!(guarded.lock(1).attempt(wanted), Attempt::Busy);
+            let is_taken = |party, mode| guarded.lock(party).attempt(mode) != Attempt::Busy;
+            assert_eq!(is_taken(2, ReadOnly), wanted != Exclusive);
+            assert!(is_taken(3, ReadOnlyFirst));
+        });
+    }
+}
+
+/// The count of the readers that may write lies where the writer's number does.
+#[test]
+fn a_count_of_readers_is_not_taken_for_a_writer() {
+    exhaustively(|| {
+        let guarded = Guarded::held_by(1, Shared);
+        assert_eq!(guarded.lock(0).evict(0), WakeResult::Done);
+        assert_eq!(guarded.lock(0).culprit(), None);
+    });
+}
+
+#[test]
 fn a_parked_compound_gets_the_lock_or_its_owner_is_told() {
     for mode in [Exclusive, Shared] {
         exhaustively(move || {
@@ -162,7 +203,7 @@ fn a_parked_compound_gets_the_lock_or_its_owner_is_told() {
 
 #[test]
 fn evicting_a_holder_fails_those_that_wait() {
-    for mode in [Exclusive, Shared] {
+    for mode in [Exclusive, Shared, ReadOnly, Frozen] {
         with_preemptions(2, move || {
             let guarded = Guarded::held_by(0, mode);
             let waiters =

@@ -11,6 +11,7 @@ pub(super) enum EpochKind {
     Start,
     Lock(usize, LockMode),
     LockAll,
+    ReadOnly,
 }
 
 impl EpochKind {

@@ -1,9 +1,11 @@
 //! References to a rank's own part of a window.
 //!
-//! They are sound because nobody else touches the part while one lives. Lock epochs are kept out
-//! by this rank's exclusive lock. Other epochs reach a part only while its rank is inside a fence
-//! or a post, which borrows the window mutably; if that fails, the lock is poisoned. Other
-//! processes get at the segment only through this library, as the job's key is not exposed.
+//! They are sound because nobody else writes to the part while one lives, or reads it while a
+//! mutable one does. This rank's lock keeps out all lock epochs but read-only ones, which have no
+//! call that writes, and for a mutable guard those too. Other epochs reach a part only while its
+//! rank is inside a fence or a post, which borrows the window mutably; if that fails, the lock is
+//! poisoned. Other processes get at the segment only through this library, as the job's key is not
+//! exposed.
 
 use std::{
     fmt,
@@ -14,6 +16,7 @@ use std::{
 };
 
 use bytemuck::Pod;
+use farside_dsm::LockMode;
 use farside_runtime::Result;
 
 use super::{
@@ -52,7 +55,8 @@ impl<'a, T: Pod> Local<'a, T> {
     ) -> Result<Self> {
         let (own, range) = (raw.own(), raw.own().bounds(range)?);
         let elements = own.elements(range.clone())?;
-        raw.own_lock.add_guard(&raw.origin)?;
+        let mode = if verb == Verb::Guard { LockMode::Frozen } else { LockMode::Exclusive };
+        raw.own_lock.add_guard(&raw.origin, mode)?;
         raw.own_lock.invalidate(own, range.clone());
         own.observer.local_access(range, verb);
         Ok(Self { elements, raw, was_panicking: thread::panicking() })

@@ -5,7 +5,7 @@
 //! | Layer | Its job |
 //! |---|---|
 //! | [`open`] | The form that owns its window |
-//! | [`Window`], [`epoch`], [`exposure`], [`guard`] | The typed API, whose closures open and close epochs |
+//! | [`Window`], [`epoch`], [`read_only`], [`exposure`], [`guard`] | The typed API, whose closures open and close epochs |
 //! | [`raw`] | The untyped window, with explicit open and close |
 //! | [`fence`], [`post`], [`start`], [`own_lock`], [`waiting`] | Each kind of synchronisation |
 //! | [`origin`] | Accesses and flushes |
@@ -40,6 +40,7 @@ mod piggyback;
 mod post;
 mod queued;
 mod raw;
+mod read_only;
 mod regions;
 mod remote_part;
 mod start;
@@ -64,6 +65,7 @@ pub use self::{
     exposure::Exposure,
     guard::{Local, LocalMut},
     open::OpenWindow,
+    read_only::ReadEpoch,
 };
 use crate::{element::Element, team::Team};
 
@@ -300,8 +302,9 @@ impl<T: Pod + Send + Sync> Window<T> {
 
     /// This rank's part, to read.
     ///
-    /// A guard is a lock: it waits for the epochs that are on this part, and keeps all others out
-    /// until it is dropped. So do not hold one while waiting for a rank that needs the part.
+    /// A guard is a lock: it waits for the epochs on this part that can write, and keeps others out
+    /// until it is dropped. So do not hold one while waiting for a rank that needs such an epoch.
+    /// It shares the part with its like, and with [read-only](Window::read_only) epochs.
     ///
     /// ```
     /// # let job = farside_onesided::Job::join()?;
@@ -317,7 +320,7 @@ impl<T: Pod + Send + Sync> Window<T> {
         self.local_range(..)
     }
 
-    /// This rank's part, to change. It locks as [`Window::local`] does.
+    /// This rank's part, to change. It locks as [`Window::local`] does, but shares with nothing.
     #[track_caller]
     pub fn local_mut(&mut self) -> Result<LocalMut<'_, T>> {
         self.local_range_mut(..)

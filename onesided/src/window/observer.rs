@@ -28,6 +28,27 @@ pub(super) struct Observer {
     opened_at: Caller,
 }
 
+/// What asks for access to a part.
+#[derive(Clone, Copy)]
+pub(super) enum Grantee {
+    Epoch(EpochKind),
+    Guard(LockMode),
+}
+
+impl Grantee {
+    fn right(self) -> Right {
+        match self {
+            Self::Epoch(EpochKind::Fence) => Right::Fence,
+            Self::Epoch(EpochKind::Start) => Right::Start,
+            Self::Epoch(EpochKind::Lock(_, LockMode::Exclusive)) => Right::Exclusive,
+            Self::Epoch(EpochKind::Lock(..) | EpochKind::LockAll) => Right::Shared,
+            Self::Epoch(EpochKind::ReadOnly) => Right::ReadOnly,
+            Self::Guard(LockMode::Exclusive) => Right::Guard,
+            Self::Guard(_) => Right::ReadGuard,
+        }
+    }
+}
+
 #[inline(always)]
 pub(super) fn atomic_verb(op: Op) -> Verb {
     if op == Op::Keep { Verb::AtomicRead } else { Verb::Atomic }
@@ -70,28 +91,26 @@ impl Observer {
         }
     }
 
-    /// Runs `wait`, which returns once `target` has granted access: to an epoch, or else to a guard.
+    /// Runs `wait`, which returns once `target` has granted access.
     #[inline(always)]
     pub(super) fn granting<R>(
         &self,
         target: usize,
-        kind: Option<EpochKind>,
+        to: Grantee,
         caller: Caller,
         wait: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        let _span = self.time_wait(kind.map_or("guard", |_| "admission"), Some(caller));
-        let Some(probe) = &self.probe else { return wait() };
-        let right = match kind {
-            Some(EpochKind::Fence) => Right::Fence,
-            Some(EpochKind::Start) => Right::Start,
-            Some(EpochKind::Lock(_, LockMode::Exclusive)) => Right::Exclusive,
-            Some(EpochKind::Lock(..) | EpochKind::LockAll) => Right::Shared,
-            None => Right::Guard,
+        let (name, holder) = match to {
+            Grantee::Epoch(_) => ("admission", self.opened_at),
+            Grantee::Guard(_) => ("guard", caller),
         };
+        let _span = self.time_wait(name, Some(caller));
+        let Some(probe) = &self.probe else { return wait() };
+        let right = to.right();
         let waiting = probe.waiting(self.window, Awaited::Grant { target, right }, caller);
         let granted = wait()?;
         drop(waiting);
-        let site = probe.site(kind.map_or(caller, |_| self.opened_at));
+        let site = probe.site(holder);
         probe.note(self.window, Step::Grant { target, right, site });
         Ok(granted)
     }
@@ -241,7 +260,9 @@ impl Observer {
         let activity = match kind {
             EpochKind::Fence => Activity::Fence,
             EpochKind::Start => Activity::Wait("complete"),
-            EpochKind::Lock(..) | EpochKind::LockAll => Activity::Wait("unlock"),
+            EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::ReadOnly => {
+                Activity::Wait("unlock")
+            }
         };
         self.span(activity, None, Some(caller))
     }

@@ -1,50 +1,67 @@
-//! This rank's exclusive lock on its own part, which it holds while any guard lives.
+//! This rank's lock on its own part, which it holds while any guard lives.
 
 use std::{mem, ops::Range, panic::Location, sync::Mutex};
 
 use farside_dsm::{Batch, Compound, LockMode, Segment};
 use farside_runtime::Result;
 
-use super::{observer::Step, offsets::lock_of, origin::Origin, own_part::OwnPart};
+use super::{
+    observer::{Grantee, Step},
+    offsets::lock_of,
+    origin::Origin,
+    own_part::OwnPart,
+};
 use crate::{timed_lock::lock_in_time, unpoisoned};
+
+/// The guards that live, and the mode in which the first of them took the lock.
+struct Guards {
+    count: usize,
+    mode: LockMode,
+}
 
 #[derive(Default)]
 pub(super) struct OwnLock {
-    guards: Mutex<usize>,
+    guards: Mutex<Option<Guards>>,
     /// The elements that a guard may have changed in caches that are not coherent with peers.
     dirty: Mutex<Range<usize>>,
 }
 
 impl OwnLock {
+    /// `mode` is `Frozen` to read. Before an `Exclusive` guard, all others must be removed.
     #[track_caller]
-    pub(super) fn add_guard(&self, origin: &Origin) -> Result<()> {
+    pub(super) fn add_guard(&self, origin: &Origin, mode: LockMode) -> Result<()> {
         let own = &origin.own;
         own.check_usable()?;
         let mut guards = lock_in_time(&self.guards)?;
-        if *guards == 0 {
-            let lock = Some((lock_of(own.rank), LockMode::Exclusive));
-            own.observer.granting(own.rank, None, Location::caller(), || {
-                let target = origin.target(own.rank)?;
-                target.execute(own, &Compound { lock, ..Compound::new(&Batch::new()) })
-            })?;
+        if let Some(guards) = &mut *guards {
+            guards.count += 1;
+            return Ok(());
         }
-        *guards += 1;
+        let lock = Some((lock_of(own.rank), mode));
+        own.observer.granting(own.rank, Grantee::Guard(mode), Location::caller(), || {
+            let target = origin.target(own.rank)?;
+            target.execute(own, &Compound { lock, ..Compound::new(&Batch::new()) })
+        })?;
+        *guards = Some(Guards { count: 1, mode });
         Ok(())
     }
 
     pub(super) fn remove_guard(&self, own: &OwnPart) {
         let mut guards = unpoisoned(self.guards.lock());
-        *guards -= 1;
-        if *guards == 0 {
-            self.unlock(own);
+        let last = guards.take_if(|guards| {
+            guards.count -= 1;
+            guards.count == 0
+        });
+        if let Some(Guards { mode, .. }) = last {
+            self.unlock(own, mode);
         }
     }
 
     /// With the window borrowed mutably, a guard that still counts was leaked or is the window's own.
     #[inline(always)]
     pub(super) fn remove_all_guards(&mut self, own: &OwnPart) {
-        if mem::take(unpoisoned(self.guards.get_mut())) > 0 {
-            self.unlock(own);
+        if let Some(Guards { mode, .. }) = unpoisoned(self.guards.get_mut()).take() {
+            self.unlock(own, mode);
         }
     }
 
@@ -62,13 +79,13 @@ impl OwnLock {
         }
     }
 
-    fn unlock(&self, own: &OwnPart) {
+    fn unlock(&self, own: &OwnPart, mode: LockMode) {
         if own.segment.mapping().is_none() {
             maintain_cache(own, mem::take(&mut *unpoisoned(self.dirty.lock())), Segment::release);
         }
         own.observer.step(|| Step::Unguard);
         // It cannot fail: the lock is mapped and aligned.
-        let _ = own.segment.unlock(lock_of(own.rank), LockMode::Exclusive);
+        let _ = own.segment.unlock(lock_of(own.rank), mode);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range, panic::Location, thread};
 
-use farside_dsm::Scalar;
+use farside_dsm::{LockMode, Scalar};
 use farside_runtime::{Error, Result};
 
 use super::{
@@ -122,7 +122,7 @@ impl RawWindow {
             let (index, count) = (private.start, private.len());
             return Err(Error::OutOfBounds { rank: own.rank, index, count, len: own.len });
         }
-        self.own_lock.add_guard(&self.origin)?;
+        self.own_lock.add_guard(&self.origin, LockMode::Exclusive)?;
         self.fence.set_private(own, private.clone());
         own.observer.local_access(private.clone(), Verb::Private);
         Ok(private)
@@ -180,7 +180,7 @@ impl RawWindow {
                 self.fence.close(&mut self.origin, size, error)
             }
             EpochKind::Start => start::close(&mut self.origin, size, error),
-            EpochKind::Lock(..) | EpochKind::LockAll => self.unlock(),
+            EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::ReadOnly => self.unlock(),
         }
     }
 
@@ -240,7 +240,7 @@ impl RawWindow {
         let serial = RegionIndex::of(index).ok_or(Error::NoSuchRegion { rank })?.serial;
         self.own().regions.own(self.own().members(), serial)?;
         self.remove_guards();
-        self.own_lock.add_guard(&self.origin)?;
+        self.own_lock.add_guard(&self.origin, LockMode::Exclusive)?;
         self.origin.own.regions.detach(rank, serial);
         self.remove_guards();
         Ok(())

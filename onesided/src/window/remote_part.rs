@@ -31,10 +31,14 @@ pub(super) struct RemotePart {
     left_since: OnceLock<Instant>,
 }
 
-/// For a compound of `lock_all`, the same compound queued behind any writer that waits.
+/// For a compound of `lock_all` or `read_only`, the same compound queued behind any writer that waits.
 fn behind_writers<'a>(compound: &Compound<'a>) -> Option<Compound<'a>> {
-    let (site, _) = compound.lock.filter(|&(_, mode)| mode == LockMode::SharedFirst)?;
-    Some(Compound { lock: Some((site, LockMode::Shared)), ..*compound })
+    let lock = match compound.lock? {
+        (site, LockMode::SharedFirst) => (site, LockMode::Shared),
+        (site, LockMode::ReadOnlyFirst) => (site, LockMode::ReadOnly),
+        _ => return None,
+    };
+    Some(Compound { lock: Some(lock), ..*compound })
 }
 
 impl RemotePart {

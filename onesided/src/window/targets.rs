@@ -9,7 +9,7 @@ use farside_runtime::{Error, Result};
 use super::{
     access::EpochKind,
     failure::{Completion, Failure},
-    observer::Caller,
+    observer::{Caller, Grantee},
     offsets::{PRIVATE, Phase, lock_of},
     own_part::OwnPart,
     queued::first_put::{FirstPut, SmallPut},
@@ -103,7 +103,7 @@ impl Targets {
         match kind {
             EpochKind::Lock(locked, _) => locked == rank,
             EpochKind::Start => self.get(rank).is_some_and(|target| target.in_group),
-            EpochKind::Fence | EpochKind::LockAll => true,
+            EpochKind::Fence | EpochKind::LockAll | EpochKind::ReadOnly => true,
         }
     }
 
@@ -160,7 +160,7 @@ impl Targets {
         match kind {
             EpochKind::Fence => self.fences += 1,
             EpochKind::Lock(rank, _) if self.get(rank).is_none() => _ = self.import(own, rank)?,
-            EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::Start => {}
+            _ => {}
         }
         self.kind = kind;
         self.first_put.open();
@@ -233,12 +233,13 @@ impl Targets {
         if target.is_granted() {
             return Ok(());
         }
-        let private = own.observer.granting(target.rank, Some(self.kind), caller, || {
-            if self.kind == EpochKind::Start && target.is_mapped() {
-                target.await_post(own)?;
-            }
-            target.request_access(own, self.conditions(own, target), &staged)
-        })?;
+        let private =
+            own.observer.granting(target.rank, Grantee::Epoch(self.kind), caller, || {
+                if self.kind == EpochKind::Start && target.is_mapped() {
+                    target.await_post(own)?;
+                }
+                target.request_access(own, self.conditions(own, target), &staged)
+            })?;
         self.mark_used(target);
         staged.clear();
         let is_open = private.is_empty() && !own.observer.is_on();
@@ -251,7 +252,7 @@ impl Targets {
 
     #[inline(always)]
     fn mark_used(&self, target: &Target) {
-        if target.mark_used() && matches!(self.kind, EpochKind::Fence | EpochKind::LockAll) {
+        if target.mark_used() && !matches!(self.kind, EpochKind::Lock(..) | EpochKind::Start) {
             unpoisoned(self.used.lock()).push(target.rank);
         }
     }
@@ -272,6 +273,7 @@ impl Targets {
             }
             EpochKind::Lock(_, mode) => locked(mode),
             EpochKind::LockAll => locked(LockMode::SharedFirst),
+            EpochKind::ReadOnly => locked(LockMode::ReadOnlyFirst),
             EpochKind::Start if target.is_mapped() => Conditions::default(),
             EpochKind::Start => {
                 let (counters, start) = (own.offsets.counters(own.rank), target.starts);

@@ -136,13 +136,30 @@ pub enum Step {
 }
 
 /// On what terms a rank may reach a part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Right {
     Fence,
     Start,
     Exclusive,
     Shared,
+    ReadOnly,
+    /// One that may write.
     Guard,
+    ReadGuard,
+}
+
+impl Right {
+    /// For two locks: whether one must end before the other begins.
+    pub(super) fn excludes(self, other: Self) -> bool {
+        use Right::*;
+        matches!(
+            (self, other),
+            (Exclusive | Guard, _)
+                | (_, Exclusive | Guard)
+                | (Shared, ReadGuard)
+                | (ReadGuard, Shared)
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

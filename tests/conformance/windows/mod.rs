@@ -12,6 +12,7 @@ mod locks;
 mod model;
 mod nesting;
 mod open;
+mod read_only;
 mod shapes;
 mod threads;
 mod transfers;

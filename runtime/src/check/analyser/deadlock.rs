@@ -160,16 +160,23 @@ impl Analyser {
         right: Right,
         holders: &[Holder],
     ) -> Option<Obstacle> {
-        if right != Right::Shared || holders.iter().any(|holder| holder.right != Right::Shared) {
-            return Some(Obstacle::Held { holders: holders.to_vec(), behind: None });
+        let in_the_way =
+            |of| Vec::from_iter(holders.iter().copied().filter(|it| it.right.excludes(of)));
+        let holders = in_the_way(right);
+        if !holders.is_empty() {
+            return Some(Obstacle::Held { holders, behind: None });
         }
-        let wants_it_alone = |other: &Wait| {
-            let rights = [Right::Exclusive, Right::Guard];
-            let wanted = rights.map(|right| Awaited::Grant { target, right });
-            other.group == wait.group && wanted.contains(&other.awaited)
+        let rival = |other: &Wait| match other.awaited {
+            Awaited::Grant { right: Right::Fence | Right::Start, .. } => None,
+            Awaited::Grant { target: part, right: wanted } => {
+                let is_here = (other.group, part) == (wait.group, target);
+                (is_here && wanted.excludes(right)).then_some(wanted)
+            }
+            _ => None,
         };
-        let ahead = self.ranks.iter().position(|other| other.waits.iter().any(wants_it_alone))?;
-        let obstacle = Obstacle::Held { holders: holders.to_vec(), behind: Some(ahead) };
+        let (ahead, wanted) = (self.ranks.iter().enumerate())
+            .find_map(|(ahead, other)| Some((ahead, other.waits.iter().find_map(rival)?)))?;
+        let obstacle = Obstacle::Held { holders: in_the_way(wanted), behind: Some(ahead) };
         self.has_looked(rank).then_some(obstacle)
     }
 

@@ -33,8 +33,7 @@ pub(super) struct Part {
     // Each of these holds what a rank learns by taking the lock, reading the word, and so on.
     pub(super) opened: Clock,
     pub(super) completed: Clock,
-    unlocked_exclusive: Clock,
-    unlocked_shared: Clock,
+    unlocked: BTreeMap<Right, Clock>,
     pub(super) signals: HashMap<usize, Clock>,
     atomics: BTreeMap<usize, Clock>,
     /// One for the whole part, as an accumulate may cover any number of elements.
@@ -158,10 +157,8 @@ impl Part {
             return clock.learn(&self.opened);
         }
         let before = (!self.stranded.is_empty()).then(|| clock.clone());
-        clock.learn(&self.unlocked_exclusive);
-        if right != Right::Shared {
-            clock.learn(&self.unlocked_shared);
-        }
+        let earlier = self.unlocked.iter().filter(|&(&held, _)| held.excludes(right));
+        earlier.for_each(|(_, unlocked)| clock.learn(unlocked));
         self.holders.push(holder);
         let Some(before) = before else { return };
         for put in &mut self.stranded {
@@ -184,8 +181,7 @@ impl Part {
                 self.origins.retain(|&origin| origin != rank);
                 &mut self.completed
             }
-            Some(Right::Shared) => &mut self.unlocked_shared,
-            Some(Right::Exclusive | Right::Guard) => &mut self.unlocked_exclusive,
+            Some(lock) => self.unlocked.entry(lock).or_default(),
         };
         clock.release(rank, released);
         self.holders.retain(|holder| holder.rank != rank);

@@ -76,10 +76,13 @@ impl Window {
                 clock.release(rank, &mut part.opened);
             }
             Step::Collect => clock.learn(&part.completed),
-            Step::Unguard => part.dismiss(rank, Some(Right::Guard), clock),
+            Step::Unguard => {
+                let guard = part.holders.iter().find(|holder| holder.rank == rank);
+                part.dismiss(rank, Some(guard.map_or(Right::Guard, |it| it.right)), clock);
+            }
             Step::Grant { right, site, .. } => {
                 part.admit(Holder { rank, right, site }, clock);
-                if right != Right::Guard {
+                if !matches!(right, Right::Guard | Right::ReadGuard) {
                     epoch.entry(owner).or_default().right = Some(right);
                 }
             }

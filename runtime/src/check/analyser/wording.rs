@@ -264,7 +264,8 @@ fn wanted(Filter { kind, sender, tag }: Filter) -> String {
 
 fn lock_name(right: Right) -> &'static str {
     match right {
-        Right::Guard => "a guard",
+        Right::Guard | Right::ReadGuard => "a guard",
+        Right::ReadOnly => "a read-only lock",
         Right::Shared => "a shared lock",
         _ => "the exclusive lock",
     }
