@@ -139,6 +139,18 @@ fn a_mutable_guard_waits_for_a_reader(job: &Job, fixed: bool) -> Result<()> {
     window.read_only(|epoch| epoch.flush(0).and_then(|()| meet())) // here
 }
 
+fn parts_are_locked_in_different_orders(job: &Job, fixed: bool) -> Result<()> {
+    let locks = job.window::<u64>(1)?.into_locks()?;
+    let first = if fixed { 0 } else { job.rank() };
+    let nested = || {
+        if !fixed {
+            job.barrier()?;
+        }
+        locks.lock(1 - first, |_| Ok(())) // here
+    };
+    locks.lock(first, |_| nested()) // here
+}
+
 caught_as! { Deadlock in "deadlocks.rs":
     locks_are_taken_in_different_orders, 2, "rank 1 holds the exclusive lock";
     a_guard_is_held_across_a_barrier, 2, "rank 0 holds a guard";
@@ -151,4 +163,5 @@ caught_as! { Deadlock in "deadlocks.rs":
     an_update_is_never_flushed, 2, "for an update from rank 1 of element 0";
     every_thread_waits, 1, "for signal 1";
     a_mutable_guard_waits_for_a_reader, 2, "rank 1 holds a read-only lock";
+    parts_are_locked_in_different_orders, 2, "rank 1 holds the exclusive lock";
 }

@@ -334,6 +334,19 @@ fn a_read_only_epoch_meets_a_shared_one(job: &Job, fixed: bool) -> Result<()> {
     }
 }
 
+fn an_inner_unlock_is_taken_for_a_flush(job: &Job, fixed: bool) -> Result<()> {
+    let locks = job.window::<u64>(1)?.into_locks()?;
+    if job.rank() == 1 {
+        return job.barrier();
+    }
+    locks.lock(0, |outer| {
+        outer.put(0, 0, &[1])?; // here
+        locks.lock(1, |inner| if fixed { outer.flush_all() } else { inner.flush_all() })?;
+        outer.get(0, 0, &mut [0]) // here
+    })?;
+    job.barrier()
+}
+
 caught_as! { Race in "races.rs":
     two_ranks_put_to_one_place, 2, "race on elements 3..4 of rank 0's part of the window made at tests/checker/races.rs:9";
     a_get_meets_a_put_in_one_fence, 2, "elements 0..1";
@@ -365,4 +378,5 @@ caught_as! { Race in "races.rs":
     an_open_window_is_not_flushed, 2, "not yet flushed";
     a_started_atomic_is_not_waited_for, 2, "not yet waited for";
     a_read_only_epoch_meets_a_shared_one, 2, "elements 0..1";
+    an_inner_unlock_is_taken_for_a_flush, 2, "not yet flushed";
 }

@@ -282,6 +282,24 @@ fn a_mutable_guard_names_a_rank_that_died_while_it_read(fabric: Fabric) {
     });
 }
 
+fn waiters_name_a_rank_that_died_holding_two_locks(fabric: Fabric) {
+    for_each_death(fabric, |job, plot| {
+        let (locks, victim, host) = (job.window::<u8>(1)?.into_locks()?, plot.victim, plot.host());
+        if plot.is_victim() {
+            let hold = || job.barrier().map(|()| plot.strike());
+            return locks.lock(victim, |_| locks.lock_shared(host, |_| hold()));
+        }
+        job.barrier()?;
+        plot.strike();
+        assert_lost(locks.lock(host, |_| Ok(())), victim);
+        assert_lost(locks.lock(victim, |_| Ok(())), victim);
+        if job.rank() != host {
+            locks.lock(job.rank(), |epoch| epoch.put(job.rank(), 0, &[1]))?;
+        }
+        Ok(())
+    });
+}
+
 /// Each rank waits only for its left neighbour, and then exits with its own guard held.
 fn a_chain_of_failures_names_the_rank_that_began_it(fabric: Fabric) {
     let statuses = fabric.launch(5).keep_going(true).statuses(|job| {
@@ -321,6 +339,7 @@ with_every_fabric!(
     fetches_in_flight_name_a_rank_that_dies,
     an_open_window_names_a_rank_that_dies_with_its_own_open,
     a_mutable_guard_names_a_rank_that_died_while_it_read,
+    waiters_name_a_rank_that_died_holding_two_locks,
     a_chain_of_failures_names_the_rank_that_began_it,
     a_panic_while_others_wait_in_a_barrier_fails_the_job,
 );

@@ -206,3 +206,21 @@ fn a_read_only_request_kept_after_its_epoch(window: &mut Window<u8>, out: &mut [
     window.read_only(|epoch| Ok(kept = Some(epoch.start_get(0, 0, out)?)))?; //~ E0521
     kept.unwrap().wait().map(drop)
 }
+
+fn a_guard_held_while_its_window_becomes_locks(window: Window<u8>) -> Result<u8> {
+    let part = window.local()?;
+    window.into_locks()?; //~ E0505
+    Ok(part[0])
+}
+
+fn an_inner_epoch_kept_in_an_outer_one(locks: &farside::Locks<u8>) -> Result<()> {
+    locks.lock(0, |_| {
+        let mut kept = None;
+        locks.lock(1, |inner| Ok(kept = Some(inner)))?; //~ E0521
+        kept.unwrap().put(1, 0, &[1])
+    })
+}
+
+fn a_window_taken_back_under_a_lock(locks: farside::Locks<u8>) -> Result<()> {
+    locks.lock(0, |_| Ok(drop(locks.into_window()))) //~ E0505
+}

@@ -20,6 +20,11 @@ impl EpochKind {
     pub(super) fn is_active(self) -> bool {
         matches!(self, Self::Fence | Self::Start)
     }
+
+    /// The rank, if the epoch is a lock on one. Other contexts may have others locked.
+    pub(super) fn only_rank(self) -> Option<usize> {
+        if let Self::Lock(rank, _) = self { Some(rank) } else { None }
+    }
 }
 
 /// The elements of `layout`, counted from `index`, in the part of `rank`.

@@ -68,7 +68,7 @@ impl Fence {
     ) -> Result<()> {
         let is_plain = error.is_none() && self.private.is_empty();
         let closed = match only_put {
-            Some(put) if is_plain && origin.own.barrier.is_neighbour(put.0) => {
+            Some(put) if is_plain && origin.own.is_neighbour(put.0) => {
                 exchange(&mut origin.own, put, 0..0, None)
             }
             _ => {
@@ -100,7 +100,7 @@ impl Fence {
 
 /// Completes the puts that cannot be piggybacked, and reports any that a target has refused.
 fn close_non_neighbours(Origin { own, targets, .. }: &mut Origin) -> Result<()> {
-    let is_neighbour = |rank| own.barrier.is_neighbour(rank);
+    let is_neighbour = |rank| own.is_neighbour(rank);
     if targets.iter_used().all(|it| is_neighbour(it.rank) && it.check_no_violation().is_ok()) {
         return Ok(());
     }
@@ -154,11 +154,12 @@ fn find_culprit(
 /// One round of the window's barrier. Returns whether any rank has failed.
 #[inline(always)]
 fn round(
-    barrier: &mut Barrier,
+    barrier: &mut Option<Barrier>,
     members: &Members,
     has_failed: bool,
     payload: &mut impl Payload,
 ) -> Result<bool> {
+    let barrier = barrier.as_mut().expect("a view has no fences");
     let round_header = RoundHeader { flags: [has_failed, false], ..Tag::Fence.round_header() };
     match barrier.exchange(round_header, payload, members) {
         Ok([has_failed, _]) => Ok(has_failed),

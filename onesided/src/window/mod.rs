@@ -4,7 +4,7 @@
 //!
 //! | Layer | Its job |
 //! |---|---|
-//! | [`open`] | The form that owns its window |
+//! | [`open`], [`locks`] | The forms that own their window, and are used through `&self` |
 //! | [`Window`], [`epoch`], [`read_only`], [`exposure`], [`guard`] | The typed API, whose closures open and close epochs |
 //! | [`raw`] | The untyped window, with explicit open and close |
 //! | [`fence`], [`post`], [`start`], [`own_lock`], [`waiting`] | Each kind of synchronisation |
@@ -29,6 +29,7 @@ mod failure;
 mod fence;
 mod forward;
 mod guard;
+mod locks;
 mod observer;
 mod offsets;
 mod open;
@@ -64,6 +65,7 @@ pub use self::{
     epoch::{Direct, Epoch, Fetch, Request},
     exposure::Exposure,
     guard::{Local, LocalMut},
+    locks::Locks,
     open::OpenWindow,
     read_only::ReadEpoch,
 };
@@ -73,7 +75,8 @@ use crate::{element::Element, team::Team};
 ///
 /// Ranks reach each other's parts inside *epochs*: closures that are given an [`Epoch`], and whose
 /// accesses are complete when they return. A rank reaches its own part through a guard as well.
-/// For access that outlasts a closure, see [`Window::open`].
+/// For access that outlasts a closure, see [`Window::open`], and to lock several parts at once,
+/// [`Window::into_locks`].
 ///
 /// An `Err` from the closure closes the epoch normally and is returned. In a fence or a start, the
 /// ranks that wait for this one's data get [`Error::Aborted`](crate::Error::Aborted), or the same

@@ -123,12 +123,16 @@ impl Observer {
 
     #[inline(always)]
     pub(super) fn step(&self, step: impl FnOnce() -> Step) {
-        use Step::{Break, Close, Enter, Post, Signal, Unguard};
+        use Step::{Break, Close, Enter, Post, Signal, Unguard, Unlock};
         let Some(probe) = &self.probe else { return };
         match step() {
-            step @ (Enter | Close | Break | Unguard | Post { .. } | Signal { .. }) => {
-                probe.tell(self.window, step)
-            }
+            step @ (Enter
+            | Close
+            | Break
+            | Unguard
+            | Unlock { .. }
+            | Post { .. }
+            | Signal { .. }) => probe.tell(self.window, step),
             step => probe.note(self.window, step),
         }
     }

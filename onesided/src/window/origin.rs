@@ -366,7 +366,7 @@ impl Origin {
         for (rank, flush) in flushes {
             flush.wait().map_err(self.own.failed_at(rank))?;
         }
-        self.own.observer.step(|| Step::Flush { target: None });
+        self.own.observer.step(|| Step::Flush { target: self.targets.kind().only_rank() });
         targets.iter().try_for_each(|target| target.check_no_violation())
     }
 
@@ -378,7 +378,9 @@ impl Origin {
 
     pub(super) fn flush_local(&self, rank: Option<usize>) -> Result<()> {
         self.deferred.finish_requests(&self.own, rank)?;
-        self.own.observer.step(|| Step::FlushLocal { target: rank });
+        self.own
+            .observer
+            .step(|| Step::FlushLocal { target: rank.or(self.targets.kind().only_rank()) });
         Ok(())
     }
 

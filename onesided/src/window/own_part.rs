@@ -35,9 +35,9 @@ pub(super) struct OwnPart {
     /// In elements.
     pub(super) len: usize,
     pub(super) element_size: usize,
-    /// That of the fences. It is aborted when the window breaks.
-    pub(super) barrier: Barrier,
-    pub(super) regions: Regions,
+    /// That of the fences. It is aborted when the window breaks. A [view](OwnPart::view) has none.
+    pub(super) barrier: Option<Barrier>,
+    pub(super) regions: Arc<Regions>,
     pub(super) observer: Observer,
     /// Why a fence, post or start could not close. The window is of no use after that.
     broken: Option<Failure>,
@@ -91,14 +91,33 @@ impl OwnPart {
             segment: Arc::new(segment),
             len,
             element_size,
-            barrier,
-            regions: Regions::new(name, element_size),
+            barrier: Some(barrier),
+            regions: Regions::new(name, element_size).into(),
             observer: Observer::new(team, name, element_size, is_checked),
             broken: None,
             poisoned_since: OnceLock::new(),
         };
         // Other ranks may have finished that last round, and will then use this part.
         agreed.inspect_err(|error| part.break_window(Some(error))).map(|()| (part, imports))
+    }
+
+    /// The same part, for lock epochs only. Dropping a view does not drop the window.
+    pub(super) fn view(&self) -> Self {
+        Self {
+            team: self.team.clone(),
+            segment: self.segment.clone(),
+            barrier: None,
+            regions: self.regions.clone(),
+            observer: self.observer.clone(),
+            poisoned_since: self.poisoned_since.clone(),
+            ..*self
+        }
+    }
+
+    /// Whether the fences' barrier sends to `rank`.
+    #[inline(always)]
+    pub(super) fn is_neighbour(&self, rank: usize) -> bool {
+        self.barrier.as_ref().is_some_and(|barrier| barrier.is_neighbour(rank))
     }
 
     #[inline]
@@ -260,7 +279,8 @@ impl OwnPart {
     #[cold]
     pub(super) fn break_window(&mut self, error: Option<&Error>) {
         self.observer.step(|| Step::Break);
-        let broken = self.barrier.abort(self.team.members().reason_to_abort(error));
+        let barrier = self.barrier.as_mut().expect("a view has no epoch that breaks the window");
+        let broken = barrier.abort(self.team.members().reason_to_abort(error));
         let failure = Failure::of_barrier(self.members(), broken);
         // It cannot fail: the lock is mapped and aligned.
         let _ = self.segment.poison(lock_of(self.rank), failure.as_poison());
@@ -271,12 +291,13 @@ impl OwnPart {
 
 impl Drop for OwnPart {
     fn drop(&mut self) {
+        let Some(barrier) = &mut self.barrier else { return };
         self.observer.dropped();
         if self.broken.is_none() {
             // The part stays open to other ranks' locks, but not to a fence, a post or a start.
             let members = self.team.members();
             let left = Failure::Left(members.in_job(self.rank));
-            let failure = members.leave(&mut self.barrier).map_or(left, Failure::Lost);
+            let failure = members.leave(barrier).map_or(left, Failure::Lost);
             self.publish(BROKEN, Failure::encode(Some(failure)));
         }
         let segments = self.regions.take_own().chain([self.segment.clone()]);

@@ -50,8 +50,22 @@ impl RawWindow {
     #[track_caller]
     pub(super) fn new(team: &Team, len: usize, element: Element, is_checked: bool) -> Result<Self> {
         let (own, imports) = OwnPart::new(team, len, element, is_checked)?;
+        Ok(Self::of(Origin::new(own, imports)))
+    }
+
+    /// Another handle on this window, with state of its own for one lock epoch at a time.
+    ///
+    /// It must open no other kind of epoch and make no guard. It is of no use after the window's
+    /// next fence. The caller must keep any two handles from locking one part at once.
+    pub(super) fn context(&self) -> Self {
+        let mut origin = Origin::new(self.own().view(), Vec::new());
+        origin.targets.set_fences(self.origin.targets.fences());
+        Self::of(origin)
+    }
+
+    fn of(origin: Origin) -> Self {
         let (own_lock, fence, post) = Default::default();
-        Ok(Self { origin: Origin::new(own, imports), own_lock, fence, post, owned_epoch: None })
+        Self { origin, own_lock, fence, post, owned_epoch: None }
     }
 
     #[inline(always)]
@@ -65,7 +79,7 @@ impl RawWindow {
     }
 
     #[inline(always)]
-    fn prepare(&mut self) -> Result<()> {
+    pub(super) fn prepare(&mut self) -> Result<()> {
         self.remove_guards();
         self.own().check_usable()
     }
@@ -203,7 +217,7 @@ impl RawWindow {
         }
         self.remove_guards();
         let applied = self.origin.close_delayed(caller);
-        observer.step(|| Step::Close);
+        observer.step(|| kind.only_rank().map_or(Step::Close, |target| Step::Unlock { target }));
         if let Some(error) = applied.as_ref().err().filter(|it| kind.is_active() && !is_refusal(it))
         {
             self.origin.abort(Some(error));

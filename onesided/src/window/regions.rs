@@ -90,8 +90,8 @@ impl Regions {
     }
 
     /// The caller holds the lock on the part of `own_rank`.
-    pub(super) fn detach(&mut self, own_rank: usize, serial: usize) {
-        let regions = unpoisoned(self.table.get_mut());
+    pub(super) fn detach(&self, own_rank: usize, serial: usize) {
+        let mut regions = unpoisoned(self.table.lock());
         regions.imported.remove(&(own_rank, serial));
         // Idle ranks keep their mappings, so dropping it would not free its pages.
         if let Some(segment) = regions.own.remove(&serial).and_then(Arc::into_inner) {
@@ -104,8 +104,8 @@ impl Regions {
         region.ok_or(Error::NoSuchRegion { rank: members.rank })
     }
 
-    pub(super) fn take_own(&mut self) -> impl Iterator<Item = Arc<Segment>> + use<> {
-        mem::take(&mut unpoisoned(self.table.get_mut()).own).into_values()
+    pub(super) fn take_own(&self) -> impl Iterator<Item = Arc<Segment>> + use<> {
+        mem::take(&mut unpoisoned(self.table.lock()).own).into_values()
     }
 
     pub(super) fn import(

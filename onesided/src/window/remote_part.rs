@@ -131,7 +131,8 @@ impl RemotePart {
         }
         let Some((site, _)) = compound.lock else {
             let is_in_fence = compound.exclude.is_some();
-            let broken = own.barrier.interruption(members).filter(|_| is_in_fence);
+            let barrier = own.barrier.as_ref().filter(|_| is_in_fence);
+            let broken = barrier.and_then(|barrier| barrier.interruption(members));
             return broken.map_or_else(|| self.check_unbroken(own), |it| Err(members.failure(it)));
         };
         let evict_lost_users = || {

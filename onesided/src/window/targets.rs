@@ -79,6 +79,11 @@ impl Targets {
         Ok(self.by_rank[rank].get_or_init(|| Target::new(own, rank, remote)))
     }
 
+    /// Shares another context's import, so that a lock here follows an unlock there.
+    pub(super) fn adopt(&self, own: &OwnPart, other: &Target) {
+        self.by_rank[other.rank].get_or_init(|| Target::new(own, other.rank, other.remote.clone()));
+    }
+
     /// Imports the group of a post or a start, and checks that it names no rank twice.
     #[inline]
     pub(super) fn import_group(&self, own: &OwnPart, ranks: &[usize]) -> Result<()> {
@@ -142,6 +147,10 @@ impl Targets {
     #[inline(always)]
     pub(super) fn fences(&self) -> u64 {
         self.fences
+    }
+
+    pub(super) fn set_fences(&mut self, fences: u64) {
+        self.fences = fences;
     }
 
     /// Names the targets of the coming start, which are imported.

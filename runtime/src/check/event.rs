@@ -86,6 +86,10 @@ pub enum Step {
     },
     /// The open epoch completes its accesses and gives up its rights.
     Close,
+    /// The same for an epoch that locks one rank. Others may stay open.
+    Unlock {
+        target: usize,
+    },
     /// The last guard goes.
     Unguard,
 

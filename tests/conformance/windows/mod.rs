@@ -13,6 +13,7 @@ mod model;
 mod nesting;
 mod open;
 mod read_only;
+mod several_locks;
 mod shapes;
 mod threads;
 mod transfers;

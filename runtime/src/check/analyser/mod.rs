@@ -290,6 +290,7 @@ impl Analyser {
 fn target_of(step: &Step) -> Option<usize> {
     match *step {
         Step::Grant { target, .. }
+        | Step::Unlock { target }
         | Step::Access { target, .. }
         | Step::Stage { target, .. }
         | Step::Observe { target, .. }

@@ -94,6 +94,12 @@ impl Window {
                 }
                 return Some(races);
             }
+            Step::Unlock { .. } => {
+                if let Some(mut visit) = epoch.remove(&owner) {
+                    visit.traffic.flush(now);
+                    part.dismiss(rank, visit.right, clock);
+                }
+            }
             Step::Access { verb, site, request, runs, .. } => {
                 let end = match request {
                     Some(request) => End::With(traffic(epoch, owner).fetch(request)?),
