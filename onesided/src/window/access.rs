@@ -66,7 +66,7 @@ pub(super) fn check_word_outside(
     index: usize,
     element_size: usize,
 ) -> Result<()> {
-    let others = || 8 / element_size - 1;
+    let others = || (8 / element_size).saturating_sub(1);
     let enters =
         !private.is_empty() && index & !others() < private.end && private.start <= index | others();
     if enters { Err(Error::Private { rank, range: private }) } else { Ok(()) }

@@ -278,6 +278,9 @@ impl RawWindow {
         from: Option<usize>,
         mut until: impl FnMut(T) -> bool,
     ) -> Result<T> {
+        if size_of::<T>() > 8 {
+            return Err(farside_dsm::Error::TooWide.into());
+        }
         check_word_outside(self.fence.private(), self.own().rank, index, size_of::<T>())?;
         let (segment, offset) = self.own().locate(index, 1)?;
         let element = |word: u64| {

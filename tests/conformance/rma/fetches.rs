@@ -2,7 +2,7 @@
 
 use std::{mem, thread};
 
-use farside::{Error, Fetch, Job, Op, Result};
+use farside::{Error, Fetch, Job, Op, Result, num_complex::Complex};
 
 use super::{pattern, right_of};
 
@@ -91,7 +91,21 @@ fn fetches_are_checked_at_their_start_and_reach_regions(job: &Job) -> Result<()>
     job.barrier()
 }
 
+fn a_complex_double_has_the_atomics_that_need_no_word(job: &Job) -> Result<()> {
+    let (mut window, right) = (job.window::<Complex<f64>>(2)?, right_of(job));
+    let (zero, value) = (Complex::default(), Complex::new(1.0, 2.0));
+    let is_too_wide = |result| matches!(result, Err(Error::Dsm(farside::dsm::Error::TooWide)));
+    window.fence_with(..1, |epoch, _| {
+        assert_eq!(epoch.start_fetch_add(right, 1, value)?.wait()?, zero);
+        assert_eq!(epoch.start_swap(right, 1, zero)?.wait()?, value);
+        assert!(is_too_wide(epoch.start_compare_swap(right, 1, zero, value).and_then(Fetch::wait)));
+        assert!(is_too_wide(epoch.wait_until(1, None, |_| true)));
+        Ok(())
+    })
+}
+
 on_every_fabric!(
+    a_complex_double_has_the_atomics_that_need_no_word,
     atomics_in_flight_each_count_once,
     started_atomics_keep_their_order_with_the_others,
     a_flush_completes_dropped_and_forgotten_fetches,
