@@ -28,15 +28,15 @@ fn combine<T: Scalar + PartialEq + Debug>(job: &Job, number: fn(i32, i32) -> T) 
     let turned = |it: T, turns| (0..turns).fold(it, |it, _| it.combine(Op::Product, i));
     let values = |times: i32| (0..LEN as i32).map(move |at| number(times * at, times));
 
-    let mut window = job.window::<T>(LEN)?;
+    let (mut window, turns) = (job.window::<T>(LEN)?, vec![i; LEN]);
     window.fence(|epoch| epoch.accumulate(0, 0, Op::Sum, &Vec::from_iter(values(1))))?;
     window.fence(|epoch| {
         epoch.fetch_op(0, 1, Op::Product, i)?;
         epoch.update(0, 0, Op::Product, i)?;
-        epoch.get_accumulate(0, 2, Op::Product, &vec![i; LEN - 2], &mut vec![i; LEN - 2])?;
+        epoch.get_accumulate(0, 2, Op::Product, &turns[2..], &mut turns[2..].to_vec())?;
         for start in [0, 1] {
             let (at, whole) = (Layout::strided(start, LEN / 2, 1, 2), Layout::from(0..LEN / 2));
-            epoch.accumulate_layout(0, 0, &at, Op::Product, &vec![i; LEN / 2], &whole)?;
+            epoch.accumulate_layout(0, 0, &at, Op::Product, &turns[..LEN / 2], &whole)?;
         }
         Ok(())
     })?;

@@ -210,3 +210,34 @@ fn the_checker_names_the_lines_of_a_race() {
         assert!(reports[0].sites.iter().any(|site| site.line == racing), "{}", reports[0]);
     }
 }
+
+with_every_fabric!(requests_report_an_owner_that_was_killed);
+
+fn requests_report_an_owner_that_was_killed(fabric: Fabric) {
+    let statuses = fabric.launch(2).keep_going(true).statuses(|job| {
+        let mut array = Array::<u64, 2>::new(job, [2, 4], &Distribution::block())?;
+        let (mut theirs, mut both, mut dropped) = ([0; 4], [0; 8], [0; 8]);
+        let is_lost = |result| matches!(result, Err(Error::PeerLost { rank: 1, .. }));
+        let closed = array.lock_all(|access| {
+            access.get([0..2, 0..4], &mut [0; 8])?;
+            while job.barrier().is_ok() {
+                if job.rank() == 1 {
+                    // SAFETY: it only ends this process.
+                    unsafe { libc::raise(libc::SIGKILL) };
+                }
+            }
+            assert!(is_lost(access.get([0..2, 2..4], &mut [0; 4])));
+            for request in [
+                access.start_get([0..2, 2..4], &mut theirs),
+                access.start_get([0..2, 0..4], &mut both),
+                access.start_accumulate_scaled([0..2, 0..4], 2, &[1; 8]),
+            ] {
+                assert!(is_lost(request.and_then(|it| it.wait().map(drop))));
+            }
+            access.start_get([0..2, 0..4], &mut dropped).map(drop)
+        });
+        assert!(is_lost(closed));
+        Ok(())
+    });
+    assert!(statuses.unwrap()[0].success());
+}

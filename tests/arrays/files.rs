@@ -129,7 +129,7 @@ fn complex_numbers_and_structs_go_to_files_and_back() {
         Array::<Complex32, 1>::load(job, directory.write(job, &big)?, &cyclic)?.save(&path)?;
         assert!(has("'<c8'"));
         let mut numbers = Array::<Complex32, 1>::load(job, &path, &cyclic)?;
-        let found = numbers.fence(|access| access.get_array([0..2]))?;
+        let found = numbers.fence(|access| access.get_array(access.shape().map(|len| 0..len)))?;
         assert_eq!(found.to_vec(), [c32(1.0, 2.0), c32(3.0, 4.0)]);
 
         let mut particles = Array::new(job, [7], &cyclic)?;

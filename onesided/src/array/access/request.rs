@@ -37,6 +37,17 @@ use crate::{
 /// assert_eq!(buffer, [3, 4, 0, 0]);
 /// # Ok::<(), farside_onesided::Error>(())
 /// ```
+///
+/// A buffer must outlive the epoch:
+///
+/// ```compile_fail,E0597
+/// # fn get(array: &mut farside_onesided::array::Array<u32, 1>) -> farside_onesided::Result<()> {
+/// array.lock_all(|access| {
+///     let mut buffer = vec![0; 4];
+///     access.start_get([0..4], &mut buffer).map(drop)
+/// })
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Request<'a, 'scope, 'env, T, const N: usize> {
     access: &'a Access<'scope, 'env, T, N>,
