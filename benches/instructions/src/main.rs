@@ -3,7 +3,10 @@
 
 use std::{env, hint::black_box};
 
-use farside_onesided::{Epoch, Error, Job, Result, Window};
+use farside_onesided::{
+    Epoch, Error, Job, Result, Window,
+    array::{Access, Array, Distribution},
+};
 
 fn main() -> Result<()> {
     let count = env::args().nth(1).and_then(|count| count.parse::<u64>().ok());
@@ -26,7 +29,15 @@ fn main() -> Result<()> {
     if job.rank() == 1 && *window.local()? != [count - 1, count] {
         return Err(Error::other("the wrong data arrived"));
     }
-    Ok(())
+    let mut matrix = Array::<f64, 2>::new(&job, [100, 100], &Distribution::block())?;
+    if job.rank() == 0 {
+        matrix.lock_all(|access| {
+            access.load([0, 99])?;
+            counted_row_get(access, count)?;
+            counted_tile_get(access, count)
+        })?;
+    }
+    job.barrier()
 }
 
 /// The loop, in which the compiler knows neither the rank nor the index.
@@ -69,4 +80,21 @@ fn counted_fetch_add_flush(epoch: &Epoch<'_, '_, u64>, count: u64) -> Result<()>
         black_box(epoch.fetch_add(rank, index + 1, 1)?);
         epoch.flush(rank)
     })
+}
+
+/// Gets a patch of `rows` by 4 elements.
+#[inline(always)]
+fn get_patches(access: &Access<'_, '_, f64, 2>, rows: usize, count: u64) -> Result<()> {
+    let mut out = vec![0.0; rows * 4];
+    (0..count).try_for_each(|_| access.get(black_box([0..rows, 60..64]), black_box(&mut out)))
+}
+
+#[inline(never)]
+fn counted_row_get(access: &Access<'_, '_, f64, 2>, count: u64) -> Result<()> {
+    get_patches(access, 1, count)
+}
+
+#[inline(never)]
+fn counted_tile_get(access: &Access<'_, '_, f64, 2>, count: u64) -> Result<()> {
+    get_patches(access, 4, count)
 }

@@ -96,6 +96,25 @@ impl Axis {
         }
     }
 
+    /// [`Axis::locate`] for a range that is within the axis and not empty, if it is one stretch of a
+    /// slot. With it comes that slot's [count](Axis::count).
+    #[inline(always)]
+    pub(super) fn locate_range(&self, start: usize, len: usize) -> Option<(usize, usize, usize)> {
+        match self.rule {
+            Rule::Whole => Some((0, start, self.len)),
+            Rule::Even { .. } => {
+                let (slot, local) = self.locate(start);
+                Some((slot, local, self.count(slot))).filter(|it| local + len <= it.2)
+            }
+            _ => self.locate_uneven_range(start, len),
+        }
+    }
+
+    fn locate_uneven_range(&self, start: usize, len: usize) -> Option<(usize, usize, usize)> {
+        let (slot, local) = self.locate(start);
+        (len <= self.stretch(start, (slot, local))).then(|| (slot, local, self.count(slot)))
+    }
+
     /// The reverse of [`Axis::locate`].
     pub(super) fn global(&self, slot: usize, local: usize) -> usize {
         match self.rule {
@@ -140,7 +159,6 @@ impl Axis {
     }
 
     /// How many indices from `index` on, at least one, are sure to have its slot.
-    #[inline(always)]
     pub(super) fn stretch(&self, index: usize, (slot, local): (usize, usize)) -> usize {
         match self.rule {
             Rule::Cyclic { block } => (block - divide(local, block).1).min(self.len - index),

@@ -2,10 +2,15 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use farside_dsm::Layout;
+use farside_os::cpu::copy::transfer;
 use farside_runtime::Result;
 
-use crate::array::Partition;
+use crate::{array::Partition, window::Direct};
+
+/// Up to this many elements are quicker to move one by one than by a call.
+const SHORT_ROW: usize = 6;
 
 /// A patch that lies in one rank's storage, and has elements.
 #[derive(Clone, Copy, Debug)]
@@ -36,11 +41,9 @@ impl<const N: usize> Block<N> {
             if start >= end || end > axis.len {
                 return None;
             }
-            let (count, (slot, local)) = (end - start, axis.locate(start));
-            if count > axis.stretch(start, (slot, local)) {
-                return None;
-            }
-            let extent = axis.count(slot) + 2 * axis.ghosts;
+            let count = end - start;
+            let (slot, local, owned) = axis.locate_range(start, count)?;
+            let extent = owned + 2 * axis.ghosts;
             block.rank = block.rank * axis.slots + slot;
             block.start = block.start * extent + axis.ghosts + local;
             block.last = block.last * extent + axis.ghosts + local + count - 1;
@@ -62,22 +65,34 @@ impl<const N: usize> Block<N> {
         self.counts[..N - 1].iter().product()
     }
 
-    /// Where each row is stored, and its place among the block's elements.
+    /// Copies it out of its owner's `part`, unseen by the checker and the meter. Returns false,
+    /// having done nothing, if it does not fit `part` and `out`.
     #[inline(always)]
-    pub(super) fn each_row(self) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let (len, mut index, mut next) = (self.counts[N - 1], [0; N], self.start);
-        (0..self.rows()).map(move |nth| {
-            let (start, mut stride) = (next, 1);
+    pub(super) fn copy_from<T: Pod + Send + Sync>(
+        &self,
+        part: &Direct<'_, '_, T>,
+        out: &mut [T],
+    ) -> bool {
+        if self.last >= part.len() || self.len != out.len() {
+            return false;
+        }
+        let (len, mut index, mut start) = (self.counts[N - 1], [0; N], self.start);
+        let (first, mut rest) = (part.as_ptr().cast::<T>(), out);
+        while let Some(row) = rest.split_off_mut(..len) {
+            // SAFETY: each row lies between `start` and `last`, so in the part, which is mapped
+            // while `part` lives. The copy tolerates other ranks' writes, and any bytes are a `T`.
+            unsafe { copy_row(first.add(start).as_ptr(), row) };
+            let mut stride = 1;
             for axis in (0..N - 1).rev() {
                 stride *= self.extents[axis + 1];
-                (index[axis], next) = (index[axis] + 1, next + stride);
+                (index[axis], start) = (index[axis] + 1, start + stride);
                 if axis == 0 || index[axis] < self.counts[axis] {
                     break;
                 }
-                (index[axis], next) = (0, next - self.counts[axis] * stride);
+                (index[axis], start) = (0, start - self.counts[axis] * stride);
             }
-            (start, nth * len..(nth + 1) * len)
-        })
+        }
+        true
     }
 
     /// Its elements, counted from [`Block::start`].
@@ -87,5 +102,23 @@ impl<const N: usize> Block<N> {
             (&[rows, row], &[_, stride]) => Layout::strided(0, rows, row, stride),
             _ => Layout::subarray(&self.extents, &self.counts.map(|count| 0..count))?,
         })
+    }
+}
+
+/// # Safety
+/// `from` must be readable for the length of `row`.
+#[inline(always)]
+unsafe fn copy_row<T: Pod>(from: *const T, row: &mut [T]) {
+    let to = row.as_mut_ptr();
+    // SAFETY: the caller's promise, and each copy stays within the length of `row`.
+    unsafe {
+        // `transfer` has one instruction for these sizes.
+        if matches!(size_of::<T>(), 4 | 8 | 16) && row.len() <= SHORT_ROW {
+            for nth in 0..row.len() {
+                transfer(to.add(nth).cast(), from.add(nth).cast(), size_of::<T>());
+            }
+        } else {
+            transfer(to.cast(), from.cast(), size_of_val(row));
+        }
     }
 }

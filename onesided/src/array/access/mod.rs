@@ -45,6 +45,8 @@ pub struct Access<'scope, 'env, T, const N: usize> {
     team: &'scope Team,
     pool: Pool<'env, T>,
     staged: StagedGets<'scope, 'env, T>,
+    /// The checker or the meter is on, and must see every access.
+    is_observed: bool,
 }
 
 impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
@@ -98,7 +100,9 @@ impl<'scope, 'env, T: Pod + Send + Sync, const N: usize> Access<'scope, 'env, T,
         pool: Pool<'env, T>,
         body: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<R> {
-        let access = Self { epoch, partition, team, pool, staged: StagedGets::default() };
+        let is_observed = team.processes().probe.is_some() || team.processes().meter.is_some();
+        let access =
+            Self { epoch, partition, team, pool, staged: StagedGets::default(), is_observed };
         let result = body(&access);
         let finished = access.finish_staged();
         result.and_then(|value| finished.map(|()| value))

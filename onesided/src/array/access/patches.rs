@@ -14,7 +14,7 @@ use crate::array::{Dim, Shape, geometry::Piece, part::dim, scratch::buffer};
 const DIRECT_BYTES: usize = 256 << 10;
 
 /// Up to this many rows are quicker to copy one by one than to describe, in mapped memory.
-const FEW_ROWS: usize = 8;
+const FEW_ROWS: usize = 16;
 
 /// A *patch* is a range on each axis. A slice holds a patch's elements in row-major order.
 impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
@@ -45,23 +45,26 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
             return self.get_pieces(&patch, out);
         };
         if block.is_contiguous() {
-            self.epoch.get(block.rank, block.start, out)
-        } else if self.goes_by_rows(&block)? {
-            let epoch = self.epoch;
-            for (start, row) in block.each_row() {
-                epoch.get(block.rank, start, &mut out[row])?;
-            }
-            Ok(())
-        } else {
-            let whole = Layout::from(0..out.len());
-            self.epoch.get_layout(block.rank, block.start, &block.layout()?, out, &whole)
+            return self.epoch.get(block.rank, block.start, out);
         }
+        if !self.is_observed
+            && block.rows() <= FEW_ROWS
+            && let Some(part) = self.epoch.direct(block.rank)?
+        {
+            // Unlike the copy, this fails if the owner is gone.
+            self.epoch.get(block.rank, block.start, &mut out[..1])?;
+            if block.copy_from(&part, out) {
+                return Ok(());
+            }
+        }
+        self.get_block(block, out)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     #[track_caller]
-    fn goes_by_rows(&self, block: &Block<N>) -> Result<bool> {
-        Ok(block.rows() <= FEW_ROWS && self.epoch.direct(block.rank)?.is_some())
+    fn get_block(&self, block: Block<N>, out: &mut [T]) -> Result<()> {
+        let whole = Layout::from(0..out.len());
+        self.epoch.get_layout(block.rank, block.start, &block.layout()?, out, &whole)
     }
 
     #[inline(never)]
