@@ -27,7 +27,7 @@ pub(crate) struct ContactState {
     pub(crate) peer: Peer,
     /// Where the contact finds this endpoint, if not at the node's address.
     pub(crate) return_address: OnceLock<Address>,
-    /// No thread waits for a peer while it holds this. It is taken before the endpoint's lock.
+    /// No thread sleeps for a peer while it holds this. It is taken before the endpoint's lock.
     pub(crate) outbox: parking_lot::Mutex<Outbox>,
     /// It outlasts a request for a ring that timed out, as the grant may still come.
     pub(crate) credit_slot: OnceLock<CreditSlot>,

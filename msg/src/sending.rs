@@ -57,6 +57,13 @@ impl Shared {
         transfer.is_busy = transfer.could_be_offered() && self.lock().matcher.requests.pending > 0;
         let mut outbox = entry.outbox.lock();
         if let Some(ring) = outbox.free_ring()
+            && manner.demand == Demand::Pressing
+            && !self.node.is_crowded()
+            && ring.send_while_read(&self.control, &mut transfer).map_err(|it| it.at(contact))?
+        {
+            return Ok(None);
+        }
+        if let Some(ring) = outbox.free_ring()
             && ring.advance(&self.control, &mut transfer).map_err(|it| it.at(contact))?
                 == Step::Done
         {

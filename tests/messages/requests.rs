@@ -306,6 +306,14 @@ fn requests_fail_when_their_peer_has_gone(job: &Job) -> Result<()> {
     assert!(tested.test() && is_lost(tested.wait()));
     assert_eq!(wait_any(&mut several)?, Some(0));
     assert!(is_lost(start(Some(1))?.wait()));
+    let [any] = several;
+    for mut hopeless in [start(Some(1))?, any] {
+        assert!(hopeless.test());
+        assert_eq!(hopeless.cancel()?, (vec![0], None));
+    }
+    let mut awaited = start(Some(1))?;
+    assert!(is_lost(block_on(&mut awaited)));
+    assert!(matches!(awaited.cancel(), Err(Error::Argument { .. })));
     assert!(matches!(messages.start_send(1, 0, vec![0_u8]), Err(Error::PeerLost { rank: 1 })));
     Ok(())
 }

@@ -215,6 +215,20 @@ impl Operation {
         report.map(|report| report.unwrap_or(Report::Done))
     }
 
+    /// Like [`Operation::finish`], for a program that no longer wants it. That a receive could never
+    /// have matched is no error then.
+    pub(super) fn cancel(&mut self) -> Result<Option<Report>> {
+        self.request.cancel();
+        self.show_end();
+        match (self.request.take(), &self.role) {
+            (
+                Ok(Completion::Cancelled) | Err(crate::Error::PeerLost { .. }),
+                Role::Receive { .. },
+            ) => Ok(None),
+            (ended, _) => self.report(ended),
+        }
+    }
+
     /// Cancels it unless it has ended. Gives `None` if that succeeds.
     pub(super) fn finish(&mut self) -> Result<Option<Report>> {
         if self.watch.is_some() {

@@ -13,6 +13,7 @@ use std::{
 use farside_runtime::{
     Error, Result,
     check::{RequestId, Started},
+    error::argument,
 };
 
 use super::{
@@ -162,7 +163,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
             // SAFETY: the request has the buffer.
             Place::InScope(scope, key) => end(&mut unsafe { scope.registry() }.remove(key)),
         };
-        let buffer = self.buffer.take().expect("a future is not used after it has ended");
+        let buffer = self.buffer.take().ok_or_else(spent)?;
         Ok((buffer, report?.and_then(S::from_report)))
     }
 
@@ -194,7 +195,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
     ///
     /// A message that had begun to arrive stays queued, and what the buffer holds is unspecified.
     pub fn cancel(mut self) -> Result<(B, Option<S>)> {
-        self.end(Operation::finish)
+        self.end(Operation::cancel)
     }
 }
 
@@ -229,6 +230,11 @@ impl<B: Buffer, S: Outcome> Drop for Request<B, S> {
             mem::replace(&mut *self.place, Place::Nowhere(None)).abandon(owned);
         }
     }
+}
+
+#[cold]
+fn spent() -> Error {
+    argument("the request has been awaited, and has given its buffer back already".into())
 }
 
 impl Place {

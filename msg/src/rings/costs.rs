@@ -18,6 +18,16 @@ pub(super) enum Way {
     Ring,
 }
 
+/// Nanoseconds of copying for a MiB.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cost(pub(super) f32);
+
+impl Cost {
+    pub(super) fn of(copying: Duration, len: usize) -> Self {
+        Self(copying.as_nanos() as f32 * (1 << 20) as f32 / len as f32)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct CopyCosts([[Class; 2]; CLASSES]);
 
@@ -31,7 +41,7 @@ pub(super) struct Shipment {
 
 #[derive(Debug, Default)]
 struct Class {
-    /// Seconds for a byte, by [`Way`]. 0 until it has been tried.
+    /// Each [`Way`]'s [`Cost`]. 0 until it has been tried.
     costs: [f32; 2],
     period: u32,
     since_trial: u32,
@@ -60,15 +70,13 @@ impl CopyCosts {
         class.ways()[usize::from(is_trial)]
     }
 
-    /// `copying` is the time that one side spent: the receiver for an offer, and else the sender.
-    pub(super) fn note(&mut self, way: Way, shipment: Shipment, copying: Duration) {
+    pub(super) fn note(&mut self, way: Way, shipment: Shipment, Cost(sample): Cost) {
         let class = self.class(shipment);
         // The caches are still as the other way left them.
         if class.last.replace(way) != Some(way) {
             return;
         }
-        let copies = if way == Way::Ring && shipment.is_busy { 2.0 } else { 1.0 };
-        let sample = (copies * copying.as_secs_f32() / shipment.len as f32).max(f32::MIN_POSITIVE);
+        let sample = sample.max(1.0);
         let ([cheaper, _], cost) = (class.ways(), &mut class.costs[way as usize]);
         // One preemption must not turn the choice.
         *cost = if *cost == 0.0 { sample } else { sample.min(*cost * 1.25) };
@@ -91,7 +99,7 @@ mod tests {
         let send = |_: &usize| {
             let shipment = Shipment { len, is_busy: true };
             let way = costs.choose(shipment);
-            costs.note(way, shipment, Duration::from_micros(micros[way as usize]));
+            costs.note(way, shipment, Cost::of(Duration::from_micros(micros[way as usize]), len));
             way == Way::Offer
         };
         (0..messages).filter(send).count()
@@ -100,16 +108,16 @@ mod tests {
     #[test]
     fn it_settles_on_the_cheaper_way_for_each_size_and_follows_a_change() {
         let mut costs = CopyCosts::default();
-        assert!(offers(&mut costs, 1000, 1 << 20, [130, 105]) >= 985);
-        assert!(offers(&mut costs, 1000, 1 << 16, [30, 5]) <= 16);
-        assert!(offers(&mut costs, 1000, 1 << 20, [450, 105]) <= 30);
-        assert!(offers(&mut costs, 1000, 1 << 20, [130, 105]) >= 700);
+        assert!(offers(&mut costs, 1000, 1 << 20, [130, 210]) >= 985);
+        assert!(offers(&mut costs, 1000, 1 << 16, [30, 10]) <= 16);
+        assert!(offers(&mut costs, 1000, 1 << 20, [450, 210]) <= 30);
+        assert!(offers(&mut costs, 1000, 1 << 20, [130, 210]) >= 700);
     }
 
     #[test]
     fn first_copies_that_fault_their_pages_in_are_soon_forgotten() {
         let mut costs = CopyCosts::default();
-        assert_eq!(offers(&mut costs, 2, 1 << 20, [2000, 105]), 2);
-        assert!(offers(&mut costs, 30, 1 << 20, [130, 105]) >= 18);
+        assert_eq!(offers(&mut costs, 2, 1 << 20, [2000, 210]), 2);
+        assert!(offers(&mut costs, 30, 1 << 20, [130, 210]) >= 18);
     }
 }

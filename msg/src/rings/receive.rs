@@ -12,6 +12,7 @@ use farside_os::cpu::prefetch_to_read;
 
 use super::{
     control::{self, CreditSlot},
+    costs::{Cost, LEAST_OFFERED},
     fastbox::Fastbox,
     format::{Answer, Body, Cell, CellHeader, Credit, Cursor, Form, MAX_LEN, Words},
     offer::{MOST_PULLED, Offer},
@@ -55,8 +56,9 @@ pub(crate) enum Extent {
 struct Current {
     incoming: Incoming,
     id: u64,
-    /// For an offer: how long it has been copied.
-    pulling: Option<Duration>,
+    is_offered: bool,
+    /// How long it has been copied, if it is long.
+    copying: Duration,
 }
 
 #[derive(Debug)]
@@ -326,19 +328,23 @@ impl ReceiveRing {
             let (is_whole, refusable) = (fragment.len == envelope.len, !self.fits(envelope.len));
             match matcher.begin(envelope, is_whole, refusable)? {
                 Begun::Accepted(incoming) => {
-                    self.current = Some(Current { incoming, id, pulling: None });
+                    self.current =
+                        Some(Current { incoming, id, is_offered: false, copying: Duration::ZERO });
                 }
                 Begun::Refused => self.refuse(id),
                 Begun::Dropped => {}
             }
         }
         // The fragments of a message that was refused or given up go nowhere.
-        if let Some(Current { incoming, .. }) = &mut self.current
+        if let Some(Current { incoming, copying, .. }) = &mut self.current
             && incoming.remaining() == envelope.len
         {
             let read = |at, out: &mut [u8]| self.memory.read_bulk(fragment.offset + at, out);
+            let began = (incoming.filled() + envelope.len >= LEAST_OFFERED).then(Instant::now);
             matcher.fill(incoming, fragment.len, read)?;
+            *copying += began.map_or(Duration::ZERO, |began| began.elapsed());
             if let Some(whole) = self.current.take_if(|it| it.incoming.remaining() == 0) {
+                self.publish_cost(&whole);
                 matcher.finish(whole.incoming);
             }
         }
@@ -360,7 +366,7 @@ impl ReceiveRing {
         let is_open = self.memory.offer_state().is_some_and(|state| state.is_open(id));
         let mut answer = Answer::Declined;
         if is_open && !self.sender.control.owner().is_gone() {
-            let before = self.current.as_ref().and_then(|it| it.pulling).unwrap_or_default();
+            let before = self.current.as_ref().map_or(Duration::ZERO, |it| it.copying);
             let begun = match self.current.take() {
                 Some(current) => Begun::Accepted(current.incoming),
                 None => matcher.begin(envelope, envelope.len <= MOST_PULLED, true)?,
@@ -374,11 +380,10 @@ impl ReceiveRing {
                     let pulled =
                         matcher.fill(&mut incoming, len, |at, out| offer.pull(filled + at, out));
                     let remaining = incoming.remaining();
-                    let pulling = before + began.elapsed();
-                    self.memory
-                        .pulling_time()
-                        .inspect(|it| it.store(pulling.as_nanos() as u64, Relaxed));
-                    self.current = Some(Current { incoming, id, pulling: Some(pulling) });
+                    let copying = before + began.elapsed();
+                    let current = Current { incoming, id, is_offered: true, copying };
+                    self.publish_cost(&current);
+                    self.current = Some(current);
                     match pulled {
                         Ok(()) if remaining > 0 => return Ok(()),
                         Ok(()) => Answer::Taken,
@@ -398,7 +403,13 @@ impl ReceiveRing {
 
     /// Whether the message that is being read needs nothing more of its sender.
     pub(crate) fn is_pulling(&self) -> bool {
-        self.current.as_ref().is_some_and(|current| current.pulling.is_some())
+        self.current.as_ref().is_some_and(|current| current.is_offered)
+    }
+
+    fn publish_cost(&self, Current { incoming, copying, .. }: &Current) {
+        if let Some(word) = self.memory.copying_cost().filter(|_| !copying.is_zero()) {
+            word.store(Cost::of(*copying, incoming.filled()).0 as u64, Relaxed);
+        }
     }
 
     fn answer(&self, id: u64, answer: Answer) -> bool {
@@ -469,7 +480,7 @@ impl ReceiveRing {
         if matcher.set_aside(&mut current.incoming) {
             return;
         }
-        match (current.id, current.pulling.is_some(), current.incoming.remaining()) {
+        match (current.id, current.is_offered, current.incoming.remaining()) {
             (id, true, _) => _ = self.answer(id, Answer::Refused),
             (id, false, remaining) if !self.fits(remaining) => self.refuse(id),
             _ => return,

@@ -1,6 +1,7 @@
 //! The sender's side of a ring. Nothing here waits.
 
 use std::{
+    hint::spin_loop,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -10,7 +11,7 @@ use farside_os::cpu::prefetch_to_write;
 
 use super::{
     control::{self, CreditSlot, RingGroup},
-    costs::{CopyCosts, LEAST_OFFERED, Shipment, Way},
+    costs::{CopyCosts, Cost, LEAST_OFFERED, Shipment, Way},
     delivery::InFlight,
     fastbox::Fastbox,
     format::{Answer, Body, CellHeader, Credit, Cursor, FastboxCell, Form, INLINE},
@@ -23,6 +24,8 @@ use crate::{Error, Outgoing, Result};
 /// How long a sender waits before it asks the progress thread again.
 pub(crate) const ASK_AGAIN: Duration = Duration::from_millis(100);
 
+/// How often a blocking send looks for a credit before it waits as a request: some tens of microseconds.
+const CREDIT_POLLS: u32 = 1024;
 /// Cells by which a sender fetches ahead. The receiver's own prefetches may take a line back.
 const AHEAD: [u64; 2] = [3, 12];
 
@@ -210,6 +213,32 @@ impl SendRing {
         Ok(Step::Done)
     }
 
+    /// Streams for as long as the receiver keeps reading, which spares it the doorbell. Returns
+    /// whether the transfer is done. After an error it has been given up.
+    pub(crate) fn send_while_read(
+        &mut self,
+        own: &Segment,
+        transfer: &mut Transfer<'_>,
+    ) -> Result<bool> {
+        if std::mem::take(&mut self.is_stalled) {
+            self.memory.sender_flag().inspect(|flag| flag.set());
+        }
+        while self.memory.is_coherent() {
+            let credit = self.credit(own);
+            let step = self.step(own, transfer).inspect_err(|_| _ = self.retract(transfer))?;
+            let is_same = |_| {
+                spin_loop();
+                self.credit(own) == credit
+            };
+            match step {
+                Step::Done => return Ok(true),
+                Step::Stalled if (0..CREDIT_POLLS).all(is_same) => break,
+                Step::Stalled | Step::Paused => {}
+            }
+        }
+        Ok(false)
+    }
+
     /// Moves a transfer on by one ring's worth at most. After an error it has been given up.
     pub(crate) fn advance(&mut self, own: &Segment, transfer: &mut Transfer<'_>) -> Result<Step> {
         let mut step = self.step(own, transfer);
@@ -235,10 +264,7 @@ impl SendRing {
                 match self.memory.offer_state().and_then(|it| it.last_answer()) {
                     None => Ok(Step::Stalled),
                     Some(Answer::Taken) => {
-                        let pulling = Duration::from_nanos(
-                            self.memory.pulling_time().map_or(0, |it| it.load(Relaxed)),
-                        );
-                        self.costs.note(Way::Offer, transfer.shipment(), pulling);
+                        self.costs.note(Way::Offer, transfer.shipment(), self.receivers_cost());
                         Ok(Step::Done)
                     }
                     Some(Answer::Refused | Answer::Withdrawn) => Err(transfer.refusal()),
@@ -291,14 +317,22 @@ impl SendRing {
         let step = self.write_lap(own, transfer, id, stores)?;
         self.copying = self.copying.zip(began).map(|(before, began)| before + began.elapsed());
         if step == Step::Done {
-            self.copying
-                .inspect(|&copying| self.costs.note(Way::Ring, transfer.shipment(), copying));
+            if let Some(copying) = self.copying {
+                let (ours, theirs) = (Cost::of(copying, transfer.len), self.receivers_cost());
+                let cost = if transfer.is_busy { ours.0 + theirs.0 } else { ours.0.max(theirs.0) };
+                self.costs.note(Way::Ring, transfer.shipment(), Cost(cost));
+            }
             if let Some(began) = self.timed_since.take() {
                 self.store_timer.note(stores, transfer.len, began.elapsed());
             }
             self.note_sent();
         }
         Ok(step)
+    }
+
+    /// Of the last long message that the receiver has finished.
+    fn receivers_cost(&self) -> Cost {
+        Cost(self.memory.copying_cost().map_or(0, |it| it.load(Relaxed)) as u32 as f32)
     }
 
     fn write_lap(

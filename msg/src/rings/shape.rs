@@ -21,7 +21,7 @@ const LONG_READ: usize = 2 << 10;
 /// The receiver's poll flag comes first. It has a pair of lines, as processors fetch those together.
 const SENDER_FLAG_AT: usize = 2 * LINE;
 const OFFER_AT: usize = SENDER_FLAG_AT + 8;
-const PULLING_TIME_AT: usize = OFFER_AT + 8;
+const COPYING_COST_AT: usize = OFFER_AT + 8;
 /// Holds the id of the last message that the sender gave up halfway.
 pub(crate) const RETRACTION_AT: usize = 3 * LINE;
 const CELLS_AT: usize = 4 * LINE;
@@ -153,10 +153,11 @@ impl RingMemory {
         self.base.map(|base| unsafe { base.0.add(SENDER_FLAG_AT).cast().as_ref() })
     }
 
-    /// The nanoseconds that the receiver spent on the last offer. Its answer publishes them.
-    pub(crate) fn pulling_time(&self) -> Option<&AtomicU64> {
+    /// The receiver's [cost](super::costs::Cost) for the last long message. It only steers a choice, so
+    /// it needs no ordering.
+    pub(crate) fn copying_cost(&self) -> Option<&AtomicU64> {
         // SAFETY: as for a cell.
-        self.base.map(|base| unsafe { base.0.add(PULLING_TIME_AT).cast().as_ref() })
+        self.base.map(|base| unsafe { base.0.add(COPYING_COST_AT).cast().as_ref() })
     }
 
     pub(crate) fn offer_state(&self) -> Option<&OfferState> {
