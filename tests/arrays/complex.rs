@@ -152,3 +152,31 @@ fn a_local_product_takes_matrices_in_either_order() {
         assert_eq!(c, expected);
     }
 }
+
+#[test]
+fn a_local_product_may_have_no_rows() {
+    let [a, b, mut c] = [(0, 3), (3, 2), (0, 2)].map(Array2::<Complex64>::zeros);
+    Float::multiply(Complex64::ONE, [a.view(), b.view()], Complex64::ZERO, c.view_mut());
+    assert_eq!(c.dim(), (0, 2));
+}
+
+#[test]
+fn an_operation_without_meaning_is_refused_at_once_and_breaks_nothing() {
+    for fabric in [Fabric::Udp, Fabric::Checked] {
+        fabric.run(&[2], |job| {
+            let (mut window, peer, one) =
+                (job.window::<Complex64>(1)?, 1 - job.rank(), Complex64::ONE);
+            let mut old = [one];
+            window.fence(|epoch| {
+                assert!(epoch.start_fetch_op(peer, 0, Op::Max, one).is_err());
+                assert!(epoch.start_compare_swap(peer, 0, one, one).is_err());
+                assert!(epoch.start_get_accumulate(peer, 0, Op::Min, &[one], &mut old).is_err());
+                assert!(epoch.update(peer, 0, Op::Min, one).is_err());
+                assert!(epoch.accumulate(peer, 0, Op::Max, &[one]).is_err());
+                epoch.accumulate(peer, 0, Op::Sum, &[one])
+            })?;
+            assert_eq!(window.local()?[0], one);
+            job.barrier()
+        });
+    }
+}

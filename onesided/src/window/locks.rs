@@ -51,7 +51,7 @@ impl<T: Pod + Send + Sync> Window<T> {
 
 impl<T: Pod + Send + Sync> Locks<T> {
     /// As [`Window::lock`], but the lock is held before `body` runs. So nested locks are taken in
-    /// their order, and cannot deadlock if all threads nest them by ascending rank.
+    /// their order, and cannot deadlock with each other if all threads nest them by ascending rank.
     ///
     /// It gives [`Error::Argument`](crate::Error::Argument) if this thread holds that lock already.
     #[track_caller]

@@ -174,7 +174,7 @@ fn multiply_complex<R: Float + std::ops::Neg<Output = R>>(
 ) where
     Complex<R>: Float,
 {
-    if c.ncols() > 1 && c.strides()[1] != 1 {
+    if c.nrows() > 0 && c.ncols() > 1 && c.strides()[1] != 1 {
         let mut by_rows = c.as_standard_layout().into_owned();
         multiply_complex(alpha, [a, b], beta, by_rows.view_mut(), multiply_real);
         return c.assign(&by_rows);

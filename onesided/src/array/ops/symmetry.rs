@@ -40,7 +40,8 @@ impl<T: Float> Array<T, 2> {
         agree(&self.team, format_args!("{verb} {}", self.label), checked)?;
         let turned = self.as_patch().t().copy_into(self.partition.0.bare())?;
         self.zip_with(&turned, |ours, theirs| {
-            *ours = ours.combine(Op::Sum, mirror(theirs)).halved()
+            // Halved first, as the sum could overflow.
+            *ours = ours.halved().combine(Op::Sum, mirror(theirs).halved())
         })
     }
 }

@@ -114,6 +114,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     #[inline(never)]
     #[track_caller]
     fn update_slowly(&self, rank: usize, index: usize, op: Op, value: T) -> Result<()> {
+        op.check::<T>()?;
         let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
         self.origin().write(access, Verb::Update, &[value], move |to, place, value| {
             to.update(place.base, op, value[0])

@@ -149,6 +149,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     ) -> Result<()> {
         packing::check(own, data.len(), at)?;
         let packed = packing::pack(data, own)?;
+        op.check::<T>()?;
         let (origin, access) = (self.origin(), Access { rank, index, layout: at });
         origin.write(access, Verb::Accumulate, &packed, move |to, place, data| {
             to.accumulate(place, op, data)

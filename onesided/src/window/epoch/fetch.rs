@@ -123,6 +123,7 @@ impl<'scope, T: Scalar> Epoch<'scope, '_, T> {
         op: Op,
         value: T,
     ) -> Result<Fetch<'scope, T>> {
+        op.check::<T>()?;
         if self.is_mapped_and_open(rank, index) {
             return self.fetch_op(rank, index, op, value).map(|old| Fetch(State::Ready(old)));
         }
@@ -139,7 +140,8 @@ impl<'scope, T: Scalar> Epoch<'scope, '_, T> {
         expected: T,
         new: T,
     ) -> Result<Fetch<'scope, T>> {
-        if self.is_mapped_and_open(rank, index) {
+        // One that is too wide is refused there at once.
+        if size_of::<T>() > size_of::<u64>() || self.is_mapped_and_open(rank, index) {
             let old = self.compare_swap(rank, index, expected, new)?;
             return Ok(Fetch(State::Ready(old)));
         }

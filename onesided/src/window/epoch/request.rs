@@ -162,6 +162,7 @@ impl<'scope, 'env, T: Scalar> Epoch<'scope, 'env, T> {
         data: &[T],
         old: &'env mut [T],
     ) -> Result<Request<'scope, 'env, T>> {
+        op.check::<T>()?;
         let layout = &Layout::contiguous(0, data.len());
         packing::check(&Layout::contiguous(0, old.len()), old.len(), layout)?;
         let (access, verb) = (Access { rank, index, layout }, get_accumulate_verb(op));
