@@ -409,6 +409,149 @@ fn a_full_receiver_loses_nothing(fabric: Fabric) {
     fabric.launch(2).env("FARSIDE_MESSAGE_LIMIT", "1").run(case).unwrap();
 }
 
+/// Sends `rank` tagged messages until it refuses even a short one.
+fn fill_with_tagged(messages: &Messages, rank: usize) {
+    for len in [4096, 0] {
+        let error = (0..).find_map(|_| messages.send(rank, 0, &vec![0_u8; len]).err());
+        assert!(matches!(error, Some(Error::Full { .. })), "{error:?}");
+    }
+}
+
+/// Far more than gets past a full receiver as one message.
+const LONG: usize = 100_000;
+
+fn long_messages_to_a_full_receiver_outlive_their_sender(fabric: Fabric) {
+    for is_dropped in [true, false] {
+        let case = |job: &Job| {
+            let (messages, aside) = (Messages::new(job)?, Aside::open(job)?);
+            let mut active = Active::new(job, 0)?;
+            let next = in_order(&mut active);
+            let echo = active.register(|served, _, len: usize| {
+                *served += 1;
+                Ok(RawVec(pattern(len, 0)))
+            });
+            let spray = active.register(move |served, token, (): ()| {
+                *served += 1;
+                (0..4).try_for_each(|it| token.send(0, next, &vec![it; [LONG, 1][it as usize % 2]]))
+            });
+            if job.rank() == 1 {
+                fill_with_tagged(&messages, 0);
+                active.wait_until(|&served| served == 2)?;
+                active.wait_until(|&served| served == 3)?;
+                if is_dropped {
+                    drop(active);
+                }
+                aside.nudge(0);
+                process::exit(0);
+            }
+            let (long, short) = (active.call(1, echo, &LONG)?, active.call(1, echo, &1)?);
+            active.send(1, spray, &()).and_then(|()| active.flush())?;
+            aside.await_nudges(1);
+            assert!(long.wait()?.0 == pattern(LONG, 0) && short.wait()?.0 == pattern(1, 0));
+            active.wait_until(|&count| count == 4)
+        };
+        fabric.launch(2).env("FARSIDE_MESSAGE_LIMIT", "1").run(case).unwrap();
+    }
+}
+
+fn ranks_that_are_full_of_other_messages_end_their_waits(fabric: Fabric) {
+    let case = |job: &Job| {
+        let (messages, other) = (Messages::new(job)?, 1 - job.rank());
+        let mut active = Active::new(job, 0)?;
+        let next = in_order(&mut active);
+        let echo = active.register(|_, _, len: usize| Ok(RawVec(pattern(len, 0))));
+        let spray = active.register(move |_, token, (): ()| {
+            (0..40).try_for_each(|it| {
+                token.send(other, next, &vec![it; [LONG, 1][it.min(1) as usize]])
+            })
+        });
+        active.call(other, echo, &0)?.wait()?;
+        active.quiesce()?;
+        active.send(job.rank(), spray, &())?;
+        let early = [LONG, 1, 2].map(|len| active.call(other, echo, &len).map(|it| (len, it)));
+        active.flush().and_then(|()| job.barrier())?;
+        fill_with_tagged(&messages, other);
+        job.barrier()?;
+        for (len, reply) in early.into_iter().collect::<Result<Vec<_>>>()? {
+            assert!(reply.wait()?.0 == pattern(len, 0));
+        }
+        active.quiesce()?;
+        assert_eq!(mem::take(active.state()), 40);
+
+        // Once the first has been refused, a call is accepted for a batch.
+        for is_awaited in [false, true] {
+            let reply = active.call(other, echo, &3).or_else(|_| active.call(other, echo, &3))?;
+            assert!(if is_awaited { block_on(reply) } else { reply.wait() }?.0 == pattern(3, 0));
+        }
+        active.quiesce()?;
+        active.send(other, spray, &()).or_else(|_| active.send(other, spray, &()))?;
+        active.quiesce()?;
+        assert_eq!(*active.state(), 40);
+        job.barrier()
+    };
+    fabric.launch(2).env("FARSIDE_MESSAGE_LIMIT", "1").run(case).unwrap();
+}
+
+/// Returns once the library knows that `rank` has exited.
+fn await_loss(messages: &Messages, rank: usize) {
+    assert!(matches!(messages.receive::<u8>(rank, 0), Err(Error::PeerLost { .. })));
+}
+
+fn a_loss_that_a_handler_meets_ends_every_quiesce(job: &Job) -> Result<()> {
+    let (messages, aside) = (Messages::new(job)?, Aside::open(job)?);
+    let mut active = Active::new(job, ())?;
+    let nothing = active.register(|(), _, (): ()| Ok(()));
+    let forward = active.register(move |(), token, (): ()| token.send(2, nothing, &()));
+    job.barrier()?;
+    match job.rank() {
+        0 => active.send(0, forward, &()).map(|()| await_loss(&messages, 2))?,
+        1 => {}
+        _ => return Ok(()),
+    }
+    assert!(matches!(active.quiesce(), Err(Error::PeerLost { rank: 2 })));
+    aside.meet(0..2);
+    Ok(())
+}
+
+fn an_answer_outlives_its_callee(job: &Job) -> Result<()> {
+    let (messages, mut active) = (Messages::new(job)?, Active::new(job, false)?);
+    let echo = active.register(|has_served, _, it: u8| Ok((*has_served = true, it).1));
+    if job.rank() == 1 {
+        return active.wait_until(|&has_served| has_served);
+    }
+    let answered = active.call(1, echo, &7)?;
+    await_loss(&messages, 1);
+    let unanswered = active.call(1, echo, &8);
+    assert_eq!(answered.wait()?, 7);
+    assert!(matches!(unanswered.and_then(|it| it.wait()), Err(Error::PeerLost { rank: 1 })));
+    Ok(())
+}
+
+#[test]
+fn a_loss_that_the_program_does_not_see_is_not_blamed() {
+    Fabric::Shm.run(&[2], |job| {
+        let (mut active, aside) = (Active::new(job, ())?, Aside::open(job)?);
+        let nothing = active.register(|(), _, (): ()| Ok(()));
+        if job.rank() == 1 {
+            aside.await_nudges(1);
+            return Ok(());
+        }
+        active.send(1, nothing, &())?;
+        aside.nudge(1);
+        await_exit(aside.pid(1));
+        thread::sleep(5 * BRIEFLY);
+        // It waits in a batch, which the flusher, a wait for another rank and the drop all find.
+        active.send(1, nothing, &())?;
+        thread::sleep(5 * BRIEFLY);
+        active.call(0, nothing, &())?.wait()?;
+        drop(active);
+        // SAFETY: nothing is imported.
+        let group = unsafe { farside_runtime::Communicator::group(&**job) };
+        assert_eq!(group.processes.blamed_loss(), None);
+        Ok(())
+    });
+}
+
 fn handlers_in_another_order_are_named(job: &Job) -> Result<()> {
     fn expect_both(active: &Active<'_, ()>, error: Error, first: &str, second: &str) -> Result<()> {
         let text = error.to_string();
@@ -611,12 +754,19 @@ on_every_fabric!(sizes [2];
     waiting_calls_leave_while_their_sender_is_elsewhere,
     waiting_calls_outlive_an_exit_without_a_drop,
     requests_have_left_when_they_return,
+    an_answer_outlives_its_callee,
     handlers_in_another_order_are_named,
     ranks_may_register_on_different_lines_and_late,
 );
+on_every_fabric!(sizes [3]; a_loss_that_a_handler_meets_ends_every_quiesce);
 on_every_fabric!(sizes [4];
     waits_obey_deadlines_and_can_be_repeated,
     waiting_ranks_sleep,
     ranks_are_those_of_the_team,
 );
-with_every_fabric!(a_full_receiver_loses_nothing, a_lost_rank_fails_its_futures_and_every_quiesce);
+with_every_fabric!(
+    a_full_receiver_loses_nothing,
+    long_messages_to_a_full_receiver_outlive_their_sender,
+    ranks_that_are_full_of_other_messages_end_their_waits,
+    a_lost_rank_fails_its_futures_and_every_quiesce,
+);

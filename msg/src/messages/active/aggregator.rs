@@ -2,6 +2,9 @@
 //!
 //! A rank's lane is *open* from when a call waits there until a flush has emptied it. A message goes
 //! straight to the channel only once nothing waits before it.
+//!
+//! A receiver may be full of messages that it takes only after a wait for active ones. So what such
+//! a wait needs is sent *urgently*, past its limit.
 
 use std::{mem, sync::Arc};
 
@@ -58,6 +61,8 @@ struct Peer {
 struct Lane {
     writer: Writer,
     queue: Arc<Mutex<Queue>>,
+    /// Whether it holds an answer, or a call whose answer is awaited.
+    is_urgent: bool,
 }
 
 impl Aggregator {
@@ -93,7 +98,27 @@ impl Aggregator {
         if !self.push(rank, label, bytes) {
             self.submit_slowly(rank, label, bytes, origin)?;
         }
+        if label.is_answer() {
+            self.urge(rank);
+        }
         self.sent += 1;
+        Ok(())
+    }
+
+    /// Has the next flush send what waits for `rank`, even if that is full.
+    #[inline(always)]
+    pub(super) fn urge(&mut self, rank: usize) {
+        if let Some(lane) = &mut self.peers[rank].lane {
+            lane.is_urgent = lane.writer.is_open();
+        }
+    }
+
+    /// Sends each rank the oldest message that it has refused.
+    #[track_caller]
+    pub(super) fn send_oldest_urgently(&self) -> Result<()> {
+        for lane in self.open.iter().filter_map(|&rank| self.peers[rank].lane.as_ref()) {
+            lane.queue.lock().send_urgently(1)?;
+        }
         Ok(())
     }
 
@@ -127,6 +152,10 @@ impl Aggregator {
         origin: Origin,
     ) -> Result<()> {
         self.describe(rank, label, origin)?;
+        // Nobody is left to want it, and a send would blame a loss that the program does not see.
+        if label.is_answer() && self.channel.is_gone(rank) {
+            return Ok(());
+        }
         // The checker must see each call where it is made.
         let is_checked = self.channel.observer.is_some();
         if mem::take(&mut self.is_alone) || bytes.len() > MAX_BATCHED || is_checked {
@@ -170,13 +199,7 @@ impl Aggregator {
     /// Sends a message of its own, behind all that waits for `rank`.
     #[inline]
     #[track_caller]
-    pub(super) fn send(
-        &mut self,
-        rank: usize,
-        label: Label,
-        bytes: &[u8],
-        origin: Origin,
-    ) -> Result<()> {
+    fn send(&mut self, rank: usize, label: Label, bytes: &[u8], origin: Origin) -> Result<()> {
         let tag = label.tag(self.phase);
         let sent = match self.send_waiting(rank) {
             Ok(_) => self.channel.send(Kind::Active, rank, tag, bytes.into()),
@@ -206,7 +229,7 @@ impl Aggregator {
         let lane = self.peers[rank].lane.get_or_insert_with(|| {
             let (writer, reader) = batch::pair(BATCH_WORDS);
             let queue = Arc::new(Queue::new(self.channel.clone(), rank, reader).into());
-            Box::new(Lane { writer, queue })
+            Box::new(Lane { writer, queue, is_urgent: false })
         });
         let mut queue = lane.queue.lock();
         flusher::watch(&lane.queue, &mut queue)?;
@@ -250,9 +273,14 @@ impl Aggregator {
             let rank = self.open[at];
             let Some(lane) = &mut self.peers[rank].lane else { continue };
             let mut queue = lane.queue.lock();
-            if let Err(error) = queue.send()
-                && result.is_ok()
-                && matters(rank, &error)
+            let is_wanted = |error: &_| result.is_ok() && matters(rank, error);
+            let skips = queue.is_receiver_gone() && !is_wanted(&Error::PeerLost { rank });
+            let mut sent = if skips { Ok(()) } else { queue.send() };
+            if lane.is_urgent && matches!(sent, Err(Error::Full { .. })) {
+                sent = queue.send_urgently(usize::MAX);
+            }
+            if let Err(error) = sent
+                && is_wanted(&error)
             {
                 if matches!(error, Error::PeerLost { .. }) {
                     queue.discard();
@@ -260,7 +288,7 @@ impl Aggregator {
                 result = Err(error);
             }
             if queue.is_empty() {
-                queue.is_open = false;
+                (queue.is_open, lane.is_urgent) = (false, false);
                 lane.writer.close();
             } else {
                 self.open[kept] = rank;

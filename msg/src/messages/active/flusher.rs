@@ -88,7 +88,7 @@ fn run() {
 fn look(shared: &Mutex<Queue>) -> bool {
     // The program has the lock only to send, and would be slowed by a thread that waits for it.
     let Some(mut queue) = shared.try_lock() else { return true };
-    if !queue.is_open {
+    if !queue.is_open || queue.is_receiver_gone() {
         forget(&mut queue);
         false
     } else if queue.is_empty() {

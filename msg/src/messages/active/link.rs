@@ -68,6 +68,16 @@ impl Link {
         self.aggregator.borrow_mut().flush(matters)
     }
 
+    /// Like [`Link::flush`], for a wait for an answer of `callee`. That wait itself finds the rank
+    /// gone, once it has seen all that the rank sent.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn flush_for(&self, callee: usize) -> Result<()> {
+        self.aggregator.borrow_mut().flush(|rank, error| {
+            rank == callee && !matches!(error, Error::Full { .. } | Error::PeerLost { .. })
+        })
+    }
+
     /// The error for a message that no rank of this version sends.
     #[cold]
     pub(super) fn corrupt(&self, rank: usize) -> Error {

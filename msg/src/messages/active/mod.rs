@@ -242,8 +242,11 @@ impl<'a, S, C> Active<'a, S, C> {
 impl<S, C> Serve for Active<'_, S, C> {
     fn poll_for(&self, call: CallId) -> Result<bool> {
         let served = self.server()?.poll(&self.link).map(|(_, is_all)| is_all);
-        let is_awaited = !self.link.answers.borrow().has(call);
-        self.flush_after(served, |rank| is_awaited && rank == call.rank)
+        if served.is_ok() && !self.link.answers.borrow().has(call) {
+            self.link.flush_for(call.rank).and(served)
+        } else {
+            self.flush_after(served, |_| false)
+        }
     }
 
     fn wait_for(&self, call: CallId) -> Result<()> {

@@ -9,9 +9,12 @@ use super::{
     batch::Reader,
     wire::{Label, Phase},
 };
-use crate::messages::{
-    channel::{Channel, Kind},
-    observer::Call,
+use crate::{
+    Endpoint,
+    messages::{
+        channel::{Channel, Kind},
+        observer::Call,
+    },
 };
 
 /// The program's thread and the [flusher](super::flusher) share it, under a lock.
@@ -100,18 +103,48 @@ impl Queue {
         self.backlog.clear();
     }
 
-    /// For a caller that cannot try again. What cannot be sent now goes on in the background, and
-    /// the process's exit waits for it.
-    pub(super) fn send_last(&mut self) {
-        if self.send().is_ok() {
-            return;
-        }
+    /// A send to such a rank blames it, which is right only if the program gets the error.
+    pub(super) fn is_receiver_gone(&self) -> bool {
+        self.channel.is_gone(self.rank)
+    }
+
+    /// Sends up to `most` messages even if their receiver is full. What cannot be sent by the
+    /// deadline goes on in the background, and the process's exit waits for it.
+    #[cold]
+    #[track_caller]
+    pub(super) fn send_urgently(&mut self, most: usize) -> Result<()> {
         self.seal();
-        let (channel, rank) = (&self.channel, self.rank);
-        let send =
-            |(tag, bytes)| channel.send_last(Call::untyped(), Kind::Active, rank, tag, bytes);
-        if let Err(error) = within(Duration::ZERO, || self.backlog.drain(..).try_for_each(send)) {
+        let (channel, rank, call) = (&self.channel, self.rank, Call::untyped());
+        for _ in 0..most {
+            let Some((tag, bytes)) = self.backlog.front_mut() else { break };
+            // A longer message could be refused, even after later ones have been started.
+            let mut sent = 0;
+            loop {
+                let end = bytes.len().min(sent + Endpoint::MAX_URGENT);
+                let is_last = end == bytes.len();
+                let tag = if is_last { *tag } else { Label::Piece.tag(Phase::of(*tag)) };
+                let piece = bytes[sent..end].to_vec();
+                if let Err(error) = channel.send_last(call, Kind::Active, rank, tag, piece) {
+                    bytes.drain(..sent);
+                    return Err(error);
+                } else if is_last {
+                    break;
+                }
+                sent = end;
+            }
+            self.backlog.pop_front();
+        }
+        Ok(())
+    }
+
+    /// For a caller that cannot try again. The receiver never gets a message without all before it.
+    pub(super) fn send_last(&mut self) {
+        if !self.is_receiver_gone()
+            && self.send().is_err()
+            && let Err(error) = within(Duration::ZERO, || self.send_urgently(usize::MAX))
+        {
             warn(format_args!("the last active messages to a rank were not sent: {error}"));
         }
+        self.discard();
     }
 }

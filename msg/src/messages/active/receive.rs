@@ -75,6 +75,11 @@ impl Channel {
         }
     }
 
+    #[inline]
+    pub(super) fn is_gone(&self, rank: usize) -> bool {
+        self.contact(rank).is_ok_and(|it| self.endpoint.is_gone(it))
+    }
+
     /// Why a wait must end, unless one more look finds a message.
     pub(super) fn reason_to_stop(&self, needs: Needs<'_>) -> Option<Reason> {
         observer::looked();
@@ -86,8 +91,7 @@ impl Channel {
                 (has_losses.then(|| self.group.lost().next()).flatten(), *neighbours)
             }
         };
-        let is_gone = |&rank: &usize| self.contact(rank).is_ok_and(|it| self.endpoint.is_gone(it));
-        let lost = failed.or_else(|| watched.iter().copied().find(is_gone));
+        let lost = failed.or_else(|| watched.iter().copied().find(|&rank| self.is_gone(rank)));
         let interruption = || self.obstacle(Some(self.group.rank)).map(|it| it.into_error());
         lost.map(Reason::Lost).or_else(|| interruption().map(|it| Reason::Other(it.into())))
     }

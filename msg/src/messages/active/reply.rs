@@ -3,6 +3,7 @@
 use std::{
     fmt,
     marker::PhantomData,
+    mem,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -33,13 +34,15 @@ pub struct Reply<'a, R> {
     link: &'a Link,
     /// `None` once it has given its result.
     call: Option<CallId>,
+    /// Only its first poll gets calls past a full receiver, or a loop could fill that without bound.
+    was_polled: bool,
     result: PhantomData<fn() -> R>,
 }
 
 impl<'a, R: Decode> Reply<'a, R> {
     #[inline(always)]
     pub(super) fn new(server: &'a dyn Serve, link: &'a Link, call: CallId) -> Self {
-        Self { server, link, call: Some(call), result: PhantomData }
+        Self { server, link, call: Some(call), was_polled: false, result: PhantomData }
     }
 
     /// Whether its answer has been received. It neither serves nor waits.
@@ -81,6 +84,9 @@ impl<R: Decode> Future for Reply<'_, R> {
         let Some(call) = self.call.filter(|_| !self.is_ready()) else {
             return Poll::Ready(self.take());
         };
+        if !mem::replace(&mut self.was_polled, true) {
+            self.link.aggregator.borrow_mut().urge(call.rank);
+        }
         let channel = &self.link.channel;
         // Seen first, so that the poll finds all that a lost rank sent.
         let reason = channel.reason_to_stop(Needs::Rank(call.rank));

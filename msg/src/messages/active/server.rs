@@ -8,9 +8,9 @@ use std::{
 
 use farside_dsm::Deadline;
 use farside_runtime::{Error, Result};
+use rustc_hash::FxHashMap;
 
 use super::{
-    aggregator::Origin,
     answers::{Answer, CallId},
     handler::{Body, Token},
     link::Link,
@@ -19,7 +19,13 @@ use super::{
     termination::{Counts, Detector, Step, Wave},
     wire::{Cursor, Label, Phase, Run},
 };
-use crate::{Envelope, messages::channel::deadline};
+use crate::{
+    Envelope,
+    messages::{
+        channel::{Kind, deadline},
+        observer::Call,
+    },
+};
 
 /// Calls that one poll handles, so that it returns while more keep coming.
 const AT_A_TIME: usize = 4096;
@@ -34,6 +40,8 @@ pub(super) struct Server<'a, S> {
     rank: usize,
     rest: Rest,
     cursor: Cursor,
+    /// The starts of messages that come in pieces, by sender.
+    pieces: FxHashMap<usize, Vec<u8>>,
     /// Messages of the next phase that came before the end of this one, with sender and tag.
     early: VecDeque<(usize, u32, Vec<u8>)>,
     /// While this rank waits for termination, the phase whose messages are early.
@@ -59,6 +67,7 @@ impl<S> Server<'_, S> {
             rank: 0,
             rest: Rest::Nothing,
             cursor: Cursor::default(),
+            pieces: FxHashMap::default(),
             early: VecDeque::new(),
             next_phase: None,
             detector: Detector::new(link.channel.group.rank, link.channel.group.size()),
@@ -103,7 +112,8 @@ impl<S> Server<'_, S> {
     #[track_caller]
     pub(super) fn wait_for(&mut self, link: &Link, call: CallId) -> Result<()> {
         link.channel.contact(call.rank)?;
-        link.flush(|rank| rank == call.rank)?;
+        link.aggregator.borrow_mut().urge(call.rank);
+        link.flush_for(call.rank)?;
         loop {
             self.take(link, Needs::Rank(call.rank))?;
             let in_time = self.handle_rest(link)?;
@@ -125,10 +135,10 @@ impl<S> Server<'_, S> {
         self.next_phase = Some(link.aggregator.borrow().phase().next());
         let mut waves = Vec::new();
         loop {
-            while !self.detector.is_decided() && self.try_take(link)? {
-                if !self.handle_rest(link)? && !self.detector.is_decided() {
-                    Deadline::check()?;
-                }
+            match self.handle_until_decided(link) {
+                // A handler may have met the loss in another team.
+                Err(error) if !is_members_loss(link, &error) => return Err(error),
+                handled => self.note_loss(handled)?,
             }
             let flushed = link.flush(|_| true);
             self.note_loss(flushed)?;
@@ -143,13 +153,25 @@ impl<S> Server<'_, S> {
                     return Ok(());
                 }
                 Step::Lost(rank) => return Err(link.channel.group.processes.blame_loss(rank)),
-                Step::Moved => {}
+                // A wave needs every rank to have handled what it had, so this cannot flood one.
+                Step::Moved => self.note_loss(link.aggregator.borrow().send_oldest_urgently())?,
                 Step::Blocked => {
                     let taken = self.take(link, Needs::Everyone { neighbours: &neighbours });
                     self.note_loss(taken)?;
                 }
             }
         }
+    }
+
+    /// Handles what has arrived, unless the wait for termination is over first.
+    #[track_caller]
+    fn handle_until_decided(&mut self, link: &Link) -> Result<()> {
+        while !self.detector.is_decided() && self.try_take(link)? {
+            if !self.handle_rest(link)? && !self.detector.is_decided() {
+                Deadline::check()?;
+            }
+        }
+        Ok(())
     }
 
     /// Passes a loss to the detector, which tells the other ranks before it gives up.
@@ -212,7 +234,10 @@ impl<S> Server<'_, S> {
             if self.try_take(link)? {
                 return Ok(());
             }
-            link.flush(|rank| !matches!(needs, Needs::Rank(needed) if needed != rank))?;
+            match needs {
+                Needs::Rank(callee) => link.flush_for(callee)?,
+                _ => link.flush(|_| true)?,
+            }
         }
         let envelope = link.channel.receive_active(needs, &mut self.data)?;
         self.accept(link, &envelope)
@@ -222,11 +247,28 @@ impl<S> Server<'_, S> {
     fn accept(&mut self, link: &Link, envelope: &Envelope) -> Result<()> {
         link.notifier.borrow_mut().fire();
         let (rank, tag) = (link.channel.sender(envelope), envelope.tag as u32);
-        if Some(Phase::of(tag)) == self.next_phase && Label::of(tag) != Some(Label::Wave) {
+        match Label::of(tag) {
+            Some(Label::Wave) => return self.open(link, rank, tag),
+            Some(Label::Piece) => {
+                self.pieces.entry(rank).or_default().append(&mut self.data);
+                return Ok(());
+            }
+            _ if self.pieces.is_empty() => {}
+            _ => self.join_pieces(rank),
+        }
+        if Some(Phase::of(tag)) == self.next_phase {
             self.early.push_back((rank, tag, mem::take(&mut self.data)));
             return Ok(());
         }
         self.open(link, rank, tag)
+    }
+
+    #[cold]
+    fn join_pieces(&mut self, rank: usize) {
+        if let Some(mut whole) = self.pieces.remove(&rank) {
+            whole.append(&mut self.data);
+            self.data = whole;
+        }
     }
 
     /// Makes `data` the message in hand, or acts on it if it holds no call.
@@ -327,11 +369,20 @@ fn receive_answer(link: &Link, rank: usize, label: Label, bytes: &[u8]) -> Resul
     link.answers.borrow_mut().receive(rank, answer).ok_or_else(|| link.corrupt(rank))
 }
 
+fn is_members_loss(link: &Link, error: &Error) -> bool {
+    let (&Error::PeerLost { rank }, group) = (error, &link.channel.group) else { return false };
+    group.lost().next().is_some() || (0..group.size()).any(|member| group.in_job(member) == rank)
+}
+
+/// It passes the calls that wait, as the counts need no order, and reaches a rank that is full.
 #[track_caller]
 fn send_wave(link: &Link, rank: usize, wave: Wave) -> Result<()> {
-    let mut bytes = [0; 32];
-    let bytes = postcard::to_slice(&wave, &mut bytes).expect("a wave has at most 21 bytes");
-    match link.aggregator.borrow_mut().send(rank, Label::Wave, bytes, Origin::Handler) {
+    if link.channel.is_gone(rank) {
+        return Ok(());
+    }
+    let bytes = postcard::to_stdvec(&wave).expect("numbers can be encoded");
+    let tag = Label::Wave.tag(link.aggregator.borrow().phase());
+    match link.channel.send_last(Call::untyped(), Kind::Active, rank, tag, bytes) {
         // A wait that still needs that rank finds it gone.
         Err(Error::PeerLost { .. }) => Ok(()),
         sent => sent,

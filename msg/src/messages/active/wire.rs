@@ -29,12 +29,19 @@ pub(super) enum Label {
     Table,
     /// A step in detecting termination.
     Wave,
+    /// Bytes that belong in front of those of the sender's next message, waves aside.
+    Piece,
 }
 
 impl Label {
     #[inline(always)]
     pub(super) fn handler(self) -> Option<u32> {
         if let Self::Send(number) | Self::Call(number) = self { Some(number) } else { None }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_answer(self) -> bool {
+        matches!(self, Self::Answer | Self::Failure)
     }
 
     #[inline(always)]
@@ -47,6 +54,7 @@ impl Label {
             Self::Batch => 4,
             Self::Table => 5,
             Self::Wave => 6,
+            Self::Piece => 7,
         };
         kind * MAX_HANDLERS + self.handler().unwrap_or(0)
     }
@@ -63,6 +71,7 @@ impl Label {
             4 => Self::Batch,
             5 => Self::Table,
             6 => Self::Wave,
+            7 if number == 0 => Self::Piece,
             _ => return None,
         })
     }
