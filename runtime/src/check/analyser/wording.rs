@@ -103,7 +103,7 @@ impl Analyser {
             MessageKind::Active => (
                 "active messages were never handled",
                 format!("sent to rank {to}"),
-                "Keep handling active messages until all have arrived.",
+                "Have every rank call `quiesce` before it drops its `Active`.",
             ),
             MessageKind::Stream => (
                 "a stream was not read to its end",
