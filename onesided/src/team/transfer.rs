@@ -127,7 +127,11 @@ impl Transfer {
     }
 
     /// Waits for a send to `rank`, or a receive from it.
-    pub(super) async fn complete(&self, rank: usize, request: Request<'_>) -> Result<Completion> {
+    pub(super) async fn complete(
+        &self,
+        rank: usize,
+        request: impl Future<Output = msg::Result<Completion>>,
+    ) -> Result<Completion> {
         request.await.map_err(|error| self.failure_at(rank, error))
     }
 

@@ -182,8 +182,10 @@ impl Transfer {
                 // Newest first. If an older one were cancelled first, this would take its receive.
                 sends.push_front(send.map_err(|error| self.failure_at(outgoing.rank, error))?);
             }
-            if let Some(send) = sends.pop_back() {
+            // It stays queued while it is awaited, so that it is cancelled last.
+            if let Some(send) = sends.back_mut() {
                 self.complete(outgoing.rank, send).await?;
+                sends.pop_back();
             } else if receives.is_empty() {
                 break;
             }
