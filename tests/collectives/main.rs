@@ -6,6 +6,7 @@ mod support;
 
 mod arguments;
 mod deadlines;
+mod forks;
 mod losses;
 mod mismatches;
 mod scale;

@@ -8,7 +8,7 @@ use std::{
 use farside_msg::{self as msg, Contact, Context, Endpoint, messages::open_endpoint};
 use farside_runtime::{Error, Result, within};
 
-use super::members::Members;
+use super::members::{Members, Owner};
 use crate::unpoisoned;
 
 #[derive(Debug)]
@@ -19,6 +19,7 @@ pub(super) struct TeamContext {
     /// Set before the first transfer, unless the team is broken by then.
     members: OnceLock<Box<[Member]>>,
     usage: Mutex<Usage>,
+    owner: Owner,
     /// This member's neighbours in the barrier's tree: children first.
     pub(super) neighbours: Box<[usize]>,
     pub(super) children: usize,
@@ -54,8 +55,9 @@ impl TeamContext {
     fn new(members: &Members, endpoint: &'static Endpoint, own: Context) -> Self {
         let (children, is_root) = members.topology.children_of(members.rank);
         let neighbours = members.topology.neighbours(members.rank).collect();
+        let owner = members.owner;
         let (members, usage) = Default::default();
-        Self { endpoint, own, members, usage, neighbours, children, is_root }
+        Self { endpoint, own, members, usage, owner, neighbours, children, is_root }
     }
 
     /// Takes the number of each member's context.
@@ -102,6 +104,8 @@ impl TeamContext {
 
 impl Drop for TeamContext {
     fn drop(&mut self) {
-        self.endpoint.close_context(self.own);
+        if !self.owner.is_elsewhere() {
+            self.endpoint.close_context(self.own);
+        }
     }
 }

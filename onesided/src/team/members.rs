@@ -2,6 +2,7 @@
 
 use std::{
     ops::Deref,
+    process,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -24,9 +25,22 @@ use super::{
 /// this long to do so before its loss counts against them.
 const GRACE: Duration = Duration::from_millis(200);
 
+/// The process that made a team.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Owner(u32);
+
+impl Owner {
+    /// True in a forked child. What that drops is still its parent's, and a lock that was held
+    /// at the fork is never released.
+    pub(crate) fn is_elsewhere(self) -> bool {
+        process::id() != self.0
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Members {
     group: Group,
+    pub(crate) owner: Owner,
     pub(crate) topology: Topology,
     /// Set once the team is made.
     pub(super) board: Option<Arc<Board>>,
@@ -47,7 +61,8 @@ impl Deref for Members {
 impl Members {
     pub(crate) fn new(group: Group) -> Self {
         let topology = Topology::of((0..group.size()).map(|member| group.address(member)));
-        Self { group, topology, board: None, leaves_on_time_out: false.into() }
+        let owner = Owner(process::id());
+        Self { group, owner, topology, board: None, leaves_on_time_out: false.into() }
     }
 
     /// The team of the members in `list`, if this one is among them.

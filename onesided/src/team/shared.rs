@@ -36,6 +36,9 @@ impl Drop for Shared {
     /// Windows and teams keep alive the team that made them. So once all members have dropped this
     /// one, nobody can reach what is left in its deferred-free list either.
     fn drop(&mut self) {
+        if self.members.owner.is_elsewhere() {
+            return;
+        }
         self.members.report_dropped(self.name);
         match self.members.leave(&mut self.channel.get_mut().barrier) {
             Some(lost) => _ = self.alarm.raise(Broken::Lost(lost), self.alarm.next_call()),
