@@ -1,6 +1,6 @@
 //! Calls that do not match are an error on every rank.
 
-use farside::{Error, Job, Op, Result, Team};
+use farside::{Error, Job, Op, Result, Team, num_complex::Complex32};
 
 /// A call that differs if its flag is set.
 type Case = (&'static str, fn(&Team, bool) -> Result<()>);
@@ -13,7 +13,7 @@ fn pick<T>(odd: bool, usual: T, other: T) -> T {
     if odd { other } else { usual }
 }
 
-const CASES: [Case; 20] = [
+const CASES: [Case; 21] = [
     ("barrier or allreduce", |team, odd| if odd { team.barrier() } else { sum(team, 0) }),
     (
         "broadcast or allreduce",
@@ -47,6 +47,13 @@ const CASES: [Case; 20] = [
     }),
     ("element kind", |team, odd| {
         if odd { team.broadcast(0, &mut [0_f64]) } else { team.broadcast(0, &mut [0_u64]) }
+    }),
+    ("complex or one byte more", |team, odd| {
+        if odd {
+            team.broadcast::<Complex32>(0, &mut [])
+        } else {
+            team.broadcast::<[u8; 9]>(0, &mut [])
+        }
     }),
     ("element size of none", |team, odd| {
         if odd { team.broadcast::<u32>(0, &mut []) } else { team.broadcast::<u64>(0, &mut []) }

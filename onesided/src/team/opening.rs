@@ -34,7 +34,7 @@ pub(super) const MEDIUM: usize = 8 << 10;
 #[repr(C)]
 struct CallHeader {
     extent: u64,
-    /// The size, and below it two bits for the kind.
+    /// The size, and below it three bits for the kind.
     element: u64,
     root: u32,
     /// The lowest rank in the job that has a bad argument. If there is one, nothing else counts.
@@ -180,7 +180,7 @@ impl Execution<'_, '_> {
                 Extent::Elements(len) => len as u64,
                 Extent::List(digest) => digest,
             },
-            element: (call.element_size as u64) << 2 | call.element_kind as u64,
+            element: (call.element_size as u64) << 3 | call.element_kind as u64,
             root: call.root.unwrap_or(0) as u32,
             refuser: error.map_or(NOBODY, |_| rank),
         };
