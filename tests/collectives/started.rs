@@ -9,6 +9,7 @@ use std::{
 use farside::{
     Error, Job, Op, Result, Team,
     messages::{Request, wait_any},
+    num_complex::c64,
     scope, within,
 };
 use rustix::process::{Signal, getpid, kill_process};
@@ -66,6 +67,66 @@ fn different_calls_are_noticed_by_all(job: &Job) -> Result<()> {
         assert_eq!(earlier.wait()?, [team.size(); 5000], "{name}");
     }
     job.barrier()
+}
+
+/// In each case a rank that has started more calls than another goes on to a blocking one.
+fn a_blocking_call_does_not_overtake_a_started_one(job: &Job) -> Result<()> {
+    // How many calls the odd rank starts, and how many the others do.
+    let counts = [(1, 0), (0, 1), (2, 0), (1, 3), (2, 1)];
+    for (turn, (odd, usual)) in counts.into_iter().enumerate() {
+        for len in LENGTHS {
+            let team = job.duplicate()?;
+            let count = if team.rank() == turn % team.size() { odd } else { usual };
+            let started = Vec::from_iter((0..count).map(|_| start_sum(&team, len)));
+            // No rank waits in the team's barrier before all calls are started.
+            job.barrier()?;
+            let blocking = [blocking_sum(&team, len), team.barrier()];
+            let mut started = started.into_iter().map(|request| request?.wait().map(drop));
+            started.by_ref().take(odd.min(usual)).collect::<Result<()>>()?;
+            for result in blocking.into_iter().chain(started) {
+                assert!(matches!(result, Err(Error::Mismatch { .. })), "{turn}, {len}: {result:?}");
+            }
+            job.barrier()?;
+        }
+    }
+    Ok(())
+}
+
+fn complex_numbers_have_no_least_or_greatest(job: &Job) -> Result<()> {
+    let values = || vec![c64(1.0, 2.0)];
+    for op in [Op::Min, Op::Max] {
+        for result in [
+            job.start_allreduce(values(), op).map(drop),
+            job.start_reduce(0, values(), op).map(drop),
+            job.start_scan(values(), op).map(drop),
+            job.start_exclusive_scan(values(), c64(0.0, 0.0), op).map(drop),
+        ] {
+            assert!(matches!(result, Err(Error::Dsm(_))), "{result:?}");
+        }
+    }
+    let sums = job.start_allreduce(values(), Op::Sum)?.wait()?;
+    assert_eq!(sums, [values()[0] * job.size() as f64]);
+    job.barrier()
+}
+
+/// The chunks of a leg differ in length, so one that took another's receive would be a mismatch.
+fn a_call_that_is_cancelled_midway_completes_or_aborts(job: &Job) -> Result<()> {
+    const LEN: usize = 24_000;
+    for delay in 0..12 {
+        let team = job.duplicate()?;
+        let request = start_sum(&team, LEN)?;
+        (0..delay).try_for_each(|_| job.barrier())?;
+        if job.rank() == 0 {
+            request.cancel()?;
+        } else {
+            match request.wait() {
+                Ok(sums) => assert_eq!(sums, [job.size(); LEN]),
+                failed => assert_aborted(failed, 0),
+            }
+        }
+        job.barrier()?;
+    }
+    Ok(())
 }
 
 fn a_bad_argument_fails_only_its_own_call(job: &Job) -> Result<()> {
@@ -194,6 +255,9 @@ fn a_shrink_wakes_the_ranks_that_wait_for_a_call(fabric: Fabric) {
 on_every_fabric!(
     sizes [2, 6];
     different_calls_are_noticed_by_all,
+    a_blocking_call_does_not_overtake_a_started_one,
+    complex_numbers_have_no_least_or_greatest,
+    a_call_that_is_cancelled_midway_completes_or_aborts,
     a_bad_argument_fails_only_its_own_call,
     a_call_that_is_given_up_aborts_the_team,
     a_limit_on_wait_any_breaks_nothing,

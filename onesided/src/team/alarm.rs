@@ -5,7 +5,8 @@
 //! the first of each that cannot complete, so that it spares those which others are still finishing.
 //!
 //! A rank in a round and one in a call hear nothing of each other. So the latter posts its counts,
-//! and the former finds the mismatch.
+//! and the former finds the mismatch. A rank that has only started its call goes on to a round, so
+//! the first round after a start [compares the counts](super::channel::Channel::compare_counts).
 
 use std::{
     sync::{
@@ -145,6 +146,8 @@ impl Alarm {
     /// Why the round in progress cannot complete, as far as the barrier itself may not know.
     pub(super) fn for_round(&self) -> Option<Broken> {
         let round = self.rounds.load(Relaxed);
+        // The counts were equal in the last round. So a neighbour with more calls began its latest
+        // just before this round or just after it, and the parity tells which.
         let is_in_a_call = |word: u64| word >> 1 > self.next_call() && word & 1 == round & 1;
         let mismatch = || self.notices.read::<BEGUN>().find(|&(_, word)| is_in_a_call(word));
         self.failures()

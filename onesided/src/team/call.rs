@@ -30,6 +30,7 @@ tags! {
     Agreement "agreement",
     Retirement "retirement",
     Closing "closing",
+    Count "count",
     Split "split",
     SplitByHost "split_by_host",
     Subset "subset",

@@ -12,10 +12,10 @@ use std::{
     time::Instant,
 };
 
-use farside_dsm::{Barrier, Broken, Deadline, Node, Segment, Topology};
+use farside_dsm::{Barrier, Broken, Deadline, Failures, Hop, Node, Payload, Segment, Topology};
 use farside_runtime::{Name, Result};
 
-use super::{alarm::Alarm, members::Members, survivors::board::Board};
+use super::{alarm::Alarm, call::Tag, members::Members, survivors::board::Board};
 use crate::{timed_lock::lock_in_time, unpoisoned};
 
 /// The bytes that the barrier of the job's team carries. Other teams are many, so theirs carry less.
@@ -31,6 +31,8 @@ pub(super) struct Channel {
     pub(super) spare: Box<[u8]>,
     /// Names given to windows and teams so far.
     pub(super) names_issued: u64,
+    /// Whether a non-blocking call was started since the last round.
+    pub(super) has_started: bool,
     reserved_by: Option<ThreadId>,
     /// Signalled when a reservation ends. Each waiter has a clone.
     released: Arc<Condvar>,
@@ -77,9 +79,27 @@ impl Channel {
             spare: vec![0; barrier.capacity()].into(),
             barrier,
             names_issued: 0,
+            has_started: false,
             reserved_by: None,
             released: Arc::default(),
         })
+    }
+
+    /// Comes before every round. After started calls it makes a round of its own, which fails unless
+    /// all members have begun as many. A member that has started none meets it with another tag.
+    #[inline(always)]
+    pub(super) fn compare_counts(&mut self, failures: &impl Failures) -> Result<(), Broken> {
+        if self.has_started { self.exchange_counts(failures) } else { Ok(()) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn exchange_counts(&mut self, failures: &impl Failures) -> Result<(), Broken> {
+        let mut count = CallCount(self.alarm.next_call().to_le_bytes());
+        self.barrier.exchange(Tag::Count.round_header(), &mut count, failures)?;
+        self.alarm.count_round();
+        self.has_started = false;
+        Ok(())
     }
 
     /// Breaks the team, for all later calls.
@@ -87,6 +107,19 @@ impl Channel {
     pub(super) fn abort(&mut self, reason: Broken) {
         let first = self.barrier.abort(self.alarm.raised().unwrap_or(reason));
         self.alarm.raise(first, self.alarm.next_call());
+    }
+}
+
+/// It matches only an equal one.
+struct CallCount([u8; 8]);
+
+impl Payload for CallCount {
+    fn load(&mut self, _: Hop, _: usize) -> &[u8] {
+        &self.0
+    }
+
+    fn unload(&mut self, _: Hop, _: usize, bytes: &[u8]) -> bool {
+        bytes == self.0
     }
 }
 

@@ -52,6 +52,7 @@ impl<'a> Collective<'a> {
         round_header: RoundHeader,
         payload: &mut impl Payload,
     ) -> Result<()> {
+        self.channel.compare_counts(&**self.team).map_err(|broken| self.failure(broken))?;
         let round_header = RoundHeader { flags: self.team.free_list.flags(), ..round_header };
         let flags = self.channel.barrier.exchange(round_header, payload, &**self.team);
         self.finish_round(flags.inspect(|_| self.team.alarm.count_round()))
@@ -106,6 +107,7 @@ impl<'a> Collective<'a> {
         value: &mut [u8],
         fold: impl Fn(&mut [u8], &[u8]),
     ) -> Result<[bool; 2], Broken> {
+        self.channel.compare_counts(&**self.team)?;
         let (team, Channel { barrier, spare, .. }) = (&**self.team, &mut *self.channel);
         let mut reduction = Reduction::new(team.members.rank, value, &mut spare[..], fold);
         let flags = barrier.exchange(round_header, &mut reduction, team)?;

@@ -24,8 +24,9 @@ use super::{
 ///
 /// All ranks must start the same calls in the same order, also among their blocking calls. Any number
 /// may be in flight, and be waited for in any order. A start waits for no other rank, but only for
-/// another thread's call on this team. It fails if the team is known to be broken. All other errors
-/// come from the request, even that for this rank's own bad argument.
+/// another thread's call on this team. It fails if the team is known to be broken, or if the elements
+/// have no such [`Op`]. All other errors come from the request, even that for this rank's own bad
+/// argument.
 ///
 /// A request that is cancelled or times out breaks the team, for itself and all later calls.
 ///
@@ -44,7 +45,7 @@ impl Team {
     #[track_caller]
     pub fn start_barrier(&self) -> Result<Request<()>> {
         // SAFETY: the plan borrows nothing.
-        unsafe { self.start(Plan::barrier(), ()) }
+        unsafe { self.start(Box::new(Plan::barrier()), ()) }
     }
 
     /// Starts a [`Team::broadcast`].
@@ -55,7 +56,12 @@ impl Team {
         mut values: B,
     ) -> Result<Request<B>> {
         // SAFETY: the plan borrows only the elements of what the request is given.
-        unsafe { self.start(Plan::broadcast(self, root, values.elements_mut().as_mut()), values) }
+        unsafe {
+            self.start(
+                Box::new(Plan::broadcast(self, root, values.elements_mut().as_mut())),
+                values,
+            )
+        }
     }
 
     /// Starts a [`Team::allreduce`].
@@ -68,7 +74,10 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::allreduce(values.elements_mut().as_mut(), Fold::builtin::<B::Element>(op)),
+                Box::new(Plan::allreduce(
+                    values.elements_mut().as_mut(),
+                    Fold::builtin::<B::Element>(op),
+                )),
                 values,
             )
         }
@@ -86,7 +95,7 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::allreduce(values.elements_mut().as_mut(), Fold::closure(combine)),
+                Box::new(Plan::allreduce(values.elements_mut().as_mut(), Fold::closure(combine))),
                 values,
             )
         }
@@ -103,12 +112,12 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::reduce(
+                Box::new(Plan::reduce(
                     self,
                     root,
                     values.elements_mut().as_mut(),
                     Fold::builtin::<B::Element>(op),
-                ),
+                )),
                 values,
             )
         }
@@ -125,7 +134,12 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::reduce(self, root, values.elements_mut().as_mut(), Fold::closure(combine)),
+                Box::new(Plan::reduce(
+                    self,
+                    root,
+                    values.elements_mut().as_mut(),
+                    Fold::closure(combine),
+                )),
                 values,
             )
         }
@@ -141,7 +155,11 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::scan(values.elements_mut().as_mut(), None, Fold::builtin::<B::Element>(op)),
+                Box::new(Plan::scan(
+                    values.elements_mut().as_mut(),
+                    None,
+                    Fold::builtin::<B::Element>(op),
+                )),
                 values,
             )
         }
@@ -157,7 +175,7 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::scan(values.elements_mut().as_mut(), None, Fold::closure(combine)),
+                Box::new(Plan::scan(values.elements_mut().as_mut(), None, Fold::closure(combine))),
                 values,
             )
         }
@@ -174,11 +192,11 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::scan(
+                Box::new(Plan::scan(
                     values.elements_mut().as_mut(),
                     Some(start),
                     Fold::builtin::<B::Element>(op),
-                ),
+                )),
                 values,
             )
         }
@@ -196,7 +214,11 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             self.start(
-                Plan::scan(values.elements_mut().as_mut(), Some(start), Fold::closure(combine)),
+                Box::new(Plan::scan(
+                    values.elements_mut().as_mut(),
+                    Some(start),
+                    Fold::closure(combine),
+                )),
                 values,
             )
         }
@@ -213,7 +235,7 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             let (source, target) = (own.elements().as_ref(), all.elements_mut().as_mut());
-            self.start(Plan::gather(self, root, source, target), (own, all))
+            self.start(Box::new(Plan::gather(self, root, source, target)), (own, all))
         }
     }
 
@@ -229,7 +251,10 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             let (source, target) = (own.elements().as_ref(), all.elements_mut().as_mut());
-            self.start(Plan::gather_uneven(self, root, source, target, counts), (own, all))
+            self.start(
+                Box::new(Plan::gather_uneven(self, root, source, target, counts)),
+                (own, all),
+            )
         }
     }
 
@@ -244,7 +269,7 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             let (source, target) = (all.elements().as_ref(), own.elements_mut().as_mut());
-            self.start(Plan::scatter(self, root, source, target), (all, own))
+            self.start(Box::new(Plan::scatter(self, root, source, target)), (all, own))
         }
     }
 
@@ -260,7 +285,10 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             let (source, target) = (all.elements().as_ref(), own.elements_mut().as_mut());
-            self.start(Plan::scatter_uneven(self, root, source, counts, target), (all, own))
+            self.start(
+                Box::new(Plan::scatter_uneven(self, root, source, counts, target)),
+                (all, own),
+            )
         }
     }
 
@@ -274,7 +302,7 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             let (source, target) = (own.elements().as_ref(), all.elements_mut().as_mut());
-            self.start(Plan::allgather(self, source, target), (own, all))
+            self.start(Box::new(Plan::allgather(self, source, target)), (own, all))
         }
     }
 
@@ -289,7 +317,7 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             let (source, target) = (own.elements().as_ref(), all.elements_mut().as_mut());
-            self.start(Plan::allgather_uneven(self, source, target, counts), (own, all))
+            self.start(Box::new(Plan::allgather_uneven(self, source, target, counts)), (own, all))
         }
     }
 
@@ -303,7 +331,7 @@ impl Team {
         // SAFETY: the plan borrows only the elements of what the request is given.
         unsafe {
             let (source, target) = (outgoing.elements().as_ref(), incoming.elements_mut().as_mut());
-            self.start(Plan::all_to_all(self, source, target), (outgoing, incoming))
+            self.start(Box::new(Plan::all_to_all(self, source, target)), (outgoing, incoming))
         }
     }
 
@@ -320,7 +348,13 @@ impl Team {
         unsafe {
             let (source, target) = (outgoing.elements().as_ref(), incoming.elements_mut().as_mut());
             self.start(
-                Plan::all_to_all_uneven(self, source, outgoing_counts, target, incoming_counts),
+                Box::new(Plan::all_to_all_uneven(
+                    self,
+                    source,
+                    outgoing_counts,
+                    target,
+                    incoming_counts,
+                )),
                 (outgoing, incoming),
             )
         }
@@ -328,17 +362,25 @@ impl Team {
 
     /// Every non-blocking call starts here.
     ///
+    /// The plan is boxed because an error frees `buffer`, and references that are passed by value
+    /// must stay valid until the function returns.
+    ///
     /// # Safety
     /// All that `plan` borrows lies in `buffer`, and its closure is `Send`.
     #[track_caller]
-    unsafe fn start<B: Buffer>(&self, plan: Plan<'static>, buffer: B) -> Result<Request<B>> {
+    #[expect(clippy::boxed_local)]
+    unsafe fn start<B: Buffer>(&self, plan: Box<Plan<'static>>, buffer: B) -> Result<Request<B>> {
+        // A local is dropped before `buffer`.
+        let plan = *plan;
+        plan.call.check_operator()?;
         let (call, caller, members) = (plan.call, Location::caller(), self.members());
         let _span = members.meter_at(Activity::Collective(call.tag.name()), None, Some(caller));
-        let channel = self.0.channel.lock_unreserved(members)?;
+        let mut channel = self.0.channel.lock_unreserved(members)?;
         let transfer = Transfer::new(&self.0, call, caller)?;
         let probe = members.processes.probe.as_ref();
         let started = probe.map(|probe| report_start(probe, self.0.name, call, caller));
         self.0.alarm.announce(transfer.sequence);
+        channel.has_started = true;
         drop(channel);
         let obstacle = transfer.obstacle();
         // SAFETY: the caller's promise.
