@@ -291,7 +291,9 @@ impl OwnPart {
 
 impl Drop for OwnPart {
     fn drop(&mut self) {
-        let Some(barrier) = &mut self.barrier else { return };
+        // In a forked child the part is still the parent's.
+        let is_ours = !self.team.members().owner.is_elsewhere();
+        let Some(barrier) = self.barrier.as_mut().filter(|_| is_ours) else { return };
         self.observer.dropped();
         if self.broken.is_none() {
             // The part stays open to other ranks' locks, but not to a fence, a post or a start.

@@ -294,6 +294,10 @@ impl RawWindow {
 
 impl Drop for RawWindow {
     fn drop(&mut self) {
+        // In a forked child the locks are still the parent's.
+        if self.own().team.members().owner.is_elsewhere() {
+            return;
+        }
         match self.owned_epoch {
             Some(epoch) if thread::panicking() && !epoch.was_panicking => self.origin.abort(None),
             // A program that wants the error closes the epoch itself.
