@@ -108,8 +108,9 @@ mod tests {
     #[test]
     fn it_settles_on_the_cheaper_way_for_each_size_and_follows_a_change() {
         let mut costs = CopyCosts::default();
-        assert!(offers(&mut costs, 1000, 1 << 20, [130, 210]) >= 985);
-        assert!(offers(&mut costs, 1000, 1 << 16, [30, 10]) <= 16);
+        // A trial takes two messages, and the first thousand have nine.
+        assert!(offers(&mut costs, 1000, 1 << 20, [130, 210]) >= 1000 - 2 * 9);
+        assert!(offers(&mut costs, 1000, 1 << 16, [30, 10]) <= 2 * 9);
         assert!(offers(&mut costs, 1000, 1 << 20, [450, 210]) <= 30);
         assert!(offers(&mut costs, 1000, 1 << 20, [130, 210]) >= 700);
     }
