@@ -9,7 +9,7 @@ use std::{array, ops::Range};
 
 use farside::{
     Job, Result,
-    array::{Array, Distribution, ndarray::Array2},
+    array::{Access, Array, Distribution, Fetch, OpenArray, ndarray::Array2},
     num_complex::Complex64,
 };
 
@@ -25,18 +25,20 @@ type Quartet = [usize; 4];
 fn main() -> Result<()> {
     farside::launch(4, |job| {
         let mut orbitals = Matrix::new(job, [BASIS, BASIS], &Distribution::block())?;
-        let (mut density, mut fock) = (orbitals.like()?, orbitals.like()?);
+        let (mut density, mut fock): (Matrix, Matrix) = (orbitals.like()?, orbitals.like()?);
         orbitals.fill_with(|[i, orbital]| coefficient(i, orbital))?;
         let occupied = orbitals.patch([0..BASIS, 0..OCCUPIED]);
         density.as_patch_mut().matmul(1.0.into(), &occupied, occupied.adjoint(), 0.0.into())?;
 
         fock.fill_with(|[i, j]| core(i, j))?;
-        add_repulsion(job, &mut density, &mut fock)?;
+        let tasks = Tasks::new(job, density)?;
+        fock.fence(|fock| add_repulsion(&tasks, fock))?;
+        let density = tasks.density.close()?;
         fock.hermitize()?;
         let trace = fock.as_patch().dot(density.as_patch().t())?;
 
         if job.rank() == 0 {
-            let found = fock.lock_all(|fock| fock.get_array([0..BASIS, 0..BASIS]))?;
+            let found = fock.read_only(|fock| fock.get_array([0..BASIS, 0..BASIS]))?;
             verify(&found, trace);
             println!("{} ranks found tr(FD) = {:.6}: verified", job.size(), trace.re);
         }
@@ -44,35 +46,44 @@ fn main() -> Result<()> {
     })
 }
 
-/// Adds twice each block below the diagonal and none above it, which `hermitize` then evens out.
-fn add_repulsion(job: &Job, density: &mut Matrix, fock: &mut Matrix) -> Result<()> {
-    let quartets = (0..SHELLS.pow(4)).map(|n| [3, 2, 1, 0].map(|at| n / SHELLS.pow(at) % SHELLS));
-    let tasks: Vec<Quartet> = quartets.filter(|[i, j, ..]| i >= j).collect();
-    let mut counter = Array::<usize, 1>::new(job, [1], &Distribution::block())?;
-    let [first, second] = &mut [[Complex64::ZERO; SHELL * SHELL]; 2];
+/// The quartets that are left, and the density that they need.
+struct Tasks {
+    quartets: Vec<Quartet>,
+    counter: OpenArray<usize, 1>,
+    density: OpenArray<Complex64, 2>,
+}
 
-    fock.fence(|fock| {
-        counter.lock_all(|counter| {
-            density.lock_all(|density| {
-                let draw = |buffer| match tasks.get(counter.fetch_add([0], 1)?) {
-                    Some(&task @ [_, _, k, l]) => density
-                        .start_get([shell(l), shell(k)], buffer)
-                        .map(|request| Some((task, request))),
-                    None => Ok(None),
-                };
-                let (mut next, mut spare) = (draw(&mut first[..])?, &mut second[..]);
-                while let Some((task @ [i, j, ..], request)) = next {
-                    next = draw(spare)?;
-                    let block = request.wait()?;
-                    let weight = if i == j { 1.0 } else { 2.0 };
-                    let sums = contract(task, block);
-                    fock.accumulate_scaled([shell(i), shell(j)], weight.into(), &sums)?;
-                    spare = block;
-                }
-                Ok(())
-            })
+impl Tasks {
+    fn new(job: &Job, density: Matrix) -> Result<Self> {
+        let all = (0..SHELLS.pow(4)).map(|n| [3, 2, 1, 0].map(|at| n / SHELLS.pow(at) % SHELLS));
+        Ok(Self {
+            quartets: all.filter(|[i, j, ..]| i >= j).collect(),
+            counter: Array::new(job, [1], &Distribution::block())?.open()?,
+            density: density.open()?,
         })
-    })
+    }
+
+    /// Takes the next quartet, and starts to fetch its block of the density.
+    fn draw(&self) -> Result<Option<(Quartet, Fetch<'_, Complex64>)>> {
+        let Some(&quartet @ [_, _, k, l]) = self.quartets.get(self.counter.fetch_add([0], 1)?)
+        else {
+            return Ok(None);
+        };
+        let block = vec![Complex64::ZERO; SHELL * SHELL];
+        Ok(Some((quartet, self.density.start_get_owned([shell(l), shell(k)], block)?)))
+    }
+}
+
+/// Adds twice each block below the diagonal and none above it, which `hermitize` then evens out.
+fn add_repulsion(tasks: &Tasks, fock: &Access<'_, '_, Complex64, 2>) -> Result<()> {
+    let mut next = tasks.draw()?;
+    while let Some((quartet @ [i, j, ..], density)) = next {
+        next = tasks.draw()?;
+        let weight = if i == j { 1.0 } else { 2.0 };
+        let sums = contract(quartet, &density.wait()?);
+        fock.accumulate_scaled([shell(i), shell(j)], weight.into(), &sums)?;
+    }
+    Ok(())
 }
 
 /// What a quartet adds to the block of its first two shells, given the density of its last two.

@@ -12,9 +12,11 @@ mod complex;
 mod failures;
 mod files;
 mod mistakes;
+mod open;
 mod operations;
 mod ordering;
 mod patches;
+mod read_only;
 
 use farside::{Job, Result};
 use support::Fabric;

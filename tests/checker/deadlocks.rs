@@ -151,6 +151,19 @@ fn parts_are_locked_in_different_orders(job: &Job, fixed: bool) -> Result<()> {
     locks.lock(first, |_| nested()) // here
 }
 
+fn nested_locks_meet_lock_all(job: &Job, fixed: bool) -> Result<()> {
+    let mut window = job.window::<u64>(1)?;
+    let meet = || if fixed { Ok(()) } else { job.barrier() };
+    if job.rank() == 0 {
+        let locks = window.into_locks()?;
+        locks.lock(0, |_| meet().and_then(|()| locks.lock(1, |_| Ok(()))))?; // here
+    } else {
+        let [first, second] = if fixed { [0, 1] } else { [1, 0] };
+        window.lock_all(|all| all.flush(first).and(meet()).and_then(|()| all.flush(second)))?; // here
+    }
+    job.barrier()
+}
+
 caught_as! { Deadlock in "deadlocks.rs":
     locks_are_taken_in_different_orders, 2, "rank 1 holds the exclusive lock";
     a_guard_is_held_across_a_barrier, 2, "rank 0 holds a guard";
@@ -164,4 +177,5 @@ caught_as! { Deadlock in "deadlocks.rs":
     every_thread_waits, 1, "for signal 1";
     a_mutable_guard_waits_for_a_reader, 2, "rank 1 holds a read-only lock";
     parts_are_locked_in_different_orders, 2, "rank 1 holds the exclusive lock";
+    nested_locks_meet_lock_all, 2, "rank 0 holds the exclusive lock";
 }

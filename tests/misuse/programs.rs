@@ -224,3 +224,54 @@ fn an_inner_epoch_kept_in_an_outer_one(locks: &farside::Locks<u8>) -> Result<()>
 fn a_window_taken_back_under_a_lock(locks: farside::Locks<u8>) -> Result<()> {
     locks.lock(0, |_| Ok(drop(locks.into_window()))) //~ E0505
 }
+
+type Bytes = farside::array::Array<u8, 1>;
+type OpenBytes = farside::array::OpenArray<u8, 1>;
+
+fn a_guard_or_a_collective_call_on_an_open_array(open: &OpenBytes) {
+    let _ = open.local(); //~ E0599
+    let _ = open.sum(); //~ E0599
+}
+
+fn a_guard_held_while_its_array_opens(array: Bytes) -> Result<u8> {
+    let part = array.local()?;
+    array.open()?.store([0], 1)?; //~ E0505
+    Ok(part.as_slice()[0])
+}
+
+fn a_buffer_lent_to_an_open_array(open: &OpenBytes) -> Result<()> {
+    let mut buffer = [0; 8];
+    open.access().start_get([0..8], &mut buffer).map(std::mem::forget) //~ E0597
+}
+
+fn an_access_kept_after_its_array_closes(open: OpenBytes) -> Result<()> {
+    let access = open.access();
+    open.close()?; //~ E0505
+    access.store([0], 1)
+}
+
+fn a_fetch_kept_after_its_array_closes(open: OpenBytes) -> Result<Vec<u8>> {
+    let fetch = open.start_get_owned([0..8], vec![0; 8])?;
+    open.close()?; //~ E0505
+    fetch.wait()
+}
+
+fn writes_to_an_array_in_a_read_only_epoch(array: &mut Bytes) -> Result<()> {
+    array.read_only(|array| {
+        array.put([0..1], &[1])?; //~ E0599
+        array.scatter(&[[0]], &[1])?; //~ E0599
+        array.fetch_add([0], 1)?; //~ E0599
+        array.0.store([0], 1)?; //~ E0616
+        array.access().store([0], 1) //~ E0624
+    })
+}
+
+fn a_write_through_an_arrays_guard_for_reading(array: &Bytes) -> Result<()> {
+    Ok(array.local()?.view()[0] = 1) //~ E0594
+}
+
+fn a_fetch_kept_after_its_read_only_epoch(array: &mut Bytes) -> Result<Vec<u8>> {
+    let mut kept = None;
+    array.read_only(|array| Ok(kept = Some(array.start_get_owned([0..1], vec![0])?)))?; //~ E0521
+    kept.unwrap().wait()
+}

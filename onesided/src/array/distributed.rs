@@ -20,6 +20,7 @@ use super::{
     ghosts::Halo,
     part::{Frame, Part, PartMut},
     partition::Partition,
+    scratch::Pool,
 };
 use crate::{team::Team, window::Window};
 
@@ -52,8 +53,9 @@ pub struct Array<T, const N: usize> {
     pub(crate) partition: Partition<N>,
     pub(crate) team: Team,
     pub(crate) label: Label<N>,
-    frame: Frame<N>,
-    halo: Option<Box<Halo<T>>>,
+    pub(super) frame: Frame<N>,
+    pub(super) halo: Option<Box<Halo<T>>>,
+    pub(super) pool: Pool<T>,
 }
 
 /// What tells an array from the others of its team, on every rank alike.
@@ -102,7 +104,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         };
         let label = Label { serial: next_serial(team)?, shape: partition.shape() };
         let frame = Frame::new(&partition, team.rank());
-        Ok(Self { window, partition, team: team.clone(), label, frame, halo })
+        Ok(Self { window, partition, team: team.clone(), label, frame, halo, pool: Pool::new() })
     }
 
     /// The length of each axis.
@@ -149,8 +151,9 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 
     /// This rank's part, to read.
     ///
-    /// The guard is a lock: it waits for the epochs that are on this part, and keeps all others out
-    /// until it is dropped. So do not hold one while waiting for a rank that needs the part.
+    /// The guard is a lock: it waits for the epochs on this part that can write, and keeps others
+    /// out until it is dropped. So do not hold one while waiting for a rank that needs such an
+    /// epoch. It shares the part with its like, and with [read-only](Array::read_only) epochs.
     ///
     /// ```
     /// # use farside_onesided::{Job, array::{Array, Distribution}};
@@ -171,7 +174,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         Ok(Part { storage: self.window.local()?, frame: self.frame })
     }
 
-    /// This rank's part, to change. It locks as [`Array::local`] does.
+    /// This rank's part, to change. It locks as [`Array::local`] does, but shares with nothing.
     #[track_caller]
     pub fn local_mut(&mut self) -> Result<PartMut<'_, T, N>> {
         Ok(PartMut { storage: self.window.local_mut()?, frame: self.frame })

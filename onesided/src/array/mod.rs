@@ -1,8 +1,8 @@
 //! Arrays that span a team, and are reached by global indices.
 //!
 //! Start at [`Array`]. A [`Distribution`] says how one is to be spread, and its [`Partition`] who
-//! owns what. A rank reaches any element through an [`Access`], and its own through a [`Part`].
-//! A [`Patch`] is a block of an array as an operand.
+//! owns what. A rank reaches any element through an [`Access`] or an [`OpenArray`], and its own
+//! through a [`Part`]. A [`Patch`] is a block of an array as an operand.
 
 mod access;
 mod axis;
@@ -21,7 +21,7 @@ mod selection;
 pub use ndarray;
 
 pub use self::{
-    access::{Access, Iter, Plan, Request},
+    access::{Access, Fetch, Iter, OpenArray, Plan, ReadAccess, Request},
     distributed::Array,
     distribution::{Distribution, Split},
     ops::{Float, Patch, PatchMut},

@@ -1,7 +1,7 @@
 //! An epoch that cannot write.
 //!
 //! It runs beside a guard's `&[T]`, so soundness rests on this file: it must offer no call that
-//! writes to a part, and must not give out the epoch that it wraps.
+//! writes to a part, and must not give the epoch that it wraps to safe code.
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
@@ -39,6 +39,13 @@ impl<T: Pod + Send + Sync> Window<T> {
 impl<'scope, 'env, T: Pod + Send + Sync> ReadEpoch<'scope, 'env, T> {
     #[inline(always)]
     fn epoch(&self) -> &'scope Epoch<'scope, 'env, T> {
+        self.0
+    }
+
+    /// # Safety
+    /// The caller must write to no part through the epoch, nor let others do so.
+    #[cfg(feature = "arrays")]
+    pub(crate) unsafe fn as_epoch(&self) -> &'scope Epoch<'scope, 'env, T> {
         self.0
     }
 

@@ -79,6 +79,11 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 }
 
 impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
+    /// As [`Array::plan`].
+    pub fn plan(&self, indices: impl IntoIterator<Item = [usize; N]>) -> Result<Plan> {
+        Plan::new(self.partition, indices)
+    }
+
     /// Fills `out` with the elements at `indices`. Each owner gets one request, all at the same
     /// time, and an element that is named twice travels once.
     ///
@@ -100,7 +105,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     /// ```
     #[track_caller]
     pub fn gather(&self, indices: &[[usize; N]], out: &mut [T]) -> Result<()> {
-        self.gather_planned(&Plan::new(self.partition, indices.iter().copied())?, out)
+        self.gather_planned(&self.plan(indices.iter().copied())?, out)
     }
 
     /// [`Access::gather`] without the work of finding the owners.
@@ -113,8 +118,8 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
         }
         let mut requests = Vec::with_capacity(plan.shares.len());
         for Share { rank, at, .. } in &plan.shares {
-            let (packed, whole) = (self.pool.take(at.len())?, Layout::from(0..at.len()));
-            requests.push(self.epoch.start_get_layout(*rank, 0, at, packed, &whole)?);
+            let packed = self.pool.take(at.len())?;
+            requests.push(self.epoch.start_get_layout_owned(*rank, 0, at, packed)?);
         }
         for (request, share) in iter::zip(requests, &plan.shares) {
             let packed = request.wait()?;
@@ -129,8 +134,7 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     #[track_caller]
     pub fn scatter(&self, indices: &[[usize; N]], values: &[T]) -> Result<()> {
         check_lengths(indices.len(), values.len())?;
-        for Share { rank, at, pairs } in Plan::new(self.partition, indices.iter().copied())?.shares
-        {
+        for Share { rank, at, pairs } in self.plan(indices.iter().copied())?.shares {
             let mut packed = buffer(at.len())?;
             pairs.iter().for_each(|&(nth, element)| packed[element] = values[nth]);
             self.epoch.put_layout(rank, 0, &at, &packed, &Layout::from(0..at.len()))?;

@@ -2,20 +2,24 @@
 
 mod block;
 mod elements;
+mod fetch;
+mod forward;
 mod iter;
 mod lists;
+mod open;
 mod patches;
+mod read_only;
 mod request;
+mod shares;
 
 use bytemuck::Pod;
 use farside_runtime::Result;
 
 use self::request::StagedGets;
-pub use self::{iter::Iter, lists::Plan, request::Request};
-use super::{
-    Array, Partition,
-    scratch::{Pool, Scratch},
+pub use self::{
+    fetch::Fetch, iter::Iter, lists::Plan, open::OpenArray, read_only::ReadAccess, request::Request,
 };
+use super::{Array, Partition, scratch::Pool};
 use crate::{team::Team, window::Epoch};
 
 /// Access to all of an [`Array`] by global indices, for the length of a closure.
@@ -40,10 +44,10 @@ use crate::{team::Team, window::Epoch};
 /// ```
 #[derive(Debug)]
 pub struct Access<'scope, 'env, T, const N: usize> {
-    epoch: &'scope Epoch<'scope, 'env, T>,
+    epoch: Epoch<'scope, 'env, T>,
     partition: &'scope Partition<N>,
     team: &'scope Team,
-    pool: Pool<'env, T>,
+    pool: &'scope Pool<T>,
     staged: StagedGets<'scope, 'env, T>,
     /// The checker or the meter is on, and must see every access.
     is_observed: bool,
@@ -69,10 +73,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         &'env mut self,
         body: impl FnOnce(&Access<'_, 'env, T, N>) -> Result<R>,
     ) -> Result<R> {
-        let (partition, team, scratch) = (&self.partition, &self.team, Scratch::new());
-        // SAFETY: only the access and the epoch's requests hold the pool's buffers, and the epoch
-        // has ended those when it returns or unwinds, which is before the scratch is dropped.
-        let pool = unsafe { Pool::new(&scratch) };
+        let (partition, team, pool) = (&self.partition, &self.team, &self.pool);
         self.window.fence(|epoch| Access::run(epoch, partition, team, pool, body))
     }
 
@@ -84,27 +85,34 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         &'env mut self,
         body: impl FnOnce(&Access<'_, 'env, T, N>) -> Result<R>,
     ) -> Result<R> {
-        let (partition, team, scratch) = (&self.partition, &self.team, Scratch::new());
-        // SAFETY: only the access and the epoch's requests hold the pool's buffers, and the epoch
-        // has ended those when it returns or unwinds, which is before the scratch is dropped.
-        let pool = unsafe { Pool::new(&scratch) };
+        let (partition, team, pool) = (&self.partition, &self.team, &self.pool);
         self.window.lock_all(|epoch| Access::run(epoch, partition, team, pool, body))
     }
 }
 
 impl<'scope, 'env, T: Pod + Send + Sync, const N: usize> Access<'scope, 'env, T, N> {
-    fn run<R>(
-        epoch: &'scope Epoch<'scope, 'env, T>,
+    #[inline(always)]
+    fn new(
+        epoch: Epoch<'scope, 'env, T>,
         partition: &'scope Partition<N>,
         team: &'scope Team,
-        pool: Pool<'env, T>,
+        pool: &'scope Pool<T>,
+    ) -> Self {
+        let is_observed = team.processes().probe.is_some() || team.processes().meter.is_some();
+        Self { epoch, partition, team, pool, staged: StagedGets::default(), is_observed }
+    }
+
+    fn run<R>(
+        epoch: &Epoch<'scope, 'env, T>,
+        partition: &'scope Partition<N>,
+        team: &'scope Team,
+        pool: &'scope Pool<T>,
         body: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<R> {
-        let is_observed = team.processes().probe.is_some() || team.processes().meter.is_some();
-        let access =
-            Self { epoch, partition, team, pool, staged: StagedGets::default(), is_observed };
+        let access = Self::new(epoch.duplicate(), partition, team, pool);
         let result = body(&access);
         let finished = access.finish_staged();
+        pool.clear();
         result.and_then(|value| finished.map(|()| value))
     }
 
@@ -124,12 +132,12 @@ impl<'scope, 'env, T: Pod + Send + Sync, const N: usize> Access<'scope, 'env, T,
     }
 
     /// The team that the array spans.
-    pub fn team(&self) -> &Team {
+    pub fn team(&self) -> &'scope Team {
         self.team
     }
 
     /// Who owns what.
-    pub fn partition(&self) -> &Partition<N> {
+    pub fn partition(&self) -> &'scope Partition<N> {
         self.partition
     }
 

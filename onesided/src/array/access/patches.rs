@@ -7,7 +7,7 @@ use farside_dsm::{Layout, Op, Scalar};
 use farside_runtime::{Result, error::argument};
 use ndarray::ArrayView;
 
-use super::{Access, block::Block};
+use super::{Access, block::Block, shares::Shares};
 use crate::array::{Dim, Shape, geometry::Piece, part::dim, scratch::buffer};
 
 /// From this many bytes, saving a copy is worth more than overlapping a round trip.
@@ -71,19 +71,20 @@ impl<T: Pod + Send + Sync, const N: usize> Access<'_, '_, T, N> {
     #[track_caller]
     fn get_pieces(&self, patch: &[Range<usize>], out: &mut [T]) -> Result<()> {
         let pieces = self.pieces(patch, out.len())?;
-        let (mut shares, mut direct, is_alone) = (Vec::new(), Vec::new(), pieces.len() == 1);
+        let (mut shares, mut direct, is_alone) =
+            (Shares::new(self.pool), Vec::new(), pieces.len() == 1);
         for piece in pieces {
             match piece.here.as_range() {
                 Some(range) if is_alone || range.len() >= DIRECT_BYTES / size_of::<T>() => {
                     direct.push((piece.rank, piece.there.layout(), Layout::from(range)));
                 }
-                _ => shares.push(self.start_share(piece)?),
+                _ => shares.start(&self.epoch, piece)?,
             }
         }
         for (rank, at, own) in direct {
             self.epoch.get_layout(rank, 0, &at, out, &own)?;
         }
-        self.unpack(shares, out)
+        shares.unpack(out)
     }
 
     /// Writes `data` to a patch. It returns once `data` may be reused.

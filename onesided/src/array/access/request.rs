@@ -10,11 +10,8 @@ use farside_dsm::{Layout, Op, Scalar};
 use farside_runtime::Result;
 use slab::Slab;
 
-use super::{Access, block::Block};
-use crate::{
-    array::{geometry::Piece, selection::Selection},
-    unpoisoned, window,
-};
+use super::{Access, block::Block, shares::Shares};
+use crate::{unpoisoned, window};
 
 /// A transfer of a patch that is under way.
 ///
@@ -70,20 +67,15 @@ pub(super) type StagedGets<'scope, 'env, T> = Mutex<Slab<StagedGet<'scope, 'env,
 #[derive(Debug)]
 pub(super) struct StagedGet<'scope, 'env, T> {
     out: &'env mut [T],
-    shares: Vec<Share<'scope, 'env, T>>,
+    shares: Shares<'scope, T>,
 }
-
-/// One owner's elements on their way into a buffer of the pool, and their places in the patch.
-pub(super) type Share<'scope, 'env, T> = (window::Request<'scope, 'env, T>, Selection);
 
 impl<'env, T: Pod + Send + Sync, const N: usize> Request<'_, '_, 'env, T, N> {
     /// Whether [`Request::wait`] would return at once.
     pub fn test(&self) -> bool {
         match &self.state {
             State::Direct(request) => request.test(),
-            State::Staged(key) => {
-                unpoisoned(self.access.staged.lock())[*key].shares.iter().all(|it| it.0.test())
-            }
+            State::Staged(key) => unpoisoned(self.access.staged.lock())[*key].shares.test(),
             State::Written(flushes) => flushes.iter().all(window::Request::test),
         }
     }
@@ -94,7 +86,7 @@ impl<'env, T: Pod + Send + Sync, const N: usize> Request<'_, '_, 'env, T, N> {
             State::Direct(request) => request.wait(),
             State::Staged(key) => {
                 let StagedGet { out, shares } = unpoisoned(self.access.staged.lock()).remove(key);
-                self.access.unpack(shares, out).map(|()| out)
+                shares.unpack(out).map(|()| out)
             }
             State::Written(flushes) => {
                 flushes.into_iter().try_for_each(|flush| flush.wait().map(drop))?;
@@ -118,10 +110,7 @@ impl<'scope, 'env, T: Pod + Send + Sync, const N: usize> Access<'scope, 'env, T,
             let (at, whole) = (block.layout()?, Layout::from(0..out.len()));
             State::Direct(self.epoch.start_get_layout(block.rank, block.start, &at, out, &whole)?)
         } else {
-            let mut shares = Vec::new();
-            for piece in self.pieces(&patch, out.len())? {
-                shares.push(self.start_share(piece)?);
-            }
+            let shares = self.start_shares(&patch, out.len())?;
             State::Staged(unpoisoned(self.staged.lock()).insert(StagedGet { out, shares }))
         };
         Ok(Request { access: self, state })
@@ -152,27 +141,10 @@ impl<'scope, 'env, T: Pod + Send + Sync, const N: usize> Access<'scope, 'env, T,
         Ok(Request { access: self, state: State::Written(flushes) })
     }
 
-    #[track_caller]
-    pub(super) fn start_share(&self, piece: Piece) -> Result<Share<'scope, 'env, T>> {
-        let (at, whole) = (piece.there.layout(), Layout::from(0..piece.there.len()));
-        let packed = self.pool.take(whole.len())?;
-        Ok((self.epoch.start_get_layout(piece.rank, 0, &at, packed, &whole)?, piece.here))
-    }
-
-    /// Waits for `shares`, and copies them to their places.
-    pub(super) fn unpack(&self, shares: Vec<Share<'scope, 'env, T>>, out: &mut [T]) -> Result<()> {
-        for (request, here) in shares {
-            let packed = request.wait()?;
-            here.unpack(packed, out);
-            self.pool.give_back(packed);
-        }
-        Ok(())
-    }
-
     /// Fills the buffers of the gets that nobody waited for.
     pub(super) fn finish_staged(&self) -> Result<()> {
         let staged = mem::take(&mut *unpoisoned(self.staged.lock()));
-        let results = staged.into_iter().map(|(_, get)| self.unpack(get.shares, get.out));
+        let results = staged.into_iter().map(|(_, get)| get.shares.unpack(get.out));
         results.fold(Ok(()), Result::and)
     }
 }

@@ -81,9 +81,21 @@ impl<'scope, T: Pod + Send + Sync> Epoch<'scope, '_, T> {
         &self,
         rank: usize,
         index: usize,
+        out: Vec<T>,
+    ) -> Result<Fetch<'scope, Vec<T>>> {
+        self.start_get_layout_owned(rank, index, &Layout::contiguous(0, out.len()), out)
+    }
+
+    /// The same for the elements of `at`, of which there are as many as in `out`.
+    #[track_caller]
+    pub(crate) fn start_get_layout_owned(
+        &self,
+        rank: usize,
+        index: usize,
+        at: &Layout,
         mut out: Vec<T>,
     ) -> Result<Fetch<'scope, Vec<T>>> {
-        let access = Access { rank, index, layout: &Layout::contiguous(0, out.len()) };
+        let access = Access { rank, index, layout: at };
         let slot = Arc::new(OnceLock::new());
         let filled = slot.clone();
         let id = self.origin().start_get(access, move |remote, place| {

@@ -90,6 +90,13 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
         Ok(value)
     }
 
+    /// Another handle on this epoch.
+    #[cfg(feature = "arrays")]
+    #[inline(always)]
+    pub(crate) fn duplicate(&self) -> Self {
+        Self { ..*self }
+    }
+
     #[inline(always)]
     fn origin(&self) -> &'scope Origin {
         &self.raw.origin
