@@ -107,9 +107,8 @@ impl Barrier {
         check(member, topology.members())?;
         let place = |segment: &Remote, owner, other| {
             let len = Self::footprint_for(topology.neighbours(owner).count(), capacity);
-            if !offset.is_multiple_of(Self::ALIGNMENT)
-                || segment.len().checked_sub(len) < Some(offset)
-            {
+            let room = segment.local_memory().map_or(segment.len(), |it| it.reserved_len());
+            if !offset.is_multiple_of(Self::ALIGNMENT) || room.checked_sub(len) < Some(offset) {
                 return Err(segment.out_of_bounds(offset, len));
             }
             let edge = topology.neighbours(owner).take_while(|&it| it != other).count();

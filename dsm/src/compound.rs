@@ -11,6 +11,7 @@ use crate::{
         lock::{Attempt, Lock, MAX_PARTIES},
     },
     scalar::Update,
+    shim::AtomicU64,
 };
 
 /// A reader-writer lock inside a segment, and the party that uses it.
@@ -161,12 +162,48 @@ pub(crate) enum LockChange {
     Poison { culprit: usize },
 }
 
+/// One way to reach a segment's bytes.
+pub(crate) trait Bytes {
+    fn word(&self, offset: usize) -> Option<&AtomicU64>;
+    fn write(&self, offset: usize, data: &[u8]) -> Option<()>;
+    fn update(&self, offset: usize, update: Update) -> Option<(u64, WakeResult)>;
+}
+
+/// The way to memory that is not the user's.
+struct Span<'a, const COHERENT: bool>(&'a Memory);
+
+impl<const COHERENT: bool> Bytes for Span<'_, COHERENT> {
+    #[inline(always)]
+    fn word(&self, offset: usize) -> Option<&AtomicU64> {
+        self.0.word(offset)
+    }
+
+    #[inline(always)]
+    fn write(&self, offset: usize, data: &[u8]) -> Option<()> {
+        if COHERENT { self.0.write(offset, data) } else { self.0.write_through(offset, data) }
+    }
+
+    #[inline(always)]
+    fn update(&self, offset: usize, update: Update) -> Option<(u64, WakeResult)> {
+        if COHERENT { self.0.update(offset, update) } else { self.0.update_through(offset, update) }
+    }
+}
+
+#[inline(always)]
+fn apply(bytes: &impl Bytes, puts: &[u8]) -> Option<()> {
+    for_each_put(
+        puts,
+        #[inline(always)]
+        |offset, data| bytes.write(offset, data),
+    )
+}
+
 impl Memory {
     /// Tries a compound once.
     #[inline]
     pub(crate) fn try_compound(&self, steps: Steps, puts: &[u8]) -> TryStatus {
-        if self.is_coherent() {
-            self.run_compound::<true>(steps, puts).unwrap_or(TryStatus::Invalid)
+        if self.is_plain() {
+            self.run_compound(&Span::<true>(self), steps, puts).unwrap_or(TryStatus::Invalid)
         } else {
             self.try_compound_cached(steps, puts)
         }
@@ -174,9 +211,13 @@ impl Memory {
 
     #[inline(never)]
     fn try_compound_cached(&self, steps: Steps, puts: &[u8]) -> TryStatus {
+        if let Some(held) = self.hold() {
+            return self.run_compound(&held, steps, puts).unwrap_or(TryStatus::Invalid);
+        }
         steps.gate.inspect(|gate| self.refresh(gate.offset, 8));
         steps.exclude.inspect(|&offset| self.refresh(offset, 16));
-        let try_compound = || self.run_compound::<false>(steps, puts).unwrap_or(TryStatus::Invalid);
+        let try_compound =
+            || self.run_compound(&Span::<false>(self), steps, puts).unwrap_or(TryStatus::Invalid);
         match steps.lock {
             Some((site, _)) => self.around_lock(site, try_compound),
             None => try_compound(),
@@ -194,27 +235,27 @@ impl Memory {
 
     /// The puts are written back before the lock is released or the signal is given.
     #[inline(always)]
-    fn run_compound<const COHERENT: bool>(&self, steps: Steps, puts: &[u8]) -> Option<TryStatus> {
+    fn run_compound(&self, bytes: &impl Bytes, steps: Steps, puts: &[u8]) -> Option<TryStatus> {
         let lock = match steps.lock {
-            Some((site, mode)) => Some((self.lock(site)?, site.offset, mode)),
+            Some((site, mode)) => Some((self.lock(bytes, site)?, site.offset, mode)),
             None => None,
         };
         if let Some(gate) = steps.gate
-            && observe(self.word(gate.offset)?) < gate.at_least
+            && observe(bytes.word(gate.offset)?) < gate.at_least
         {
             let culprit = lock.and_then(|(lock, ..)| lock.culprit());
             return Some(culprit.map_or(TryStatus::Blocked(gate.offset), TryStatus::Poisoned));
         }
         let mut exclude = Excluded::default();
         if let Some(offset) = steps.exclude {
-            let [start, end] = [self.word(offset)?, self.word(offset + 8)?].map(observe);
+            let [start, end] = [bytes.word(offset)?, bytes.word(offset + 8)?].map(observe);
             exclude = Excluded { start: start as usize, end: end as usize };
             if start < end && touches(puts, exclude.start..exclude.end) {
                 return Some(TryStatus::Overlaps(exclude));
             }
         }
         if let Some(signal) = steps.signal {
-            self.word(signal.offset)?;
+            bytes.word(signal.offset)?;
         }
         let mut wake = WakeResult::Done;
         if let Some((lock, offset, mode)) = lock {
@@ -223,7 +264,7 @@ impl Memory {
                 Attempt::Busy => return Some(TryStatus::Blocked(offset)),
                 Attempt::Poisoned { culprit } => return Some(TryStatus::Poisoned(culprit)),
             };
-            let applied = self.apply::<COHERENT>(puts);
+            let applied = apply(bytes, puts);
             if (steps.unlock || applied.is_none())
                 && lock.release(mode) == WakeResult::OwnerMustRetry
             {
@@ -231,16 +272,11 @@ impl Memory {
             }
             applied?;
         } else {
-            self.apply::<COHERENT>(puts)?;
+            apply(bytes, puts)?;
         }
         if let Some(Gate { offset, at_least }) = steps.signal {
             let update = Update::new(Op::Replace, at_least);
-            let updated = if COHERENT {
-                self.update(offset, update)
-            } else {
-                self.update_through(offset, update)
-            };
-            if updated?.1 == WakeResult::OwnerMustRetry {
+            if bytes.update(offset, update)?.1 == WakeResult::OwnerMustRetry {
                 wake = WakeResult::OwnerMustRetry;
             }
         }
@@ -256,7 +292,8 @@ impl Memory {
         offset: usize,
         data: &[u8],
     ) -> Option<WakeResult> {
-        let lock = self.lock(site)?;
+        let bytes = Span::<true>(self);
+        let lock = self.lock(&bytes, site)?;
         if observe(self.word(gate.offset)?) < gate.at_least
             || offset > self.len().checked_sub(data.len())?
         {
@@ -274,18 +311,22 @@ impl Memory {
     /// Makes the puts in a batch's bytes.
     #[inline(always)]
     pub(crate) fn apply<const COHERENT: bool>(&self, puts: &[u8]) -> Option<()> {
-        for_each_put(
-            puts,
-            #[inline(always)]
-            |offset, data| {
-                if COHERENT { self.write(offset, data) } else { self.write_through(offset, data) }
-            },
-        )
+        apply(&Span::<COHERENT>(self), puts)
     }
 
     #[inline]
     pub(crate) fn change_lock(&self, site: LockSite, change: LockChange) -> Option<WakeResult> {
-        let lock = self.lock(site)?;
+        self.change_lock_in(&Span::<true>(self), site, change)
+    }
+
+    #[inline(always)]
+    fn change_lock_in(
+        &self,
+        bytes: &impl Bytes,
+        site: LockSite,
+        change: LockChange,
+    ) -> Option<WakeResult> {
+        let lock = self.lock(bytes, site)?;
         Some(match change {
             LockChange::Release(mode) => lock.release(mode),
             LockChange::Evict { culprit } => lock.evict(culprit.min(MAX_PARTIES - 1)),
@@ -298,14 +339,24 @@ impl Memory {
         site: LockSite,
         change: LockChange,
     ) -> Option<WakeResult> {
-        self.around_lock(site, || self.change_lock(site, change))
+        let Some(held) = self.hold() else {
+            return self.around_lock(site, || self.change_lock(site, change));
+        };
+        // Its sender cannot know that a lock is misaligned in the user's bytes. Nobody has taken it.
+        Some(self.change_lock_in(&held, site, change).unwrap_or(WakeResult::Done))
+    }
+
+    /// Reads a lock's word or a gate's.
+    pub(crate) fn observe(&self, offset: usize) -> Option<u64> {
+        self.hold()
+            .map_or_else(|| self.word(offset).map(observe), |it| it.word(offset).map(observe))
     }
 
     #[inline(always)]
-    fn lock(&self, site: LockSite) -> Option<Lock<'_>> {
+    fn lock<'a>(&'a self, bytes: &'a impl Bytes, site: LockSite) -> Option<Lock<'a>> {
         Some(Lock {
-            state: self.word(site.offset)?,
-            marks: self.word(site.offset + site.reach()? - 8)?,
+            state: bytes.word(site.offset)?,
+            marks: bytes.word(site.offset + site.reach()? - 8)?,
             event_count: self.event_count(site.offset),
             party: site.party,
         })

@@ -1,6 +1,7 @@
 //! A process's presence among its peers.
 
 use std::{
+    ptr::NonNull,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -17,6 +18,7 @@ use crate::{
     host,
     memory::{Memory, SharedFile},
     service::Service,
+    table,
     transport::{
         self,
         driver::{Driver, Miss},
@@ -74,7 +76,69 @@ impl Node {
 
     fn export_under(&self, name: Option<u64>, len: usize) -> Result<Segment> {
         let (memory, file) = self.reserve(len)?;
-        let memory = Arc::new(memory);
+        self.list(name, memory, file)
+    }
+
+    /// Offers `bytes` to peers as a segment while `body` runs. They are neither copied nor
+    /// remapped, and may have any alignment and length.
+    ///
+    /// No peer can map them, so on every transport this node's service thread makes the peers'
+    /// accesses. The segment is [closed](Segment::close) when `body` returns or panics.
+    ///
+    /// ```
+    /// # use farside_dsm::{Config, Error, Key, Node};
+    /// # let config = Config::new(Key::random()?);
+    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
+    /// let mut text = *b"hello";
+    /// let remote = owner.expose(&mut text, |segment| {
+    ///     let remote = importer.import(&segment.handle())?;
+    ///     remote.put(0, b"j")?;
+    ///     remote.flush().map(|()| remote)
+    /// })??;
+    /// assert_eq!(&text, b"jello");
+    /// assert!(matches!(remote.get(0, &mut [0]), Err(Error::Withdrawn { .. })));
+    /// # Ok::<(), farside_dsm::Error>(())
+    /// ```
+    pub fn expose<R>(&self, bytes: &mut [u8], body: impl FnOnce(&Segment) -> R) -> Result<R> {
+        // SAFETY: the bytes are borrowed until the segment is dropped here, and `body` can only
+        // borrow that.
+        let segment = unsafe { self.expose_raw(bytes.into()) }?;
+        Ok(body(&segment))
+    }
+
+    /// Like [`Node::expose`], until the segment is closed or dropped. It makes no system call.
+    ///
+    /// Atomics and accumulates are atomic only against those through the same segment.
+    ///
+    /// # Safety
+    /// Until then, any thread must be able to read and write `bytes`, and any values must be valid
+    /// there. The segment must not be leaked unless they stay so for ever. A reference to them is
+    /// sound only while some protocol keeps all accesses through the segment out.
+    pub unsafe fn expose_raw(&self, bytes: NonNull<[u8]>) -> Result<Segment> {
+        // SAFETY: the caller's promise.
+        unsafe { self.expose_raw_as(None, 0, bytes) }
+    }
+
+    /// Like [`Node::expose_raw`], under a name as [`Node::export_as`] takes, if one is given. The
+    /// segment starts with `reserved` zeroed bytes of the library's, and `bytes` follow.
+    ///
+    /// A [`Barrier`](crate::Barrier) must lie in the reserved bytes. A lock or a gate may lie in the
+    /// user's too, if its address is a multiple of 8, as its offset is.
+    ///
+    /// # Safety
+    /// As for [`Node::expose_raw`].
+    pub unsafe fn expose_raw_as(
+        &self,
+        name: Option<u64>,
+        reserved: usize,
+        bytes: NonNull<[u8]>,
+    ) -> Result<Segment> {
+        // SAFETY: the caller's promise. The segment closes the memory when it is dropped.
+        self.list(name, unsafe { Memory::of_user(reserved, bytes) }?, None)
+    }
+
+    fn list(&self, name: Option<u64>, memory: Memory, file: Option<SharedFile>) -> Result<Segment> {
+        let (len, memory) = (memory.len(), Arc::new(memory));
         let file = file.filter(|_| self.address().shares_memory);
         let name = self.engine.table.insert(name, memory.clone(), file)?;
         tracing::trace!(name, len, "segment exported");
@@ -104,16 +168,30 @@ impl Node {
             let export =
                 engine.table.by_name(*name).ok_or(Error::Withdrawn { node: owner.node })?;
             Ok(Remote::mapped(engine, peer, transport, export.memory))
-        } else if let Some(driver) = self.driver_that_maps(owner) {
-            let memory = driver.map(handle);
-            if let Err(Error::PeerLost { .. }) = memory {
-                engine.check_lifelines();
-            }
-            Ok(Remote::mapped(engine, peer, transport, Arc::new(memory?)))
+        } else if let Some(memory) = self.map(handle)? {
+            Ok(Remote::mapped(engine, peer, transport, Arc::new(memory)))
         } else {
             let (import, len) = Import::open(&engine, handle, peer.clone())?;
             Ok(Remote::networked(engine, peer, import, len))
         }
+    }
+
+    /// Maps a peer's segment if that can be done. If not, the engine can reach the peer.
+    fn map(&self, handle: &Handle) -> Result<Option<Memory>> {
+        let Some(driver) = self.driver_that_maps(&handle.owner) else { return Ok(None) };
+        let map = || {
+            let may_have_file = !table::names_user_memory(handle.name);
+            let memory = if may_have_file { driver.map(handle)? } else { None };
+            if memory.is_none() && !self.engine.has_link_to(handle.owner.node) {
+                driver.fetch_channel(&handle.owner)?;
+            }
+            Ok(memory)
+        };
+        map().inspect_err(|error| {
+            if let Error::PeerLost { .. } = error {
+                self.engine.check_lifelines();
+            }
+        })
     }
 
     fn driver_that_maps(&self, other: &Address) -> Option<&dyn Driver> {

@@ -3,12 +3,13 @@
 use std::{
     ops::{Deref, Range},
     ptr::NonNull,
-    sync::Arc,
+    sync::{Arc, Once},
     time::Instant,
 };
 
 use crate::{
     Error, Handle, Op, Peer, Remote, Result, Scalar, Transport,
+    compound::Bytes,
     engine::Engine,
     memory::{self, Contender, Memory},
     protocol::event_count::{Look, observe},
@@ -41,10 +42,12 @@ pub struct Segment {
     access: Remote,
     memory: Arc<Memory>,
     name: u64,
+    /// Afterwards the name may be another segment's.
+    withdrawal: Once,
 }
 
 impl Segment {
-    /// A segment's first byte is aligned to this.
+    /// A segment's first byte is aligned to this, unless it is [the user's](crate::Node::expose).
     pub const ALIGNMENT: usize = memory::ALIGNMENT;
 
     pub(crate) fn new(
@@ -54,7 +57,8 @@ impl Segment {
         name: u64,
     ) -> Self {
         let owner = engine.peers.get(engine.address.node);
-        Self { access: Remote::mapped(engine, owner, transport, memory.clone()), memory, name }
+        let access = Remote::mapped(engine, owner, transport, memory.clone());
+        Self { access, memory, name, withdrawal: Once::new() }
     }
 
     /// What a peer needs to import this segment.
@@ -74,10 +78,20 @@ impl Segment {
 
     fn withdraw(&self, revokes: bool) {
         // In a forked child this would withdraw the parent's segment.
-        // After `discard`, the name may be another segment's.
-        if !self.engine().is_inherited() && !self.memory.is_withdrawn() {
-            self.engine().withdraw(self.name, self.memory.place().is_some(), revokes);
+        if !self.engine().is_inherited() {
+            self.withdrawal.call_once(|| {
+                // In this order, no peer's request finds the segment listed and its bytes gone.
+                self.engine().withdraw(self.name, self.memory.place().is_some(), revokes);
+                self.memory.close();
+            });
         }
+    }
+
+    /// Withdraws the segment now, as dropping it does. If it is [the user's
+    /// memory](crate::Node::expose), nothing touches that after this returns, and a get that is
+    /// under way fails. It waits for no peer.
+    pub fn close(&self) {
+        self.withdraw(false);
     }
 
     /// The first byte. Peers may write at any time, so a reference made from this is sound only
@@ -99,7 +113,15 @@ impl Segment {
     /// # Ok::<(), farside_dsm::Error>(())
     /// ```
     pub fn as_ptr(&self) -> NonNull<u8> {
-        self.memory.as_ptr()
+        let users = self.memory.is_users().then(|| self.address_of(0..self.len().min(1)));
+        users.flatten().unwrap_or(self.memory.as_ptr())
+    }
+
+    /// Like [`Segment::as_ptr`], for the first of `bytes`. It is `None` unless they are adjacent in
+    /// memory, which [reserved bytes and the user's](crate::Node::expose_raw_as) are not.
+    #[inline]
+    pub fn address_of(&self, bytes: Range<usize>) -> Option<NonNull<u8>> {
+        self.memory.address_of(bytes.start, bytes.len())
     }
 
     /// Lets reads through [`Segment::as_ptr`] see what has landed in these bytes. It must precede
@@ -124,7 +146,8 @@ impl Segment {
         let update = Update::new(Op::Keep, T::zeroed());
         update.check()?;
         self.memory.refresh(offset, size_of::<T>());
-        let read = self.memory.update(offset, update);
+        let plainly = || self.memory.update(offset, update);
+        let read = self.memory.hold().map_or_else(plainly, |held| held.update(offset, update));
         let (value, _) = read.ok_or_else(|| self.out_of_bounds(offset, size_of::<T>()))?;
         Ok(T::from_word(value))
     }
@@ -138,22 +161,50 @@ impl Segment {
     pub fn wait(
         &self,
         offset: usize,
-        mut until: impl FnMut(u64) -> bool,
+        until: impl FnMut(u64) -> bool,
         senders: &[Peer],
         deadline: Option<Instant>,
     ) -> Result<u64> {
+        if self.memory.is_users() {
+            return self.wait_for(
+                offset,
+                || self.read_users_word(offset),
+                until,
+                senders,
+                deadline,
+            );
+        }
         let word = self.memory.partial_word(offset).ok_or_else(|| self.out_of_bounds(offset, 8))?;
         // Later accumulates notify the event count even if this fails, because one in progress is
         // stopped.
         let contender = || Contender::brief(self.engine().address.node.tag(), Instant::now());
         let _ = self.memory.allow_atomics(offset, contender);
+        self.wait_for(offset, || Some(observe(word)), until, senders, deadline)
+    }
+
+    fn read_users_word(&self, offset: usize) -> Option<u64> {
+        let len =
+            self.len().checked_sub(offset).filter(|&it| it > 0 && offset.is_multiple_of(8))?;
+        let mut word = [0; 8];
+        self.memory.read_fresh(offset, &mut word[..len.min(8)]).map(|()| u64::from_le_bytes(word))
+    }
+
+    #[inline(always)]
+    fn wait_for(
+        &self,
+        offset: usize,
+        read: impl Fn() -> Option<u64>,
+        mut until: impl FnMut(u64) -> bool,
+        senders: &[Peer],
+        deadline: Option<Instant>,
+    ) -> Result<u64> {
         let answer = self.engine().wait(self.memory.event_count(offset), deadline, |look| {
             // A sender signals before it goes, so look for its loss first.
             let lost = senders.iter().find(|peer| look == Look::Thorough && peer.is_gone());
             if look == Look::Thorough {
                 self.memory.refresh(offset, 1);
             }
-            let value = observe(word);
+            let Some(value) = read() else { return Some(Err(self.out_of_bounds(offset, 8))) };
             if until(value) { Some(Ok(value)) } else { lost.map(|peer| Err(peer.lost())) }
         });
         answer.unwrap_or(Err(Error::TimedOut))
@@ -175,7 +226,7 @@ impl Segment {
     /// that is malformed or out of bounds.
     #[inline(always)]
     pub fn apply(&self, batch: &[u8]) -> Result<()> {
-        let applied = if self.memory.is_coherent() {
+        let applied = if self.memory.is_plain() {
             self.memory.apply::<true>(batch)
         } else {
             self.memory.apply::<false>(batch)
@@ -195,6 +246,6 @@ impl Deref for Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        self.withdraw(false);
+        self.close();
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     Error, Result,
     engine::{Engine, Sleep},
     host::HostServer,
-    transport::MAX_NETWORKS,
+    transport::MAX_DRIVERS,
 };
 
 #[derive(Debug)]
@@ -58,7 +58,7 @@ fn serve(engine: &Engine, server: &HostServer, is_stopping: &AtomicBool) {
     let own = [engine.waker.as_fd(), server.socket.as_fd(), engine.lifelines.watcher.as_fd()];
     let mut sources =
         own.into_iter().chain(engine.drivers.iter().filter_map(|driver| driver.event()));
-    let listening: [_; 3 + MAX_NETWORKS] =
+    let listening: [_; 3 + MAX_DRIVERS] =
         array::from_fn(|_| (sources.next().unwrap_or(own[0]), Interest::Read));
     let mut ticking = listening;
     ticking[3..].fill((engine.tick(), Interest::Read));
@@ -75,9 +75,10 @@ fn serve(engine: &Engine, server: &HostServer, is_stopping: &AtomicBool) {
             engine.waker.clear();
         }
         if is_asked {
-            server.answer(|name| {
-                engine.table.by_name(name).and_then(|it| Some((it.file?, it.memory.len())))
-            });
+            server.answer(
+                |name| engine.table.by_name(name).map(|it| (it.file, it.memory.len())),
+                || engine.drivers.iter().find_map(|driver| driver.offer_channel()),
+            );
         }
         if has_departure {
             engine.check_lifelines();

@@ -16,6 +16,13 @@ use crate::{
 
 /// Set in the names that the node picks itself.
 const UNNAMED: u64 = 1 << 63;
+/// Set in those of them that stand for the user's own memory.
+const USERS: u64 = 1 << 62;
+
+/// Whether a name alone shows that its segment has no file, which saves asking for that.
+pub(crate) fn names_user_memory(name: u64) -> bool {
+    name >= UNNAMED | USERS
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Serial(pub(crate) u64);
@@ -52,7 +59,7 @@ impl Table {
         }
         *issued += 1;
         let serial = Serial(*issued);
-        let name = name.unwrap_or(UNNAMED | serial.0);
+        let name = name.unwrap_or(UNNAMED | if memory.is_users() { USERS } else { 0 } | serial.0);
         by_serial.insert(serial, memory.clone());
         by_name.insert(name, Export { serial, memory, file: file.map(Arc::new) });
         Ok(name)

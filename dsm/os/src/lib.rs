@@ -8,6 +8,7 @@ compile_error!("farside needs Linux on a 64-bit little-endian processor");
 
 pub mod affinity;
 pub mod bulk_copy;
+pub mod channel;
 pub mod cpu;
 pub mod daemon;
 pub mod error;

@@ -144,6 +144,9 @@ impl Link {
         while self.stream.has_room() && (!wrote || !self.stream.has_full_batch()) {
             match self.replies.pop_front() {
                 None => break,
+                Some(Reply::Data(Reading { call, memory, .. })) if memory.is_closed() => {
+                    self.write(Frame::Done(call, Outcome::of(Status::Withdrawn)));
+                }
                 Some(Reply::Done(call, outcome)) => self.write(Frame::Done(call, outcome)),
                 Some(Reply::Data(reading)) => self.write_data(reading),
                 Some(Reply::Bytes(call, bytes)) => {

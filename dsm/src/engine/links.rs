@@ -120,6 +120,11 @@ impl Links {
         let (mut chosen, mut fallback) = (None, None);
         for nth in (0..self.interfaces.len()).rev() {
             match self.interfaces[nth].0.connect(id, other, &peer, chosen.is_some()) {
+                // Nodes that share memory use no network.
+                Ok(true) if self.interfaces[nth].1.transport == Transport::Shm => {
+                    chosen = Some(nth);
+                    break;
+                }
                 Ok(true) => fallback = chosen.replace(nth),
                 Err(error) if chosen.is_none() || !takes_any => {
                     self.interfaces.iter_mut().for_each(|(it, _)| it.disconnect(id));

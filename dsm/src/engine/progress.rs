@@ -64,6 +64,7 @@ pub(crate) struct Engine {
     pub(super) loans: Mutex<Option<Vec<Weak<dyn Loan>>>>,
     has_due_loans: AtomicBool,
     tick: Tick,
+    /// Not set while they are [dormant](Worker::is_dormant).
     has_links: AtomicBool,
     /// The program has polled since the service thread last looked.
     attended: AtomicBool,
@@ -105,6 +106,7 @@ impl Engine {
         let interfaces: Vec<_> =
             drivers.iter().filter_map(|it| it.clone().interface(&address)).collect();
         let attributes = || interfaces.iter().map(|interface| interface.attributes());
+        let last_network = attributes().rfind(|it| it.transport != Transport::Shm);
         let settings = Settings {
             key: config.key.clone(),
             local: node,
@@ -115,7 +117,7 @@ impl Engine {
             },
             // A link keeps both if it falls back.
             datagram_size: attributes().map(|it| it.datagram_size).min().unwrap_or(0),
-            receive_window: attributes().next_back().map_or(0, |it| it.window),
+            receive_window: last_network.or(attributes().next()).map_or(0, |it| it.window),
             peer_timeout: config.peer_timeout,
         };
         let (table, peers) = (Arc::<Table>::default(), Arc::<Peers>::default());
@@ -185,6 +187,10 @@ impl Engine {
         Ok(())
     }
 
+    pub(crate) fn has_link_to(&self, node: NodeId) -> bool {
+        self.worker().links.find(node).is_some()
+    }
+
     pub(super) fn link_to(&self, other: &Address) -> Result<LinkId> {
         let mut worker = self.worker();
         self.has_links.store(true, Relaxed);
@@ -193,7 +199,11 @@ impl Engine {
 
     /// Does a turn of the worker for a thread of the program. Returns whether anything happened.
     pub(crate) fn poll(&self) -> bool {
-        let happened = self.turn(self.worker());
+        let worker = self.worker();
+        if worker.is_dormant() {
+            self.has_links.store(false, Relaxed);
+        }
+        let happened = self.turn(worker);
         self.attend();
         happened
     }
@@ -224,7 +234,10 @@ impl Engine {
         if urgency == Urgency::Now {
             worker.links[link].stream.push();
         }
-        worker.links.transmit(link, Instant::now());
+        let now = Instant::now();
+        worker.sent_at = now;
+        self.has_links.store(true, Relaxed);
+        worker.links.transmit(link, now);
         self.turn(worker);
         self.attend();
     }
@@ -333,7 +346,9 @@ impl Engine {
         self.waker.raise();
     }
 
-    /// Unlists a segment. With `revokes`, its importers are told to let go of it.
+    /// Unlists a segment. With `revokes`, its importers are told to let go of it. Once this has had
+    /// the worker's lock, no request that found the segment listed is still being applied,
+    /// and no reply to one is being read.
     pub(crate) fn withdraw(&self, name: u64, is_lendable: bool, revokes: bool) {
         let Some(serial) = self.table.remove(name) else { return };
         if is_lendable {

@@ -22,7 +22,7 @@ use crate::{
     compound::{LockChange, Steps, TryStatus},
     layout::Described,
     memory::{Accumulation, Contender, Memory},
-    protocol::{event_count::observe, lock::State},
+    protocol::lock::State,
     table::{Serial, Table},
     transport::driver::LinkId,
 };
@@ -361,9 +361,9 @@ impl Server<'_> {
 /// Only this link's requests change the party's share of the lock, so the answer stays true.
 fn holds(memory: &Memory, site: LockSite, mode: LockMode) -> Option<bool> {
     Some(if mode == LockMode::Exclusive {
-        State(observe(memory.word(site.offset)?)).writer() == Some(site.party)
+        State(memory.observe(site.offset)?).writer() == Some(site.party)
     } else {
-        let marks = memory.word(site.offset.checked_add(site.reach()? - 8)?)?;
-        observe(marks) >> (site.party % 64) & 1 != 0
+        let marks = memory.observe(site.offset.checked_add(site.reach()? - 8)?)?;
+        marks >> (site.party % 64) & 1 != 0
     })
 }

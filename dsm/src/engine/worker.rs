@@ -30,12 +30,16 @@ const INBOX_BYTES: usize = 1 << 16;
 const SURVEY_PERIOD: Duration = Duration::from_micros(50);
 /// For links that wait for a stripe.
 const RETRY: Duration = Duration::from_millis(2);
+/// A thread that waits has gone to sleep by then.
+const DORMANT_AFTER: Duration = Duration::from_millis(2);
 /// An interface may need several rounds to bring out one datagram.
 const IDLE_ROUNDS: usize = 4;
 
 pub(super) struct Worker {
     pub(super) links: Links,
     pub(super) revocations: Revocations,
+    /// When a thread of the program last sent.
+    pub(super) sent_at: Instant,
     shares: Shares,
     table: Arc<Table>,
     /// The link of the last datagram, which is often that of the next.
@@ -63,6 +67,7 @@ impl Worker {
             shares: Shares::new(links.settings.receive_window, now),
             links,
             revocations: Revocations::default(),
+            sent_at: now,
             table,
             last_heard: None,
             parked: Vec::new(),
@@ -134,6 +139,13 @@ impl Worker {
             }
         }
         limit
+    }
+
+    /// Whether all links are to peers that share memory, and are quiet. The service thread alone
+    /// then listens, as polling would slow every wait on mapped memory.
+    pub(super) fn is_dormant(&self) -> bool {
+        self.surveyed_at > self.received_at.max(self.sent_at) + DORMANT_AFTER
+            && self.links.iter().all(|link| link.transport == Some(crate::Transport::Shm))
     }
 
     /// When the next timer is due.

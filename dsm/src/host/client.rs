@@ -19,11 +19,22 @@ use crate::{Error, Key, NodeId, Result, Transport, deadline::WaitLimit};
 /// Asking again is also how a client learns that the node died before it answered.
 pub(super) const ASK_AGAIN: Duration = Duration::from_millis(50);
 
-/// The file and the length of a segment.
-pub(crate) fn fetch_segment(owner: NodeId, key: &Key, name: u64) -> Result<(SharedFile, u64)> {
+/// The file and the length of a segment, unless it has no file.
+pub(crate) fn fetch_segment(
+    owner: NodeId,
+    key: &Key,
+    name: u64,
+) -> Result<Option<(SharedFile, u64)>> {
     let (fd, Answer { len, offset, .. }) =
         Query::new(owner, key, RequestKind::SEGMENT, name)?.wait()?;
-    Ok((SharedFile { file: fd.into(), offset }, len))
+    Ok(fd.map(|fd| (SharedFile { file: fd.into(), offset }, len)))
+}
+
+/// One end of a new [channel](farside_os::channel) to a node.
+pub(crate) fn fetch_channel(node: NodeId, key: &Key) -> Result<OwnedFd> {
+    let (end, _) = Query::new(node, key, RequestKind::CHANNEL, 0)?.wait()?;
+    let reason = "it has no descriptors left for a channel; raise its `ulimit -n`";
+    end.ok_or(Error::Unreachable { node, transport: Transport::Shm, reason })
 }
 
 /// Wakes a node's service thread. If this fails, the requests that it holds expire and are sent
@@ -53,7 +64,7 @@ impl Query {
     }
 
     /// Waits for as long as the node lives, or until the thread's deadline.
-    pub(super) fn wait(&self) -> Result<(OwnedFd, Answer)> {
+    pub(super) fn wait(&self) -> Result<(Option<OwnedFd>, Answer)> {
         let timer = WaitLimit::start();
         loop {
             let left = timer.end().map_or(ASK_AGAIN, |end| end - Instant::now());
@@ -65,7 +76,7 @@ impl Query {
     }
 
     /// Sends the request again, and waits up to `timeout` for an answer to any copy of it.
-    pub(super) fn ask(&self, timeout: Duration) -> Result<Option<(OwnedFd, Answer)>> {
+    pub(super) fn ask(&self, timeout: Duration) -> Result<Option<(Option<OwnedFd>, Answer)>> {
         let Self { node, ref request, ref socket } = *self;
         let awaited = match socket.send(bytes_of(request)) {
             Ok(()) => Interest::Read,
@@ -84,8 +95,9 @@ impl Query {
         let is_valid = received.is_whole && received.is_from_same_user;
         match (is_valid.then_some(answer.status), received.fd) {
             (Some(AnswerKind::GRANTED), Some(fd)) => {
-                Ok(Some((fd.map_err(|it| failure(node, it))?, answer)))
+                Ok(Some((Some(fd.map_err(|it| failure(node, it))?), answer)))
             }
+            (Some(AnswerKind::NO_DESCRIPTOR), _) => Ok(Some((None, answer))),
             (Some(AnswerKind::NO_SUCH_SEGMENT), _) => Err(Error::Withdrawn { node }),
             _ => Err(Error::Unreachable {
                 node,

@@ -76,7 +76,8 @@ impl Lifelines {
         (!awaited.is_empty()).then(|| Instant::now() + ASK_AGAIN)
     }
 
-    fn hold(&self, peer: &Peer, line: OwnedFd) -> Result<()> {
+    fn hold(&self, peer: &Peer, line: Option<OwnedFd>) -> Result<()> {
+        let line = line.ok_or_else(|| cannot_watch(io::ErrorKind::InvalidData.into()))?;
         if let Entry::Vacant(place) = unpoisoned(self.held.lock()).entry(peer.node()) {
             self.watcher.watch(&line).map_err(cannot_watch)?;
             place.insert((peer.clone(), line));

@@ -25,6 +25,7 @@ impl RequestKind {
     pub(super) const SEGMENT: Self = Self(2);
     /// Has no answer: it only wakes the service thread.
     pub(super) const NUDGE: Self = Self(3);
+    pub(super) const CHANNEL: Self = Self(4);
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -44,6 +45,8 @@ impl AnswerKind {
     pub(super) const GRANTED: Self = Self(1);
     pub(super) const NO_SUCH_SEGMENT: Self = Self(2);
     pub(super) const REFUSED: Self = Self(3);
+    /// The segment has no file, or the node can make no channel.
+    pub(super) const NO_DESCRIPTOR: Self = Self(4);
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

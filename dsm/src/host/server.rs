@@ -1,6 +1,10 @@
 //! The owner's side: hands descriptors to processes of the same user that have the key.
 
-use std::{io, os::fd::AsFd, sync::Arc};
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+};
 
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
 use farside_os::{fork::CloseOnFork, lifeline::Lifeline, local::LocalSocket};
@@ -28,11 +32,15 @@ impl HostServer {
     }
 
     /// Answers the requests that are waiting. `segment` gives the file and length for a name.
-    pub(crate) fn answer(&self, segment: impl Fn(u64) -> Option<(Arc<SharedFile>, usize)>) {
+    pub(crate) fn answer(
+        &self,
+        segment: impl Fn(u64) -> Option<(Option<Arc<SharedFile>>, usize)>,
+        channel: impl Fn() -> Option<OwnedFd>,
+    ) {
         for _ in 0..AT_A_TIME {
             let mut request = Request::zeroed();
             let Ok(received) = self.socket.receive(bytes_of_mut(&mut request)) else { return };
-            let reply = |status, (len, offset): (usize, u64), fd| {
+            let reply = |status, (len, offset): (usize, u64), fd: Option<BorrowedFd<'_>>| {
                 let answer = Answer { status, len: len as u64, offset };
                 // A client whose answer is lost asks again.
                 let _ = self.socket.reply(&received, bytes_of(&answer), fd);
@@ -45,8 +53,13 @@ impl HostServer {
                 RequestKind::LIFELINE => {
                     reply(AnswerKind::GRANTED, (0, 0), Some(self.lifeline.as_fd()))
                 }
+                RequestKind::CHANNEL => match channel() {
+                    Some(end) => reply(AnswerKind::GRANTED, (0, 0), Some(end.as_fd())),
+                    None => reply(AnswerKind::NO_DESCRIPTOR, (0, 0), None),
+                },
                 _ => match segment(request.name) {
-                    Some((shared, len)) => {
+                    Some((None, _)) => reply(AnswerKind::NO_DESCRIPTOR, (0, 0), None),
+                    Some((Some(shared), len)) => {
                         reply(AnswerKind::GRANTED, (len, shared.offset), Some(shared.file.as_fd()))
                     }
                     None => reply(AnswerKind::NO_SUCH_SEGMENT, (0, 0), None),

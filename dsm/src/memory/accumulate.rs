@@ -46,6 +46,9 @@ impl Memory {
         mut operands: &[u8],
         mut old: Option<&mut [u8]>,
     ) -> Option<Accumulated> {
+        if let Some(held) = self.hold() {
+            return held.accumulate((place, position), how, operands, old);
+        }
         place.size_within(self.len())?;
         let mut guard = StripeGuard::new(self, contender);
         let (mut wake, mut left) = (WakeResult::Done, 0);

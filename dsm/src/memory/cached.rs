@@ -1,23 +1,26 @@
 //! The owner's access to memory whose caches do not notice peers.
 //!
 //! Each access refreshes its lines first and writes them back afterwards, so no line stays dirty
-//! and a write to part of one keeps the rest. On coherent memory these calls cost one branch.
+//! and a write to part of one keeps the rest. On coherent memory these calls cost a few branches.
+//! They also reach the [user's bytes](super::user).
 
 use std::ptr::NonNull;
 
-use super::Memory;
-use crate::{layout::Placement, protocol::event_count::WakeResult, scalar::Update};
+use super::{Backing, Memory};
+use crate::{
+    compound::Bytes, layout::Placement, protocol::event_count::WakeResult, scalar::Update,
+};
 
 impl Memory {
     #[inline(always)]
     pub(crate) fn is_coherent(&self) -> bool {
-        self.cache.is_none()
+        !matches!(self.backing, Backing::Cached(_))
     }
 
     /// Makes peers' writes to the bytes visible. Bytes outside the segment are ignored.
     #[inline(always)]
     pub(crate) fn refresh(&self, offset: usize, len: usize) {
-        if let Some(cache) = &self.cache
+        if let Backing::Cached(cache) = &self.backing
             && let Some(start) = self.start_of(offset, len)
         {
             // SAFETY: the bytes lie in the block, which `self` keeps.
@@ -28,7 +31,7 @@ impl Memory {
     /// Makes this host's writes to the bytes visible to peers.
     #[inline(always)]
     pub(crate) fn write_back(&self, offset: usize, len: usize) {
-        if let Some(cache) = &self.cache
+        if let Backing::Cached(cache) = &self.backing
             && let Some(start) = self.start_of(offset, len)
         {
             // SAFETY: as in `refresh`.
@@ -42,12 +45,18 @@ impl Memory {
 
     #[inline(always)]
     pub(crate) fn read_fresh(&self, offset: usize, out: &mut [u8]) -> Option<()> {
+        if let Some(held) = self.hold() {
+            return held.read(offset, out);
+        }
         self.refresh(offset, out.len());
         self.read(offset, out)
     }
 
     #[inline(always)]
     pub(crate) fn write_through(&self, offset: usize, data: &[u8]) -> Option<()> {
+        if let Some(held) = self.hold() {
+            return held.write(offset, data);
+        }
         self.refresh(offset, data.len());
         self.write(offset, data)?;
         self.write_back(offset, data.len());
@@ -60,6 +69,9 @@ impl Memory {
         offset: usize,
         update: Update,
     ) -> Option<(u64, WakeResult)> {
+        if let Some(held) = self.hold() {
+            return held.update(offset, update);
+        }
         self.refresh(offset, update.kind.size());
         let updated = self.update(offset, update);
         self.write_back(offset, update.kind.size());

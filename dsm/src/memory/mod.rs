@@ -15,6 +15,7 @@ mod narrow;
 mod strided;
 mod stripes;
 mod updates;
+mod user;
 
 use std::{fmt::Debug, io, ptr::NonNull, sync::Arc};
 
@@ -27,6 +28,7 @@ pub use budget::available_memory;
 pub(crate) use file::{create as create_file, map as map_file};
 pub(crate) use stripes::Contender;
 
+use self::user::{Held, UserBytes};
 use crate::{
     Error, Result,
     protocol::{
@@ -65,12 +67,23 @@ pub(crate) type Keeper = Box<dyn Debug + Send + Sync>;
 #[derive(Debug)]
 pub(crate) struct Memory {
     span: Span,
+    /// That of the span, and of the user's bytes after it.
+    len: usize,
+    backing: Backing,
     /// Set if peers can map the bytes through an interconnect.
     place: Option<Place>,
     is_registered: bool,
-    cache: Option<Arc<dyn Cache>>,
     /// Keeps both parts of the span mapped.
     _keeper: Keeper,
+}
+
+/// What an access takes, besides its loads and stores.
+#[derive(Debug)]
+enum Backing {
+    Plain,
+    /// This host's caches do not notice peers.
+    Cached(Arc<dyn Cache>),
+    User(UserBytes),
 }
 
 /// Where a segment's data and header lie. Only [`Memory`] holds one, which keeps the mapping alive.
@@ -88,6 +101,10 @@ unsafe impl Send for Span {}
 unsafe impl Sync for Span {}
 
 impl Memory {
+    fn new(span: Span, backing: Backing, _keeper: Keeper) -> Self {
+        Self { len: span.len, span, backing, place: None, is_registered: false, _keeper }
+    }
+
     /// Reserves `len` zeroed bytes, and returns them with the file that others can map.
     pub(crate) fn create(len: usize) -> Result<(Self, SharedFile)> {
         let file_len = file_len(len).ok_or_else(|| budget::refusal(len))?;
@@ -112,8 +129,54 @@ impl Memory {
             let header = Arc::<SegmentHeader>::default();
             (NonNull::from(&*header), Box::new((keeper, header)))
         };
-        let span = Span { data, len, header };
-        Ok((Self { span, place: Some(place), is_registered: false, cache, _keeper }, file))
+        let backing = cache.map_or(Backing::Plain, Backing::Cached);
+        let memory = Self::new(Span { data, len, header }, backing, _keeper);
+        Ok((Self { place: Some(place), ..memory }, file))
+    }
+
+    /// `reserved` zeroed bytes, and then the user's.
+    ///
+    /// # Safety
+    /// Any thread must be able to read and write `bytes` until [`Memory::close`] has returned.
+    pub(crate) unsafe fn of_user(reserved: usize, bytes: NonNull<[u8]>) -> Result<Self> {
+        let (refusal, mut words) = (|| budget::refusal(reserved), Vec::new());
+        let len = reserved.checked_add(bytes.len()).ok_or_else(refusal)?;
+        words.try_reserve_exact(reserved.div_ceil(8)).map_err(|_| refusal())?;
+        words.resize_with(reserved.div_ceil(8), AtomicU64::default);
+        let kept = Arc::new((SegmentHeader::default(), words));
+        let (header, data) = (NonNull::from(&kept.0), NonNull::from(&kept.1[..]).cast());
+        let backing = Backing::User(UserBytes::new(bytes.cast()));
+        Ok(Self { len, ..Self::new(Span { data, len: reserved, header }, backing, Box::new(kept)) })
+    }
+
+    /// Whether loads and stores are all that an access takes.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self.backing, Backing::Plain)
+    }
+
+    /// Whether it ends in bytes that are the user's.
+    #[inline(always)]
+    pub(crate) fn is_users(&self) -> bool {
+        matches!(self.backing, Backing::User(_))
+    }
+
+    /// Takes the lock of the user's bytes, if it has any. Only the result can reach them.
+    #[inline(always)]
+    pub(crate) fn hold(&self) -> Option<Held<'_>> {
+        let Backing::User(bytes) = &self.backing else { return None };
+        Some(bytes.hold(self))
+    }
+
+    /// Whether the user's bytes are closed, or about to be. That follows the withdrawal.
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_users() && self.is_withdrawn()
+    }
+
+    /// Waits for the access that is under way in the user's bytes, and lets no other begin.
+    pub(crate) fn close(&self) {
+        self.hold().map(Held::close);
     }
 
     /// Maps the file of a segment of this process or another.
@@ -124,7 +187,7 @@ impl Memory {
             .ok_or_else(|| Error::os("map a segment", io::ErrorKind::InvalidInput))?;
         // SAFETY: the mapping has at least that many bytes.
         let span = Span { data: unsafe { header.add(ALIGNMENT) }, len, header: header.cast() };
-        Ok(Self { span, place: None, is_registered: false, cache: None, _keeper: Box::new(map) })
+        Ok(Self::new(span, Backing::Plain, Box::new(map)))
     }
 
     /// Hands the header and the data of a [mapped file](Memory::map) to a driver that lets peers
@@ -149,17 +212,27 @@ impl Memory {
 
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// How many bytes come before the user's.
+    pub(crate) fn reserved_len(&self) -> usize {
         self.span.len
+    }
+
+    /// The address of bytes that are all the library's or all the user's.
+    pub(crate) fn address_of(&self, offset: usize, len: usize) -> Option<NonNull<u8>> {
+        NonNull::new(self.hold().map_or(self.locate(offset, len), |it| it.locate(offset, len))?)
     }
 
     pub(crate) fn as_ptr(&self) -> NonNull<u8> {
         self.span.data
     }
 
-    /// The address of `len` bytes at `offset`, if they lie in the segment.
+    /// The address of `len` bytes at `offset`, if they lie in the span.
     #[inline(always)]
     fn locate(&self, offset: usize, len: usize) -> Option<*mut u8> {
-        (offset <= self.len().checked_sub(len)?)
+        (offset <= self.span.len.checked_sub(len)?)
             .then(|| self.span.data.as_ptr().wrapping_add(offset))
     }
 
@@ -184,23 +257,23 @@ impl Memory {
     pub(crate) fn word(&self, offset: usize) -> Option<&AtomicU64> {
         // A misaligned offset rotates to a huge index, so one comparison checks both.
         // SAFETY: the word lies in the segment.
-        (offset.rotate_right(3) < self.len() / 8).then(|| unsafe { self.word_around(offset) })
+        (offset.rotate_right(3) < self.span.len / 8).then(|| unsafe { self.word_around(offset) })
     }
 
     /// Like [`Memory::word`], but the segment may end within it. The rest then reads as 0.
     pub(crate) fn partial_word(&self, offset: usize) -> Option<&AtomicU64> {
         // SAFETY: the word's first byte lies in the segment.
-        (offset.is_multiple_of(8) && offset < self.len())
+        (offset.is_multiple_of(8) && offset < self.span.len)
             .then(|| unsafe { self.word_around(offset) })
     }
 
     /// The aligned word that holds the byte at `offset`.
     ///
     /// # Safety
-    /// That byte must lie in the segment.
+    /// That byte must lie in the span.
     #[inline(always)]
     unsafe fn word_around(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: the data is page-aligned and the file is a whole number of words that cannot
+        // SAFETY: the span is aligned, and lies in a whole number of words that cannot
         // shrink, so the word is aligned and mapped while `self` lives. Any bits are valid, and
         // all other access to it is by 8-byte atomics, by `narrow` or by `copy`.
         unsafe { self.span.data.add(offset & !7).cast().as_ref() }
@@ -226,7 +299,7 @@ impl Memory {
     /// Frees the whole pages of the data in every process that maps them. They then read as zeros.
     /// An interconnect's block is left alone: it will serve again, and its driver may have pinned it.
     pub(crate) fn discard(&self) {
-        if self.place.is_none() || self.is_registered {
+        if !self.is_users() && (self.place.is_none() || self.is_registered) {
             // SAFETY: the bytes are the segment's, where this acts as a put of zeros.
             unsafe { farside_os::memory::discard(self.span.data.as_ptr(), self.len()) };
         }

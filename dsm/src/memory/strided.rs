@@ -15,6 +15,9 @@ const CROWDED_STRIDE: usize = 1024;
 impl Memory {
     /// Writes `data` along `place`, from `position` on. A place that does not fit changes nothing.
     pub(crate) fn scatter(&self, place: Placement<'_>, position: usize, data: &[u8]) -> Option<()> {
+        if let Some(held) = self.hold() {
+            return held.scatter((place, position), data);
+        }
         let mut source = data.as_ptr();
         self.along((place, position), data.len(), Self::refresh);
         self.walk(
@@ -76,6 +79,10 @@ impl Memory {
         mut target: *mut u8,
         len: usize,
     ) -> Option<()> {
+        if let Some(held) = self.hold() {
+            // SAFETY: the caller's promise.
+            return unsafe { held.gather((place, position), target, len) };
+        }
         self.along((place, position), len, Self::refresh);
         // SAFETY: `walk` gives blocks of the segment whose lengths add up to `len`.
         self.walk(

@@ -46,7 +46,7 @@ enum Path {
     Mapped(Arc<Memory>),
     /// By requests, and by a transport's native puts and gets if it has them.
     Engine(Arc<Import>),
-    /// This node's own segment, where its caches do not notice peers.
+    /// This node's own segment, where its caches do not notice peers, or in the user's memory.
     Cached(Arc<Memory>),
 }
 
@@ -58,7 +58,7 @@ impl Remote {
         memory: Arc<Memory>,
     ) -> Self {
         let len = memory.len();
-        let path = if memory.is_coherent() { Path::Mapped(memory) } else { Path::Cached(memory) };
+        let path = if memory.is_plain() { Path::Mapped(memory) } else { Path::Cached(memory) };
         Self { path, len, owner, transport, engine }
     }
 
@@ -157,8 +157,10 @@ impl Remote {
     /// A [`Remote::signal_unthrottled`] that lands before the next one to any segment of the same
     /// node, and may be held back to travel with it.
     pub fn signal_ahead(&self, offset: usize, op: Op, operand: u64) -> Result<()> {
-        let Path::Engine(import) = &self.path else {
-            return self.signal(offset, op, operand).and_then(|()| self.flush());
+        let import = match &self.path {
+            // On shared memory, the next one may be to a segment that is mapped.
+            Path::Engine(import) if self.transport != Transport::Shm => import,
+            _ => return self.signal(offset, op, operand).and_then(|()| self.flush()),
         };
         self.check_scalar(offset, 8)?;
         import.signal_over_limit(offset, Update::new(op, operand), Urgency::Coalesce)
@@ -281,11 +283,17 @@ impl Remote {
 
     #[cold]
     pub(crate) fn out_of_bounds(&self, offset: usize, len: usize) -> Error {
-        Error::OutOfBounds { offset, len, segment_len: self.len }
+        self.unless_closed(Error::OutOfBounds { offset, len, segment_len: self.len })
     }
 
     #[cold]
     pub(crate) fn invalid_request(&self) -> Error {
-        Error::InvalidRequest { segment_len: self.len }
+        self.unless_closed(Error::InvalidRequest { segment_len: self.len })
+    }
+
+    /// The user's memory refuses every access once it is closed.
+    fn unless_closed(&self, refusal: Error) -> Error {
+        let is_closed = self.local_memory().is_some_and(|it| it.is_closed());
+        if is_closed { self.unavailable() } else { refusal }
     }
 }

@@ -4,14 +4,14 @@
 use std::{
     fmt::Debug,
     ops::Range,
-    os::fd::BorrowedFd,
+    os::fd::{BorrowedFd, OwnedFd},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use super::rma::{LinkDown, Opener};
 use crate::{
-    Address, Error, Handle, Peer, Result, Transport,
+    Address, Handle, Peer, Result, Transport,
     memory::{Memory, SharedFile},
 };
 
@@ -41,9 +41,21 @@ pub(crate) trait Driver: Debug + Send + Sync {
         false
     }
 
-    /// Maps a segment coherently. Every operation on it is then a plain instruction.
-    fn map(&self, handle: &Handle) -> Result<Memory> {
-        Err(Error::Withdrawn { node: handle.owner.node })
+    /// Maps a segment coherently. Every operation on it is then a plain instruction. Gives `None`
+    /// for the user's own memory, which only requests reach.
+    fn map(&self, _handle: &Handle) -> Result<Option<Memory>> {
+        Ok(None)
+    }
+
+    /// Lets the interface reach a node that [can be mapped](Driver::can_map). It may wait for that
+    /// node.
+    fn fetch_channel(&self, _other: &Address) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the other node answers to that.
+    fn offer_channel(&self) -> Option<OwnedFd> {
+        None
     }
 
     /// Carries datagrams. It is asked for once.

@@ -16,11 +16,14 @@ use farside_os::poll::Event;
 use self::driver::Driver;
 use crate::{Config, NodeId, Result, Transport};
 
-/// The most drivers of one node that carry datagrams: one, and another to fall back on.
-pub(crate) const MAX_NETWORKS: usize = 2;
+/// The most networks of one node: one, and another to fall back on.
+const MAX_NETWORKS: usize = 2;
+/// Those and shared memory.
+pub(crate) const MAX_DRIVERS: usize = MAX_NETWORKS + 1;
 
-/// The drivers that a node's settings and its machine give it, the most preferred first. A driver
-/// may use `waker` to wake the service thread.
+/// The drivers that a node's settings and its machine give it: its networks, the most preferred
+/// first, and then shared memory, which few links use. A driver may use `waker` to wake the service
+/// thread.
 pub(crate) fn open(
     config: &Config,
     node: NodeId,
@@ -49,11 +52,8 @@ pub(crate) fn open(
     };
     let shares_memory = !matches!(config.transport, Transport::Udp | Transport::Fabric)
         && networks.iter().flatten().all(|driver| driver.is_coherent());
-    Ok(shares_memory
-        .then(|| shm::open(config))
-        .into_iter()
-        .chain(networks.into_iter().flatten())
-        .collect())
+    let shm = shares_memory.then(|| shm::open(config)).transpose()?;
+    Ok(networks.into_iter().flatten().chain(shm).collect())
 }
 
 /// The transport by which a node reaches its own segments.

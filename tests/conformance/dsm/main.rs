@@ -17,3 +17,4 @@ mod settings;
 mod signals;
 mod stopped;
 mod transfers;
+mod user_memory;
