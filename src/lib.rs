@@ -7,8 +7,8 @@ pub use bytemuck::{self, Pod, Zeroable};
 pub use farside_dsm as dsm;
 pub use farside_dsm::{Layout, Op, Scalar, Statistics, Transport};
 pub use farside_onesided::{
-    Direct, Epoch, Error, Exposure, Fetch, Job, Local, LocalMut, Located, Locks, OpenWindow,
-    ReadEpoch, Request, Result, Team, Window, within,
+    Allocated, Borrowed, Direct, Epoch, Error, Exposure, Fetch, Job, Local, LocalMut, Located,
+    Locks, OpenWindow, ReadEpoch, Request, Result, Team, Window, within,
 };
 #[cfg(feature = "arrays")]
 pub use farside_onesided::{array, cache};

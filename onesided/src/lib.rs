@@ -16,5 +16,6 @@ pub use farside_runtime::{Error, Result, within};
 pub use job::Job;
 pub use team::{Located, Team};
 pub use window::{
-    Direct, Epoch, Exposure, Fetch, Local, LocalMut, Locks, OpenWindow, ReadEpoch, Request, Window,
+    Allocated, Borrowed, Direct, Epoch, Exposure, Fetch, Local, LocalMut, Locks, OpenWindow,
+    ReadEpoch, Request, Window,
 };

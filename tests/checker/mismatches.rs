@@ -42,6 +42,13 @@ fn windows_are_made_in_different_orders(job: &Job, fixed: bool) -> Result<()> {
     job.window::<u64>(1).and_then(|_| job.window::<u8>(1)).map(drop) // here
 }
 
+fn one_rank_allocates_what_another_exposes(job: &Job, fixed: bool) -> Result<()> {
+    if job.rank() == 0 || fixed {
+        return job.expose(&mut [0_u8], |_| Ok(())); // here
+    }
+    job.window::<u8>(1).map(drop) // here
+}
+
 fn one_rank_skips_a_fence(job: &Job, fixed: bool) -> Result<()> {
     let mut window = job.window::<u8>(1)?;
     if job.rank() != 1 || fixed {
@@ -74,6 +81,7 @@ caught_as! { Mismatch in "mismatches.rs":
     the_element_types_differ, 2, "(f64) by Sum";
     one_rank_makes_no_window, 2, "rank 0: Window";
     windows_are_made_in_different_orders, 2, "8-byte elements";
+    one_rank_allocates_what_another_exposes, 2, "rank 0: Expose";
     one_rank_skips_a_fence, 3, "for rank 1 to close a fence";
     fences_are_on_different_windows, 2, "for rank 1 to enter a fence";
     barriers_are_on_different_teams, 2, "in Barrier for rank 1";

@@ -347,6 +347,16 @@ fn an_inner_unlock_is_taken_for_a_flush(job: &Job, fixed: bool) -> Result<()> {
     job.barrier()
 }
 
+fn a_put_to_exposed_memory_meets_its_owner(job: &Job, fixed: bool) -> Result<()> {
+    job.expose(&mut [0_u64; 2], |mut window| {
+        window.lock_all(|epoch| epoch.put(1 - job.rank(), 0, &[1, 2]))?; // here
+        if fixed {
+            job.barrier()?;
+        }
+        window.read_local(0, &mut [0; 2]) // here
+    })
+}
+
 caught_as! { Race in "races.rs":
     two_ranks_put_to_one_place, 2, "race on elements 3..4 of rank 0's part of the window made at tests/checker/races.rs:9";
     a_get_meets_a_put_in_one_fence, 2, "elements 0..1";
@@ -374,6 +384,7 @@ caught_as! { Race in "races.rs":
     the_barrier_is_of_too_small_a_team, 3, "rank 2: read_local at";
     a_home_made_lock_is_left_without_a_flush, 3, "not yet flushed";
     two_ranks_put_to_one_region, 2, "of rank 0's part";
+    a_put_to_exposed_memory_meets_its_owner, 2, "the window made at tests/checker/races.rs";
     a_direct_store_meets_a_put, 2, "elements 0..1";
     an_open_window_is_not_flushed, 2, "not yet flushed";
     a_started_atomic_is_not_waited_for, 2, "not yet waited for";

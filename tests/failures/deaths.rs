@@ -300,6 +300,43 @@ fn waiters_name_a_rank_that_died_holding_two_locks(fabric: Fabric) {
     });
 }
 
+/// The survivors keep writing to all parts, so each takes its memory back under the others' puts.
+fn a_scope_ends_when_a_rank_dies_and_its_memory_is_left_alone(fabric: Fabric) {
+    for_each_death(fabric, |job, plot| {
+        let mut cells = vec![0_u8; 20_000];
+        let ended = job.expose::<_, ()>(&mut cells, |window| {
+            let open = window.open()?;
+            for round in 0.. {
+                (0..job.size()).try_for_each(|rank| open.put(rank, 1, &[1; 19_999]))?;
+                (0..job.size()).try_for_each(|rank| open.fetch_add(rank, 0, 1).map(drop))?;
+                if round == 0 {
+                    plot.strike();
+                }
+            }
+            Ok(())
+        });
+        assert_lost(ended, plot.victim);
+        cells.fill(2);
+        plot.aside.meet((0..job.size()).filter(|&rank| rank != plot.victim));
+        assert!(std::hint::black_box(cells).iter().all(|&cell| cell == 2));
+        Ok(())
+    });
+}
+
+fn the_end_of_a_scope_names_a_rank_that_died_in_it(fabric: Fabric) {
+    for_each_death(fabric, |job, plot| {
+        let mut cells = vec![0; job.size()];
+        let ended = job.expose(&mut cells, |mut window| {
+            window.fence(|epoch| epoch.put(plot.host(), job.rank(), &[1]))?;
+            plot.strike();
+            Ok(())
+        });
+        assert_lost(ended, plot.victim);
+        assert_eq!(cells, vec![u8::from(job.rank() == plot.host()); job.size()]);
+        Ok(())
+    });
+}
+
 /// Each rank waits only for its left neighbour, and then exits with its own guard held.
 fn a_chain_of_failures_names_the_rank_that_began_it(fabric: Fabric) {
     let statuses = fabric.launch(5).keep_going(true).statuses(|job| {
@@ -340,6 +377,8 @@ with_every_fabric!(
     an_open_window_names_a_rank_that_dies_with_its_own_open,
     a_mutable_guard_names_a_rank_that_died_while_it_read,
     waiters_name_a_rank_that_died_holding_two_locks,
+    a_scope_ends_when_a_rank_dies_and_its_memory_is_left_alone,
+    the_end_of_a_scope_names_a_rank_that_died_in_it,
     a_chain_of_failures_names_the_rank_that_began_it,
     a_panic_while_others_wait_in_a_barrier_fails_the_job,
 );

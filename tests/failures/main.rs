@@ -10,6 +10,7 @@ mod chaos;
 mod deadlines;
 mod deaths;
 mod exhaustion;
+mod exposed;
 mod footprint;
 mod forks;
 mod joining;

@@ -275,3 +275,53 @@ fn a_fetch_kept_after_its_read_only_epoch(array: &mut Bytes) -> Result<Vec<u8>> 
     array.read_only(|array| Ok(kept = Some(array.start_get_owned([0..1], vec![0])?)))?; //~ E0521
     kept.unwrap().wait()
 }
+
+fn exposed_memory_read_in_its_scope(job: &Job, cells: &mut [u8]) -> Result<u8> {
+    job.expose(cells, |_| Ok(cells[0])) //~ E0502
+}
+
+fn exposed_memory_freed_in_its_scope(job: &Job, mut cells: Vec<u8>) -> Result<()> {
+    job.expose(&mut cells, |_| Ok(drop(cells))) //~ E0505
+}
+
+fn one_slice_exposed_twice(job: &Job, cells: &mut [u8]) -> Result<()> {
+    let again = |cells: &mut [u8]| job.expose(cells, |_| Ok(()));
+    let first = &mut *cells;
+    job.expose(first, |_| again(cells)) //~ E0500
+}
+
+fn an_exposed_window_returned(job: &Job) -> Result<()> {
+    job.expose(&mut [0_u8], |window| Ok(window)).map(drop) //~ lifetime
+}
+
+fn an_exposed_window_kept_open(job: &Job) -> Result<()> {
+    let mut kept = None;
+    job.expose(&mut [0_u8], |window| Ok(kept = Some(window.open()?))) //~ E0521
+}
+
+fn an_exposed_window_kept_as_locks(job: &Job) -> Result<()> {
+    let mut kept = None;
+    job.expose(&mut [0_u8], |window| Ok(kept = Some(window.into_locks()?))) //~ E0521
+}
+
+fn an_exposed_window_swapped_with_an_allocated_one(job: &Job, other: &mut Window<u8>) -> Result<()> {
+    job.expose(&mut [0_u8], |mut window| Ok(std::mem::swap(&mut window, other))) //~ E0308
+}
+
+fn an_exposed_window_swapped_with_an_outer_one(job: &Job) -> Result<()> {
+    job.expose(&mut [0_u8], |mut a| job.expose(&mut [0], |b| Ok(a = b))) //~ E0521
+}
+
+fn an_exposed_window_in_a_thread_that_outlives_it(job: &Job) -> Result<()> {
+    job.expose(&mut [0_u8], |it| Ok(drop(std::thread::spawn(move || it.len())))) //~ E0521
+}
+
+fn a_guard_of_a_leaked_window_kept_after_its_scope(job: &Job) -> Result<()> {
+    let mut kept = None;
+    job.expose(&mut [0_u8], |it| Ok(kept = Some(Box::leak(Box::new(it)).local()?))) //~ E0521
+}
+
+fn a_segment_kept_after_its_scope(node: &farside::dsm::Node) {
+    let mut kept = None;
+    node.expose(&mut [0], |segment| kept = Some(segment)); //~ E0521
+}

@@ -14,9 +14,11 @@ fn program() -> Result<()> {
     let job = Job::join()?;
     let (next, mut window) = ((job.rank() + 1) % job.size(), job.window::<u64>(1000)?);
     window.fence(|epoch| (0..10).try_for_each(|index| epoch.put(next, index, &[1])))?;
+    job.expose(&mut [0_u64; 5], |mut exposed| {
+        exposed.lock(next, |epoch| epoch.accumulate(next, 0, Op::Sum, &[1; 5]))
+    })?;
     window.lock(next, |epoch| {
         epoch.get(next, 0, &mut [0; 100])?;
-        epoch.accumulate(next, 100, Op::Sum, &[1; 5])?;
         epoch.fetch_add(next, 200, 1)?;
         epoch.add(next, 200, 1)
     })?;
@@ -60,7 +62,7 @@ fn calls_and_bytes_are_counted_exactly() {
         let [_, table] = succeed(&mut run(&scratch, &format!("{options} --stats --traffic a.csv")));
         assert_eq!(rows(&table).len(), 3, "{table}");
         for (rank, row) in rows(&table).iter().enumerate() {
-            assert_eq!(row[..9], [&rank.to_string(), "10", "1", "1", "2", "1", "5", "143", "800"]);
+            assert_eq!(row[..9], [&rank.to_string(), "10", "1", "1", "2", "1", "7", "143", "800"]);
             let [waiting, elapsed] = [10, 12].map(|column| row[column].parse::<f64>().unwrap());
             assert!(waiting <= elapsed && elapsed >= NAP.as_secs_f64(), "{table}");
         }
@@ -84,6 +86,10 @@ fn a_trace_shows_who_waited_for_whom_and_at_which_line() {
     };
     let made = of(0).find(|it| it["name"] == "window").unwrap();
     assert!(made["args"]["at"].as_str().unwrap().starts_with(file!()), "{made}");
+    for name in ["expose", "end of expose"] {
+        let scope = of(0).find(|it| it["name"] == name).unwrap();
+        assert!(scope["args"]["at"].as_str().unwrap().starts_with(file!()), "{scope}");
+    }
     for rank in [1, 2] {
         let waited = of(rank).rfind(|it| it["name"] == "barrier").unwrap();
         assert!(end(waited) - end(made) > 0.9 * NAP.as_micros() as f64, "{made} {waited}");
@@ -98,7 +104,7 @@ fn a_process_without_a_launcher_reports_by_itself() {
     let (scratch, mut alone) = (Scratch::new(), Command::new("timeout"));
     as_ranks(alone.arg("120").arg(env::current_exe().unwrap())).current_dir(&scratch.0);
     let [_, table] = succeed(alone.env("FARSIDE_STATS", "1").env("FARSIDE_TRACE", "a.json"));
-    assert_eq!(rows(&table)[0][..9], ["0", "10", "1", "1", "2", "1", "5", "0", "0"]);
+    assert_eq!(rows(&table)[0][..9], ["0", "10", "1", "1", "2", "1", "7", "0", "0"]);
     assert!(!serde_json::from_str::<Vec<Value>>(&scratch.read("a.json")).unwrap().is_empty());
 }
 

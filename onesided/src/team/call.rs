@@ -27,6 +27,8 @@ tags! {
     Barrier "barrier",
     Fence "fence",
     Window "window",
+    Expose "expose",
+    EndExpose "end of expose",
     Agreement "agreement",
     Retirement "retirement",
     Closing "closing",

@@ -1,7 +1,7 @@
 //! How a rank tells the others that it failed them, and the errors that they get.
 
 use farside_dsm::Broken;
-use farside_runtime::{Error, Result};
+use farside_runtime::{Error, Name, Result};
 
 use crate::team::Members;
 
@@ -80,6 +80,12 @@ impl Failure {
             _ => self.error(members),
         }
     }
+}
+
+/// The segment in which a rank leaves its [`Failure`], if it takes exposed memory back while others
+/// may be using it. No region has that name.
+pub(super) fn note_of(window: Name) -> Name {
+    window.child(u64::MAX)
 }
 
 /// An origin's latest start: its number in the high bits, and below it why it failed, if it did.

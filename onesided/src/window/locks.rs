@@ -15,7 +15,7 @@ use bytemuck::Pod;
 use farside_dsm::{Deadline, LockMode};
 use farside_runtime::{Result, error::argument};
 
-use super::{Epoch, Window, access::EpochKind, raw::RawWindow};
+use super::{Allocated, Epoch, Window, access::EpochKind, raw::RawWindow};
 use crate::unpoisoned;
 
 /// A window whose parts are locked through `&self`, so that this rank can hold several locks at
@@ -33,23 +33,23 @@ use crate::unpoisoned;
 /// # Ok::<(), farside_onesided::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Locks<T> {
+pub struct Locks<T, M = Allocated> {
     /// The contexts that no epoch is using.
     idle: Mutex<Vec<RawWindow>>,
     turns: Turns,
-    window: Window<T>,
+    window: Window<T, M>,
 }
 
-impl<T: Pod + Send + Sync> Window<T> {
+impl<T: Pod + Send + Sync, M> Window<T, M> {
     /// The form of this window in which several parts can be locked at once. It is not collective,
     /// and locks nothing yet.
-    pub fn into_locks(mut self) -> Result<Locks<T>> {
+    pub fn into_locks(mut self) -> Result<Locks<T, M>> {
         self.raw.prepare()?;
         Ok(Locks { idle: Mutex::default(), turns: Turns::default(), window: self })
     }
 }
 
-impl<T: Pod + Send + Sync> Locks<T> {
+impl<T: Pod + Send + Sync, M> Locks<T, M> {
     /// As [`Window::lock`], but the lock is held before `body` runs. So nested locks are taken in
     /// their order, and cannot deadlock with each other if all threads nest them by ascending rank.
     ///
@@ -75,7 +75,7 @@ impl<T: Pod + Send + Sync> Locks<T> {
     }
 
     /// Gives the window back.
-    pub fn into_window(self) -> Window<T> {
+    pub fn into_window(self) -> Window<T, M> {
         self.window
     }
 

@@ -5,6 +5,7 @@
 //! | Layer | Its job |
 //! |---|---|
 //! | [`open`], [`locks`] | The forms that own their window, and are used through `&self` |
+//! | [`expose`] | The scope of a window on the user's own memory |
 //! | [`Window`], [`epoch`], [`read_only`], [`exposure`], [`guard`] | The typed API, whose closures open and close epochs |
 //! | [`raw`] | The untyped window, with explicit open and close |
 //! | [`fence`], [`post`], [`start`], [`own_lock`], [`waiting`] | Each kind of synchronisation |
@@ -24,6 +25,7 @@ mod backoff;
 mod deferred;
 mod delayed;
 mod epoch;
+mod expose;
 mod exposure;
 mod failure;
 mod fence;
@@ -63,6 +65,7 @@ use farside_runtime::Result;
 use self::{access::EpochKind, observer::Verb, post::Nesting, raw::RawWindow};
 pub use self::{
     epoch::{Direct, Epoch, Fetch, Request},
+    expose::{Allocated, Borrowed},
     exposure::Exposure,
     guard::{Local, LocalMut},
     locks::Locks,
@@ -71,7 +74,8 @@ pub use self::{
 };
 use crate::{element::Element, team::Team};
 
-/// An array of which each rank of a team holds a part. Make one with [`Team::window`].
+/// An array of which each rank of a team holds a part. Make one with [`Team::window`], or on
+/// memory of your own with [`Team::expose`]. `M` says which: [`Allocated`] or [`Borrowed`].
 ///
 /// Ranks reach each other's parts inside *epochs*: closures that are given an [`Epoch`], and whose
 /// accesses are complete when they return. A rank reaches its own part through a guard as well.
@@ -98,9 +102,10 @@ use crate::{element::Element, team::Team};
 /// # Ok::<(), farside_onesided::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Window<T> {
+pub struct Window<T, M = Allocated> {
     raw: RawWindow,
     element: PhantomData<T>,
+    memory: PhantomData<M>,
 }
 
 impl Team {
@@ -124,10 +129,14 @@ impl<T: Pod + Send + Sync> Window<T> {
             assert!(size_of::<T>() > 0, "a window's elements need at least one byte");
             assert!(align_of::<T>() <= Segment::ALIGNMENT, "a window aligns to 4096 bytes at most");
         }
-        Ok(Self {
-            raw: RawWindow::new(team, len, Element::of::<T>(), is_checked)?,
-            element: PhantomData,
-        })
+        RawWindow::new(team, len, Element::of::<T>(), is_checked).map(Self::of)
+    }
+}
+
+impl<T: Pod + Send + Sync, M> Window<T, M> {
+    /// `raw` must be a window of `T`, whose memory lasts as `M` says.
+    fn of(raw: RawWindow) -> Self {
+        Self { raw, element: PhantomData, memory: PhantomData }
     }
 
     /// How many elements this rank's part has.
@@ -415,7 +424,7 @@ impl<T: Pod + Send + Sync> Window<T> {
     }
 }
 
-impl<T: Scalar> Window<T> {
+impl<T: Scalar, M> Window<T, M> {
     /// [`Epoch::wait_until`], outside an epoch.
     #[track_caller]
     pub fn wait_until(

@@ -8,7 +8,9 @@ use bytemuck::Pod;
 use farside_dsm::{Layout, Op, Scalar};
 use farside_runtime::Result;
 
-use super::{Direct, Epoch, Fetch, Request, Window, access::EpochKind, forward::forward_to_epoch};
+use super::{
+    Allocated, Direct, Epoch, Fetch, Request, Window, access::EpochKind, forward::forward_to_epoch,
+};
 
 /// A window with a [`lock_all`](Window::lock_all) epoch that lasts until it is closed. Make one with
 /// [`Window::open`].
@@ -39,23 +41,23 @@ use super::{Direct, Epoch, Fetch, Request, Window, access::EpochKind, forward::f
 /// # Ok::<(), farside_onesided::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct OpenWindow<T>(Window<T>);
+pub struct OpenWindow<T, M = Allocated>(Window<T, M>);
 
-impl<T: Pod + Send + Sync> Window<T> {
+impl<T: Pod + Send + Sync, M> Window<T, M> {
     /// Opens an epoch as [`Window::lock_all`] does, and leaves it open. It is not collective, and
     /// does not block.
     #[track_caller]
-    pub fn open(mut self) -> Result<OpenWindow<T>> {
+    pub fn open(mut self) -> Result<OpenWindow<T, M>> {
         self.raw.open_owned()?;
         Ok(OpenWindow(self))
     }
 }
 
-impl<T: Pod + Send + Sync> OpenWindow<T> {
+impl<T: Pod + Send + Sync, M> OpenWindow<T, M> {
     /// Completes all accesses, unlocks, and gives the window back. It is not collective. After an
     /// error the window is dropped.
     #[track_caller]
-    pub fn close(mut self) -> Result<Window<T>> {
+    pub fn close(mut self) -> Result<Window<T, M>> {
         self.0.raw.close_owned()?;
         Ok(self.0)
     }
@@ -115,7 +117,7 @@ impl<T: Pod + Send + Sync> OpenWindow<T> {
     }
 }
 
-impl<T: Scalar> OpenWindow<T> {
+impl<T: Scalar, M> OpenWindow<T, M> {
     forward_to_epoch! {
         fn fetch_add(rank: usize, index: usize, value: T) -> T;
         fn swap(rank: usize, index: usize, value: T) -> T;

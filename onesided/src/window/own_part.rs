@@ -9,11 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::{Barrier, Op, Remote, Scalar, Segment};
+use farside_dsm::{Barrier, Node, Op, Remote, Scalar, Segment};
 use farside_runtime::{Error, Name, Result};
 
 use super::{
-    failure::Failure,
+    failure::{Failure, note_of},
     observer::{Observer, Step, Verb},
     offsets::{BROKEN, Offsets, lock_of, signal_count},
     regions::{RegionIndex, Regions},
@@ -25,6 +25,10 @@ use crate::{
 
 /// How often a rank looks whether the one that poisoned a lock has exited.
 const EXIT_POLL: Duration = Duration::from_millis(2);
+
+/// Makes the segment of a part under a name: so many bytes of control words, and then the elements.
+pub(super) type Export<'a> =
+    &'a mut dyn FnMut(&Node, Name, usize) -> farside_dsm::Result<Arc<Segment>>;
 
 pub(super) struct OwnPart {
     pub(super) team: Team,
@@ -39,6 +43,8 @@ pub(super) struct OwnPart {
     pub(super) barrier: Option<Barrier>,
     pub(super) regions: Arc<Regions>,
     pub(super) observer: Observer,
+    /// The parts are the ranks' own memory, which they may take back before the window ends.
+    is_exposed: bool,
     /// Why a fence, post or start could not close. The window is of no use after that.
     broken: Option<Failure>,
     /// When this rank first met a lock that a living rank had poisoned.
@@ -54,15 +60,31 @@ impl OwnPart {
         element: Element,
         is_checked: bool,
     ) -> Result<(Self, Vec<(usize, Remote)>)> {
+        let mut export = |node: &Node, name: Name, control: usize| {
+            let bytes = len.saturating_mul(element.size).saturating_add(control);
+            node.export_as(name.0, bytes).map(Arc::new)
+        };
+        Self::with_segment(team, Tag::Window, len, element, is_checked, &mut export)
+    }
+
+    /// The same for the collective call that has `tag`.
+    #[track_caller]
+    pub(super) fn with_segment(
+        team: &Team,
+        tag: Tag,
+        len: usize,
+        element: Element,
+        is_checked: bool,
+        export: Export<'_>,
+    ) -> Result<(Self, Vec<(usize, Remote)>)> {
         let (members, rank, element_size) = (team.members(), team.rank(), element.size);
-        let mut collective = team.begin(Call { element_size, ..Call::new(Tag::Window) })?;
+        let mut collective = team.begin(Call { element_size, ..Call::new(tag) })?;
         // Frees the windows that all have dropped, whose memory this one may need.
-        collective.round(Tag::Window, &mut ())?;
+        collective.round(tag, &mut ())?;
         let (name, offsets) = (collective.next_name(), Offsets::new(team.size()));
 
         let what = format!("make its part of a window, {len} elements of {element_size} bytes");
-        let bytes = len.saturating_mul(element_size).saturating_add(offsets.data);
-        let segment = members.processes.node.export_as(name.0, bytes).and_then(|segment| {
+        let segment = export(&members.processes.node, name, offsets.data).and_then(|segment| {
             // The first atomic on a word waits for accumulates in progress. Control words must not.
             segment.fetch_op(offsets.data - 8, Op::Keep, 0_u64).map(|_| segment)
         });
@@ -88,12 +110,13 @@ impl OwnPart {
             rank,
             name,
             offsets,
-            segment: Arc::new(segment),
+            segment,
             len,
             element_size,
             barrier: Some(barrier),
             regions: Regions::new(name, element_size).into(),
             observer: Observer::new(team, name, element_size, is_checked),
+            is_exposed: tag == Tag::Expose,
             broken: None,
             poisoned_since: OnceLock::new(),
         };
@@ -196,8 +219,8 @@ impl OwnPart {
     /// A region's elements stay mapped until it is detached, which borrows the window mutably.
     pub(super) fn elements<T>(&self, range: Range<usize>) -> Result<NonNull<[T]>> {
         let (segment, offset) = self.locate(range.start, range.len())?;
-        // SAFETY: `locate` found the elements in the segment.
-        let first = unsafe { segment.as_ptr().add(offset) };
+        let first = segment.address_of(offset..offset + range.len() * self.element_size);
+        let first = first.expect("the elements lie in a segment that is open");
         Ok(NonNull::slice_from_raw_parts(first.cast(), range.len()))
     }
 
@@ -243,9 +266,21 @@ impl OwnPart {
     #[inline(always)]
     pub(super) fn failed_at(&self, rank: usize) -> impl FnOnce(farside_dsm::Error) -> Error {
         move |error| match error {
-            // A window's own segment outlives every use of it.
-            farside_dsm::Error::Withdrawn { .. } => Error::NoSuchRegion { rank },
+            farside_dsm::Error::Withdrawn { .. } => self.withdrawn(rank),
             error => self.members().failure_at(rank, error),
+        }
+    }
+
+    /// An allocated part outlives every use of it, so what has gone is one of its regions. An exposed
+    /// part goes early if its rank panics, or cannot wait for the others.
+    #[cold]
+    fn withdrawn(&self, rank: usize) -> Error {
+        let members = self.members();
+        let read_note = || members.import(rank, note_of(self.name))?.fetch_op(0, Op::Keep, 0_u64);
+        match self.is_exposed.then(read_note) {
+            None | Some(Err(farside_dsm::Error::Withdrawn { .. })) => Error::NoSuchRegion { rank },
+            Some(Ok(failure)) => self.poisoned(failure as usize),
+            Some(Err(error)) => members.failure_at(rank, error),
         }
     }
 

@@ -63,7 +63,7 @@ impl RawWindow {
         Self::of(origin)
     }
 
-    fn of(origin: Origin) -> Self {
+    pub(super) fn of(origin: Origin) -> Self {
         let (own_lock, fence, post) = Default::default();
         Self { origin, own_lock, fence, post, owned_epoch: None }
     }

@@ -13,7 +13,7 @@ use super::{Epoch, Fetch, Request, Window, access::EpochKind, forward::forward_t
 #[derive(Debug)]
 pub struct ReadEpoch<'scope, 'env, T>(&'scope Epoch<'scope, 'env, T>);
 
-impl<T: Pod + Send + Sync> Window<T> {
+impl<T: Pod + Send + Sync, M> Window<T, M> {
     /// Like [`Window::lock_all`], for reading. It runs beside the guards of [`Window::local`] as
     /// well as beside shared epochs, and waits only for exclusive locks and mutable guards.
     ///

@@ -72,7 +72,14 @@ fn wait_for_sender(
 /// Why `rank` has dropped the window or broken it, if it has. One that does not answer at once is
 /// only slow.
 fn failure_of(origin: &Origin, rank: usize) -> Option<Failure> {
-    within(POLL_PERIOD, || origin.target(rank).ok()?.failure().ok()?)
+    let ask = || origin.target(rank)?.failure().map_err(origin.own.failed_at(rank));
+    let is_there = || peer(&origin.own, rank).is_ok_and(|peer| !peer.is_gone());
+    match within(POLL_PERIOD, ask) {
+        // It has taken back the memory that it exposed.
+        Err(Error::Aborted { rank }) => Some(Failure::Aborted(rank)),
+        Err(Error::PeerLost { rank: lost }) if is_there() => Some(Failure::Lost(lost)),
+        answer => answer.ok()?,
+    }
 }
 
 /// An error if a rank is lost, or all the others have exited or dropped the window.

@@ -5,6 +5,7 @@
 mod atomics;
 mod bounds;
 mod dropping;
+mod exposed;
 mod fences;
 mod first_program;
 mod guards;
