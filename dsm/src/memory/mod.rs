@@ -176,7 +176,9 @@ impl Memory {
 
     /// Waits for the access that is under way in the user's bytes, and lets no other begin.
     pub(crate) fn close(&self) {
-        self.hold().map(Held::close);
+        if let Some(held) = self.hold() {
+            held.close();
+        }
     }
 
     /// Maps the file of a segment of this process or another.
