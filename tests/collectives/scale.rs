@@ -62,8 +62,11 @@ fn messages<R>(team: &Team, call: impl Fn() -> Result<R>) -> Result<(u64, f64)> 
     team.barrier()?;
     let before = count();
     let _kept = call()?;
+    let sent = count() - before;
+    // A rank that is still counting would answer the gather's requests for rings.
+    team.barrier()?;
     let mut counts = vec![0; team.size()];
-    team.allgather(&[count() - before], &mut counts)?;
+    team.allgather(&[sent], &mut counts)?;
     let mean = counts.iter().sum::<u64>() as f64 / team.size() as f64;
     Ok((counts.into_iter().max().unwrap(), mean))
 }
