@@ -275,6 +275,11 @@ impl Edge for Mailbox {
     }
 
     #[inline(always)]
+    fn prefetch(&self, offset: usize, len: usize) {
+        self.outbox.segment.prefetch_to_write(self.outbox.offset + offset, len);
+    }
+
+    #[inline(always)]
     fn signal(&self, offset: usize, value: u64) {
         let _ =
             self.outbox.segment.signal_unthrottled(self.outbox.offset + offset, Op::Replace, value);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::codec::Reader;
 
+const HEAD: usize = 4;
 const LEN_BITS: u32 = 10;
 /// In a head, says that the real offset follows.
 const FAR: usize = (u32::MAX >> LEN_BITS) as usize;
@@ -11,8 +12,9 @@ const FAR: usize = (u32::MAX >> LEN_BITS) as usize;
 /// A list of puts to one segment, small enough for one datagram.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// For each put: a 32-bit head of offset and length, and the data.
-    bytes: Vec<u8>,
+    /// For each put: a head of offset and length, and the data. It grows as far as the capacity.
+    room: Vec<u8>,
+    len: u16,
 }
 
 impl Batch {
@@ -22,23 +24,41 @@ impl Batch {
 
     /// An empty batch.
     pub const fn new() -> Self {
-        Self { bytes: Vec::new() }
+        Self { room: Vec::new(), len: 0 }
     }
 
     /// Adds a put. Returns false, and adds nothing, if there is no room.
     #[inline(always)]
     #[must_use]
     pub fn put(&mut self, offset: usize, data: &[u8]) -> bool {
-        if self.bytes.len() + 12 + data.len() > Self::CAPACITY {
+        let (start, end) = (self.len(), self.len() + HEAD + data.len());
+        match self.room.get_mut(start..end) {
+            Some(room) if offset < FAR => {
+                let (first, rest) = room.split_at_mut(HEAD);
+                first.copy_from_slice(&head(offset, data.len()));
+                rest.copy_from_slice(data);
+                self.len = end as u16;
+                true
+            }
+            _ => self.grow_and_put(offset, data),
+        }
+    }
+
+    #[inline(never)]
+    fn grow_and_put(&mut self, offset: usize, data: &[u8]) -> bool {
+        let far = offset.to_le_bytes();
+        let pieces: [&[u8]; 3] =
+            [&head(offset.min(FAR), data.len()), if offset < FAR { &[] } else { &far }, data];
+        let end = self.len() + pieces.iter().map(|piece| piece.len()).sum::<usize>();
+        if end > Self::CAPACITY {
             return false;
+        } else if end > self.room.len() {
+            self.room.resize(end.next_power_of_two().min(Self::CAPACITY), 0);
         }
-        if offset >= FAR {
-            self.bytes.extend_from_slice(&head(FAR, data.len()));
-            self.bytes.extend_from_slice(&offset.to_le_bytes());
-        } else {
-            self.bytes.extend_from_slice(&head(offset, data.len()));
+        for piece in pieces {
+            self.room[usize::from(self.len)..][..piece.len()].copy_from_slice(piece);
+            self.len += piece.len() as u16;
         }
-        self.bytes.extend_from_slice(data);
         true
     }
 
@@ -46,23 +66,28 @@ impl Batch {
     #[inline(always)]
     pub fn of_one<'a>(offset: usize, data: &[u8], space: &'a mut [u8]) -> Option<&'a [u8]> {
         let bytes = space
-            .get_mut(..4 + data.len())
+            .get_mut(..HEAD + data.len())
             .filter(|it| offset < FAR && it.len() < Self::CAPACITY)?;
-        bytes[..4].copy_from_slice(&head(offset, data.len()));
-        bytes[4..].copy_from_slice(data);
+        bytes[..HEAD].copy_from_slice(&head(offset, data.len()));
+        bytes[HEAD..].copy_from_slice(data);
         Some(bytes)
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.len.into()
     }
 
     /// Whether it holds no put.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.len == 0
     }
 
     /// Forgets the puts and keeps the space.
     #[inline]
     pub fn clear(&mut self) {
-        self.bytes.clear();
+        self.len = 0;
     }
 
     /// Whether a put in what [`Batch::as_bytes`] gave writes to any of `range`.
@@ -89,12 +114,12 @@ impl Batch {
     /// The puts as a message, for [`Segment::apply`](crate::Segment::apply).
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes
+        &self.room[..self.len()]
     }
 }
 
 #[inline(always)]
-fn head(offset: usize, len: usize) -> [u8; 4] {
+fn head(offset: usize, len: usize) -> [u8; HEAD] {
     ((offset << LEN_BITS | len) as u32).to_le_bytes()
 }
 
@@ -128,4 +153,26 @@ pub(crate) fn touches(bytes: &[u8], range: Range<usize>) -> bool {
 
 fn overlaps(offset: usize, data: &[u8], range: &Range<usize>) -> bool {
     offset.max(range.start) < offset.saturating_add(data.len()).min(range.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn near_and_far_puts_come_back_in_order_until_it_is_full() {
+        let (mut batch, data) = (Batch::new(), [7; 90]);
+        for _ in 0..2 {
+            let puts = (0..).map(|nth| ([nth, FAR - 1, FAR, 1 << 40][nth % 4], nth % 7 * 15));
+            let taken: Vec<_> = puts.take_while(|&(at, len)| batch.put(at, &data[..len])).collect();
+            let mut seen = Vec::new();
+            for_each_put(batch.as_bytes(), |at, bytes| {
+                seen.push((at, bytes.len()));
+                (bytes == &data[..bytes.len()]).then_some(())
+            });
+            assert_eq!(seen, taken);
+            assert!((Batch::CAPACITY - 102..=Batch::CAPACITY).contains(&batch.as_bytes().len()));
+            batch.clear();
+        }
+    }
 }

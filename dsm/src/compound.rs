@@ -209,6 +209,12 @@ impl Memory {
         }
     }
 
+    /// The same where the memory is known to be coherent, for a caller whose steps are constants.
+    #[inline(always)]
+    pub(crate) fn try_compound_inline(&self, steps: Steps, puts: &[u8]) -> Option<TryStatus> {
+        self.run_compound(&Span::<true>(self), steps, puts)
+    }
+
     #[inline(never)]
     fn try_compound_cached(&self, steps: Steps, puts: &[u8]) -> TryStatus {
         if let Some(held) = self.hold() {
@@ -237,7 +243,7 @@ impl Memory {
     #[inline(always)]
     fn run_compound(&self, bytes: &impl Bytes, steps: Steps, puts: &[u8]) -> Option<TryStatus> {
         let lock = match steps.lock {
-            Some((site, mode)) => Some((self.lock(bytes, site)?, site.offset, mode)),
+            Some((site, mode)) => Some((self.lock(bytes, site, Some(mode))?, site.offset, mode)),
             None => None,
         };
         if let Some(gate) = steps.gate
@@ -283,38 +289,13 @@ impl Memory {
         Some(TryStatus::Done(wake, exclude))
     }
 
-    #[inline(always)]
-    pub(crate) fn put_locked(
-        &self,
-        gate: Gate,
-        site: LockSite,
-        mode: LockMode,
-        offset: usize,
-        data: &[u8],
-    ) -> Option<WakeResult> {
-        let bytes = Span::<true>(self);
-        let lock = self.lock(&bytes, site)?;
-        if observe(self.word(gate.offset)?) < gate.at_least
-            || offset > self.len().checked_sub(data.len())?
-        {
-            return None;
-        }
-        let Attempt::Taken(taken) = lock.attempt(mode) else { return None };
-        self.write(offset, data);
-        Some(if lock.release(mode) == WakeResult::Done {
-            taken
-        } else {
-            WakeResult::OwnerMustRetry
-        })
-    }
-
     /// Makes the puts in a batch's bytes.
     #[inline(always)]
     pub(crate) fn apply<const COHERENT: bool>(&self, puts: &[u8]) -> Option<()> {
         apply(&Span::<COHERENT>(self), puts)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change_lock(&self, site: LockSite, change: LockChange) -> Option<WakeResult> {
         self.change_lock_in(&Span::<true>(self), site, change)
     }
@@ -326,7 +307,7 @@ impl Memory {
         site: LockSite,
         change: LockChange,
     ) -> Option<WakeResult> {
-        let lock = self.lock(bytes, site)?;
+        let lock = self.lock(bytes, site, None)?;
         Some(match change {
             LockChange::Release(mode) => lock.release(mode),
             LockChange::Evict { culprit } => lock.evict(culprit.min(MAX_PARTIES - 1)),
@@ -353,10 +334,19 @@ impl Memory {
     }
 
     #[inline(always)]
-    fn lock<'a>(&'a self, bytes: &'a impl Bytes, site: LockSite) -> Option<Lock<'a>> {
+    fn lock<'a>(
+        &'a self,
+        bytes: &'a impl Bytes,
+        site: LockSite,
+        mode: Option<LockMode>,
+    ) -> Option<Lock<'a>> {
+        // A writer sets no mark, so it need not find its own.
+        let reach = site.reach().map(|it| {
+            if mode == Some(LockMode::Exclusive) { LockSite::footprint(1) } else { it }
+        })?;
         Some(Lock {
             state: bytes.word(site.offset)?,
-            marks: bytes.word(site.offset + site.reach()? - 8)?,
+            marks: bytes.word(site.offset + reach - 8)?,
             event_count: self.event_count(site.offset),
             party: site.party,
         })

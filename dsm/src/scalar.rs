@@ -90,6 +90,7 @@ macro_rules! scalars {
                 }
             }
 
+            #[inline(always)]
             pub(crate) fn with(self, work: impl WithScalar) {
                 match self {
                     $(Self::$kind => work.call::<$type>(),)+

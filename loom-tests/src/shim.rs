@@ -49,10 +49,3 @@ pub(crate) fn this_thread() -> usize {
     loom::thread_local!(static MARK: Box<u16> = Box::new(0));
     MARK.with(|mark| std::ptr::from_ref(&**mark).addr())
 }
-
-/// The models have no two light fences that meet, so both halves can be whole fences.
-pub(crate) use self::{fence_after_update as heavy_fence, fence_after_update as light_fence};
-
-pub(crate) fn has_heavy_fence() -> bool {
-    true
-}

@@ -1,6 +1,7 @@
 //! Where the bytes of a send come from.
 
 use farside_dsm::{Layout, Placement};
+use farside_os::cpu::copy;
 
 use crate::Result;
 
@@ -103,7 +104,7 @@ impl<'a> Payload<'a> {
     /// Takes off as many bytes as `out` has.
     pub(crate) fn take_into(&mut self, out: &mut [u8]) {
         let _ = self.take(out.len(), |at, piece| {
-            out[at..][..piece.len()].copy_from_slice(piece);
+            copy::slice(&mut out[at..][..piece.len()], piece);
             Ok(())
         });
     }

@@ -12,6 +12,7 @@ use std::{
 
 use bytemuck::{Pod, allocation::try_zeroed_vec};
 use farside_dsm::{Layout, Placement};
+use farside_os::cpu::copy;
 
 use crate::Envelope;
 
@@ -243,16 +244,10 @@ impl Span<'_> {
     /// Stores as much of `data` as fits, as the message's bytes from `position` on.
     #[inline(always)]
     pub(crate) fn write(&mut self, position: usize, data: &[u8]) {
-        if let (Self::Adjacent(out), Ok(word)) = (&mut *self, <[u8; 8]>::try_from(data))
-            && let Some(out) = out.get_mut(position..).and_then(<[u8]>::first_chunk_mut)
-        {
-            // The commonest length is spared a call.
-            return *out = word;
-        }
         let data = &data[..data.len().min(self.len().saturating_sub(position))];
         match self {
             _ if data.is_empty() => {}
-            Self::Adjacent(out) => out[position..][..data.len()].copy_from_slice(data),
+            Self::Adjacent(out) => copy::slice(&mut out[position..][..data.len()], data),
             Self::Along(array, place) => {
                 place.unpack(array, position, data).expect("the layout was checked");
             }
@@ -262,7 +257,7 @@ impl Span<'_> {
     /// Reads back the first bytes of a message that fits.
     pub(crate) fn read(&self, out: &mut [u8]) {
         match self {
-            Self::Adjacent(bytes) => out.copy_from_slice(&bytes[..out.len()]),
+            Self::Adjacent(bytes) => copy::slice(out, &bytes[..out.len()]),
             Self::Along(array, place) => place.pack(array, 0, out).expect("the layout was checked"),
         }
     }

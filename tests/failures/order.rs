@@ -2,7 +2,7 @@
 
 use farside::{Epoch, Job, Layout, Result};
 
-/// Kept as an epoch's first put, staged, and too long for either.
+/// Two that are staged, and one that is too long for that.
 const LENS: [usize; 3] = [1, 2, 3000];
 
 fn a_threads_puts_to_one_place_are_never_reversed(job: &Job) -> Result<()> {

@@ -3,6 +3,7 @@
 pub mod cache;
 pub mod copy;
 pub mod device;
+pub mod lanes;
 
 /// The bytes in a cache line. Layouts that processes share are made of these.
 pub const CACHE_LINE: usize = 64;

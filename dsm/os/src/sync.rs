@@ -5,17 +5,9 @@ pub use std::sync::{
     Mutex,
     atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence},
 };
-use std::{
-    ops::Deref,
-    sync::{LazyLock, atomic::compiler_fence},
-    time::Duration,
-};
+use std::{ops::Deref, sync::atomic::compiler_fence, time::Duration};
 
-use rustix::thread::{
-    MembarrierCommand,
-    futex::{self, Flags, Timespec},
-    membarrier, membarrier_query,
-};
+use rustix::thread::futex::{self, Flags, Timespec};
 
 /// A `SeqCst` fence that directly follows a read-modify-write.
 #[inline(always)]
@@ -57,29 +49,7 @@ impl Deref for Futex {
     }
 }
 
-/// Acts as a `SeqCst` fence, but only against a [`heavy_fence`].
-#[inline(always)]
-pub fn light_fence() {
-    compiler_fence(Ordering::SeqCst);
-}
-
-/// Whether [`heavy_fence`] works. A sandbox may forbid it.
-#[inline]
-pub fn has_heavy_fence() -> bool {
-    static HAS_IT: LazyLock<bool> =
-        LazyLock::new(|| membarrier_query().contains_command(MembarrierCommand::PrivateExpedited));
-    *HAS_IT
-}
-
-/// Makes a `SeqCst` fence in every thread of this process, given [`has_heavy_fence`].
-pub fn heavy_fence() {
-    // The first registration takes milliseconds, so it is left to the programs that need it.
-    membarrier(MembarrierCommand::RegisterPrivateExpedited)
-        .and_then(|()| membarrier(MembarrierCommand::PrivateExpedited))
-        .expect("the kernel offers this barrier");
-}
-
-/// Differs among the threads that are alive, and is neither 0 nor 1. It makes no system call.
+/// Differs among the threads that are alive, and is not 0. It makes no system call.
 #[inline(always)]
 pub fn this_thread() -> usize {
     thread_local!(static MARK: u16 = const { 0 });

@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use farside_os::cpu::copy;
+
 use super::{Axis, Layout, Run, Shape};
 use crate::codec::{MAX_VARINT, Reader, put_varint};
 
@@ -38,17 +40,6 @@ impl Row {
     }
 }
 
-/// Spares the commonest blocks a call.
-#[inline(always)]
-fn copy_block(to: &mut [u8], from: &[u8]) {
-    match from.len() {
-        4 => to[..4].copy_from_slice(from),
-        8 => to[..8].copy_from_slice(from),
-        16 => to[..16].copy_from_slice(from),
-        _ => to.copy_from_slice(from),
-    }
-}
-
 const GRID: u8 = 0;
 const LIST: u8 = 1;
 
@@ -57,7 +48,7 @@ impl Placement<'_> {
     pub fn pack(&self, array: &[u8], position: usize, mut out: &mut [u8]) -> Option<()> {
         self.for_each_row(position..position.checked_add(out.len())?, |row| {
             row.starts().try_for_each(|start| {
-                copy_block(out.split_off_mut(..row.block)?, array.get(start..start + row.block)?);
+                copy::slice(out.split_off_mut(..row.block)?, array.get(start..start + row.block)?);
                 Some(())
             })
         })
@@ -67,7 +58,7 @@ impl Placement<'_> {
     pub fn unpack(&self, array: &mut [u8], position: usize, mut data: &[u8]) -> Option<()> {
         self.for_each_row(position..position.checked_add(data.len())?, |row| {
             row.starts().try_for_each(|start| {
-                copy_block(array.get_mut(start..start + row.block)?, data.split_off(..row.block)?);
+                copy::slice(array.get_mut(start..start + row.block)?, data.split_off(..row.block)?);
                 Some(())
             })
         })

@@ -2,6 +2,8 @@
 //! the [prefix](crate::protocol::stripe::AtomicPrefix) that atomics use, each scalar is updated by
 //! an atomic instead, unless it is too wide for one.
 
+use std::num::NonZeroU64;
+
 use farside_os::cpu::CACHE_LINE;
 
 use super::{
@@ -36,6 +38,33 @@ pub(crate) struct Accumulated {
 }
 
 impl Memory {
+    /// Combines `operands` into adjacent scalars of coherent memory, if they lie in one free stripe
+    /// and past the prefix. Otherwise it returns false, having done nothing.
+    #[inline(always)]
+    pub(crate) fn accumulate_at_once(
+        &self,
+        node: NonZeroU64,
+        offset: usize,
+        Accumulation { kind, op }: Accumulation,
+        operands: &[u8],
+    ) -> bool {
+        let fits = offset % STRIPE_BYTES + operands.len() <= STRIPE_BYTES;
+        let Some(target) = self.locate(offset, operands.len()).filter(|_| fits) else {
+            return false;
+        };
+        let stripe = self.stripe(offset);
+        if !offset.is_multiple_of(kind.size()) || stripe.take(node, None).is_err() {
+            return false;
+        }
+        let is_plain = offset >= self.header().prefix.requested();
+        if is_plain {
+            // SAFETY: `locate` checked the target.
+            unsafe { combine(target, operands, kind, op) };
+        }
+        stripe.free();
+        is_plain
+    }
+
     /// Combines `operands` along `place`, from `position` on. If there is `old`, it gets what was
     /// there before.
     pub(crate) fn accumulate(
@@ -53,7 +82,7 @@ impl Memory {
         let mut guard = StripeGuard::new(self, contender);
         let (mut wake, mut left) = (WakeResult::Done, 0);
         let finished = place.for_each_row(position..position.checked_add(operands.len())?, |row| {
-            if !(row.offset | row.block | row.stride).is_multiple_of(how.kind.size()) {
+            if (row.offset | row.block | row.stride) & (how.kind.size() - 1) != 0 {
                 return None;
             }
             for (nth, mut offset) in row.starts().enumerate() {
@@ -122,9 +151,9 @@ impl Memory {
 
     /// The processor's own prefetching needs some lines to notice a block, and stops at each page.
     #[inline]
-    fn prefetch_block(&self, offset: usize, len: usize) {
+    pub(crate) fn prefetch_block(&self, offset: usize, len: usize) {
         (0..len.min(PREFETCHED_BYTES))
             .step_by(CACHE_LINE)
-            .for_each(|at| self.prefetch_to_write(offset + at));
+            .for_each(|at| self.prefetch_to_write(offset.wrapping_add(at)));
     }
 }

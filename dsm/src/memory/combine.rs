@@ -1,9 +1,15 @@
 //! Combining operands into shared bytes, with the widest vectors that the processor has.
 //!
-//! As in [`copy`], the shared bytes are loaded and stored by assembly. The arithmetic in
+//! The shared bytes are loaded and stored by assembly. The arithmetic in
 //! between is plain Rust on private values, which the compiler vectorises.
 
-use farside_os::cpu::copy::{self, transfer};
+use std::ops::Range;
+
+use farside_os::cpu::{
+    CACHE_LINE,
+    copy::{transfer, transfer_inline},
+    lanes::combine_lines,
+};
 
 use crate::{
     Op, Scalar,
@@ -19,7 +25,7 @@ pub(super) unsafe fn combine(target: *mut u8, operands: &[u8], kind: Kind, op: O
         Op::Keep => {}
         // SAFETY: the caller vouches for the target.
         Op::Replace => unsafe { transfer(target, operands.as_ptr(), operands.len()) },
-        _ => kind.with(Work { target, operands, op }),
+        _ => kind.with(&Work { target, operands, op }),
     }
 }
 
@@ -30,7 +36,8 @@ struct Work<'a> {
     op: Op,
 }
 
-impl WithScalar for Work<'_> {
+impl WithScalar for &Work<'_> {
+    #[inline(never)]
     fn call<T: Scalar>(self) {
         // One loop for each operation, so that none has a branch inside.
         macro_rules! one_of {
@@ -45,26 +52,58 @@ impl WithScalar for Work<'_> {
     }
 }
 
+/// From this many bytes on, it pays to align the vectors with the target's lines.
+const WORTH_ALIGNING: usize = 1024;
+
 impl Work<'_> {
     fn run<T: Scalar>(&self, op: impl Fn(T, T) -> T + Copy) {
+        let (len, mut done) = (self.operands.len(), 0);
+        if len >= WORTH_ALIGNING {
+            done = self.target.align_offset(CACHE_LINE) / size_of::<T>() * size_of::<T>();
+            self.one_by_one(0..done, op);
+        }
         // SAFETY: the target is valid for the length of the operands.
-        let mut done = unsafe {
-            copy::combine_lines(
-                self.target,
-                self.operands,
+        done += unsafe {
+            combine_lines(
+                self.target.add(done),
+                &self.operands[done..],
                 #[inline(always)]
                 |values, operands| lanes(values, operands, op),
             )
         };
-        let mut buffer = [0_u64; 32];
-        for operands in self.operands[done..].chunks(size_of_val(&buffer)) {
-            // SAFETY: these bytes of the target are valid, and the buffer has room for them.
-            unsafe { transfer(buffer.as_mut_ptr().cast(), self.target.add(done), operands.len()) };
-            lanes(&mut buffer, operands, op);
-            // SAFETY: as above.
-            unsafe { transfer(self.target.add(done), buffer.as_ptr().cast(), operands.len()) };
-            done += operands.len();
+        // Only without wide vectors are whole lines left.
+        while len - done >= CACHE_LINE {
+            done += self.through_buffer(done, op);
         }
+        self.one_by_one(done..len, op);
+    }
+
+    #[inline(always)]
+    fn one_by_one<T: Scalar>(&self, bytes: Range<usize>, op: impl Fn(T, T) -> T) {
+        let operands = self.operands[bytes.clone()].chunks_exact(size_of::<T>());
+        for (nth, operand) in operands.enumerate() {
+            let mut value = T::zeroed();
+            // SAFETY: this scalar of the target is valid, as its operand exists. Any bits are a `T`.
+            unsafe {
+                let target = self.target.add(bytes.start + nth * size_of::<T>());
+                transfer_inline((&raw mut value).cast(), target, size_of::<T>());
+                value = op(value, bytemuck::pod_read_unaligned(operand));
+                transfer_inline(target, (&raw const value).cast(), size_of::<T>());
+            }
+        }
+    }
+
+    /// Combines some bytes from `start` on, and returns how many.
+    #[inline(never)]
+    fn through_buffer<T: Scalar>(&self, start: usize, op: impl Fn(T, T) -> T) -> usize {
+        let mut buffer = [0_u64; 32];
+        let len = size_of_val(&buffer).min(self.operands.len() - start);
+        // SAFETY: these bytes of the target are valid, and the buffer has room for them.
+        unsafe { transfer(buffer.as_mut_ptr().cast(), self.target.add(start), len) };
+        lanes(&mut buffer, &self.operands[start..][..len], op);
+        // SAFETY: as above.
+        unsafe { transfer(self.target.add(start), buffer.as_ptr().cast(), len) };
+        len
     }
 }
 
@@ -73,5 +112,23 @@ fn lanes<T: Scalar>(values: &mut [u64], operands: &[u8], op: impl Fn(T, T) -> T)
     let operands = operands.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned);
     for (value, operand) in bytemuck::cast_slice_mut(values).iter_mut().zip(operands) {
         *value = op(*value, operand);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_and_alignment_changes_exactly_its_scalars() {
+        let operands: Vec<u16> = (1..=700).collect();
+        for (start, len) in (0..33).flat_map(|start| (0..700).map(move |len| (start, len))) {
+            let (mut values, mut expected) = ([1000_u16; 740], [1000_u16; 740]);
+            expected[start..].iter_mut().zip(&operands[..len]).for_each(|(sum, it)| *sum += it);
+            let (target, operands) = (values[start..].as_mut_ptr(), &operands[..len]);
+            // SAFETY: `values` has `len` scalars from there on.
+            unsafe { combine(target.cast(), bytemuck::cast_slice(operands), Kind::U16, Op::Sum) };
+            assert_eq!(values, expected, "{len} from {start}");
+        }
     }
 }

@@ -7,10 +7,6 @@ use crate::layout::{Placement, Row};
 
 /// Blocks to look ahead by. Hardware prefetchers give up on strides that cross pages.
 const AHEAD: usize = 8;
-/// The blocks of such a stride, as in a column of a matrix whose side is a power of two, share a few
-/// sets of the first cache. A full store queue then fetches more lines than those hold, and loses
-/// them before they are written.
-const CROWDED_STRIDE: usize = 1024;
 
 impl Memory {
     /// Writes `data` along `place`, from `position` on. A place that does not fit changes nothing.
@@ -28,12 +24,8 @@ impl Memory {
             |target, len, stride| {
                 // SAFETY: `walk` gives blocks of the segment whose lengths add up to that of `data`.
                 unsafe {
-                    if len == 8 && stride.is_multiple_of(CROWDED_STRIDE) {
-                        copy::store_slowly(target, source.cast::<u64>().read_unaligned());
-                    } else {
-                        prefetch_to_write(target.wrapping_add(stride.wrapping_mul(AHEAD)));
-                        copy::transfer(target, source, len);
-                    }
+                    prefetch_to_write(target.wrapping_add(stride.wrapping_mul(AHEAD)));
+                    copy::transfer_inline(target, source, len);
                     source = source.add(len);
                 }
             },
@@ -91,7 +83,7 @@ impl Memory {
             len,
             #[inline(always)]
             |source, len, _| unsafe {
-                copy::transfer(target, source, len);
+                copy::transfer_inline(target, source, len);
                 target = target.add(len);
             },
         )
@@ -127,6 +119,7 @@ impl Memory {
                 match block {
                     4 => each_block!(4),
                     8 => each_block!(8),
+                    16 => each_block!(16),
                     _ => each_block!(block),
                 }
                 Some(())

@@ -76,14 +76,13 @@ impl<'a> StripeGuard<'a> {
     /// Takes the stripe of `offset`, and returns the length of the prefix that needs atomics.
     #[inline]
     pub(super) fn move_to(&mut self, offset: usize) -> Result<usize> {
-        let header = self.memory.header();
-        let stripe = &header.stripes[offset / STRIPE_BYTES % STRIPES];
+        let stripe = self.memory.stripe(offset);
         if !self.held.is_some_and(|held| std::ptr::eq(held, stripe)) {
             self.release();
             stripe.take(self.contender.node, None).or_else(|_| self.contender.wait_for(stripe))?;
             self.held = Some(stripe);
         }
-        Ok(header.prefix.requested())
+        Ok(self.memory.header().prefix.requested())
     }
 
     fn release(&mut self) {
@@ -100,6 +99,11 @@ impl Drop for StripeGuard<'_> {
 }
 
 impl Memory {
+    #[inline(always)]
+    pub(super) fn stripe(&self, offset: usize) -> &Stripe {
+        &self.header().stripes[offset / STRIPE_BYTES % STRIPES]
+    }
+
     /// Atomics on the scalars before this offset are atomic against accumulates too.
     #[inline(always)]
     pub(crate) fn atomic_prefix(&self) -> usize {

@@ -46,6 +46,8 @@ pub(crate) trait Edge {
     fn neighbour(&self) -> usize;
     /// Writes where the neighbour reads. A loss shows up when waiting for that neighbour.
     fn write(&self, offset: usize, bytes: &[u8]);
+    /// A hint that a write of these bytes will follow.
+    fn prefetch(&self, _offset: usize, _len: usize) {}
     /// Sets a word after all earlier writes, and wakes the neighbour.
     fn signal(&self, offset: usize, value: u64);
     fn read(&self, offset: usize, bytes: &mut [u8]);
@@ -279,6 +281,10 @@ impl<E: Edge> Tree<E> {
             edge.write(slot * SLOT_BYTES + 8, &padded);
         }
         edge.signal(slot * SLOT_BYTES, Head::new(self.round, round_header, bytes.len(), first).0);
+        if bytes.len() > INLINE {
+            // While this member waits, it takes the lines for a next message of the same length.
+            edge.prefetch(SPILLS + (slot ^ 1) * capacity, bytes.len());
+        }
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Path, Pending, Remote};
 use crate::{
-    Compound, CompoundStatus, Gate, LockMode, LockSite, Result,
+    Compound, CompoundStatus, LockMode, LockSite, Result,
     compound::{Excluded, LockChange, TryStatus},
     engine::Outcome,
     memory::Memory,
@@ -29,25 +29,21 @@ impl Remote {
         }
     }
 
-    /// Passes a gate, takes a lock, makes one put and unlocks, if that takes no waiting and no
-    /// network. After false, follow with [`Remote::compound`], which also says what is wrong: the
-    /// party may have reserved a turn.
+    /// Makes a compound, if that takes no waiting and no network. After false, follow with
+    /// [`Remote::compound`], which also says what is wrong: the party may have reserved a turn.
+    ///
+    /// It inlines, so steps that are absent cost nothing.
     #[inline(always)]
     #[must_use]
-    pub fn try_put_locked(
-        &self,
-        gate: Gate,
-        (site, mode): (LockSite, LockMode),
-        offset: usize,
-        data: &[u8],
-    ) -> bool {
+    pub fn compound_at_once(&self, compound: &Compound<'_>) -> bool {
         let Path::Mapped(memory) = &self.path else { return false };
-        let offered = !self.owner.is_gone() && !memory.is_withdrawn();
-        offered
-            && memory
-                .put_locked(gate, site, mode, offset, data)
-                .map(|wake| self.settle(wake))
-                .is_some()
+        if self.owner.is_gone() || memory.is_withdrawn() {
+            return false;
+        }
+        let tried = memory.try_compound_inline(compound.steps(), compound.puts.as_bytes());
+        let Some(TryStatus::Done(wake, _)) = tried else { return false };
+        self.settle(wake);
+        true
     }
 
     /// Starts a [`Remote::compound`], so that compounds to several segments overlap. Where the
@@ -69,7 +65,7 @@ impl Remote {
 
     /// Releases a lock after all earlier puts through this import. It is sent by the next
     /// [`Remote::flush`], which waits for it only if it has puts to confirm.
-    #[inline]
+    #[inline(always)]
     pub fn unlock(&self, site: LockSite, mode: LockMode) -> Result<()> {
         self.change_lock(site, LockChange::Release(mode))
     }
@@ -145,7 +141,7 @@ impl Remote {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn change_lock(&self, site: LockSite, change: LockChange) -> Result<()> {
         match &self.path {
             Path::Mapped(memory) => {

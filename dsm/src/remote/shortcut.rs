@@ -9,7 +9,11 @@ use bytemuck::Pod;
 use farside_os::cpu::{copy, prefetch_to_write};
 
 use super::Remote;
-use crate::{Op, Scalar, memory::Memory, scalar::Update};
+use crate::{
+    Op, Scalar,
+    memory::{Accumulation, Memory},
+    scalar::Update,
+};
 
 /// The fast path of a put or a get: a mapped range whose length is 0 while access is not allowed.
 ///
@@ -71,6 +75,24 @@ impl Shortcut {
         // SAFETY: `locate` checked the source, and any bytes are a valid `T`.
         unsafe { copy::transfer(out.as_mut_ptr().cast(), source, size_of_val(out)) };
         true
+    }
+
+    /// The same for a [`Remote::accumulate`] into adjacent elements. It also returns false if that
+    /// would have to wait, or to use atomics.
+    #[inline(always)]
+    #[must_use]
+    pub fn accumulate<T: Scalar>(&self, index: usize, op: Op, operands: &[T]) -> bool {
+        let is_allowed =
+            self.locate::<T>(index, operands.len()).is_some() && op.check::<T>().is_ok();
+        self.tail.get().filter(|_| is_allowed).is_some_and(|tail| {
+            let Tail { remote, memory, start } = &**tail;
+            memory.accumulate_at_once(
+                remote.engine.address.node.tag(),
+                start + index * size_of::<T>(),
+                Accumulation { kind: T::KIND, op },
+                bytemuck::cast_slice(operands),
+            )
+        })
     }
 
     /// Whether an element is ready for [`Shortcut::update`], in which case it is prefetched. Any

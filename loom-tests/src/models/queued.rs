@@ -7,7 +7,7 @@ use loom::cell::Cell;
 
 use super::{exhaustively, spawn};
 use crate::{
-    queued::{first_put::FirstPut, updates::Updates},
+    queued::updates::Updates,
     shim::{AtomicU64, Ordering},
 };
 
@@ -51,41 +51,5 @@ fn only_one_thread_may_queue() {
         claim(&claims);
         other.join().unwrap();
         assert_eq!(claims.1.load(Ordering::Relaxed), 1);
-    });
-}
-
-/// Another thread's access closes the slot and then opens the fast path, at any moment.
-#[test]
-fn a_first_put_is_made_once_and_before_its_threads_next_put() {
-    struct Epoch {
-        first_put: FirstPut,
-        is_open: AtomicU64,
-        made: Cell<u64>,
-    }
-
-    fn admit(epoch: &Epoch) {
-        epoch.first_put.pass_on(|put| {
-            assert_eq!((put.rank, put.offset, put.bytes(8)), (3, 64, &7_u64.to_le_bytes()[..]));
-            assert_eq!(epoch.is_open.load(Ordering::Relaxed), 0, "it is too late to stage the put");
-            epoch.made.set(epoch.made.get() + 1);
-        });
-        epoch.is_open.store(1, Ordering::Release);
-    }
-
-    exhaustively(|| {
-        let mut first_put = FirstPut::new();
-        first_put.open();
-        let epoch = Rc::new(Epoch { first_put, is_open: AtomicU64::new(0), made: Cell::new(0) });
-        let other = spawn(&epoch, |epoch| {
-            assert!(!epoch.first_put.keep(9, 9, &[9_u64]));
-            admit(epoch);
-            admit(epoch);
-        });
-        let is_kept = epoch.first_put.keep(3, 64, &[7_u64]);
-        if epoch.is_open.load(Ordering::Acquire) == 0 {
-            admit(&epoch);
-        }
-        assert_eq!(epoch.made.get(), u64::from(is_kept));
-        other.join().unwrap();
     });
 }

@@ -3,6 +3,7 @@
 use std::{ffi::CStr, fmt};
 
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
+use farside_os::cpu::copy;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_bytes::{ByteBuf, Bytes};
 
@@ -120,7 +121,7 @@ impl Buffer {
     #[inline(always)]
     pub fn pack<T: Item>(&mut self, items: &[T]) -> Result<&mut Self> {
         match self.encoding {
-            Encoding::Raw => self.extend(size_of_val(items))?.copy_from_slice(cast_slice(items)),
+            Encoding::Raw => copy::slice(self.extend(size_of_val(items))?, cast_slice(items)),
             Encoding::Xdr if !items.iter().all(|item| item.fits()) => return Err(Error::Overflow),
             Encoding::Xdr => convert(items, self.extend_xdr(items.len())?, T::encode),
         }
@@ -169,7 +170,7 @@ impl Buffer {
         match self.encoding {
             Encoding::Raw => {
                 let bytes = self.consume(size_of_val(items))?;
-                cast_slice_mut(items).copy_from_slice(bytes);
+                copy::slice(cast_slice_mut(items), bytes);
             }
             Encoding::Xdr => convert(self.consume_xdr(items.len())?, items, T::decode),
         }
@@ -283,7 +284,7 @@ impl Buffer {
         if message.encoding != self.encoding {
             return Err(Error::Mismatch);
         }
-        self.extend(message.len)?.copy_from_slice(message.as_bytes());
+        copy::slice(self.extend(message.len)?, message.as_bytes());
         Ok(self)
     }
 

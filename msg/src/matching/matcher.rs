@@ -3,6 +3,7 @@
 //! A message is matched at its first fragment, so that the rest go straight to the receive. One that
 //! finds none, or one that does not take its bytes, goes to the heap and is matched again when it is
 //! whole. Nothing of the same sender can overtake it, as a ring carries one message at a time.
+use farside_os::cpu::copy;
 
 use super::{
     Ticket,
@@ -256,7 +257,7 @@ impl Matcher {
         if data.try_reserve_exact(bytes.len()).is_err() || !self.unexpected.reserve(envelope) {
             return Err(self.lack_of_memory(envelope));
         }
-        data.extend_from_slice(bytes);
+        copy::append(&mut data, bytes);
         self.finish_unexpected(Message { envelope: *envelope, data });
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::any::type_name;
 
 use bytemuck::{Pod, Zeroable};
+use farside_os::cpu::copy;
 use farside_runtime::{Error, Result, error::argument};
 
 use super::observer::{self, Call};
@@ -110,7 +111,7 @@ impl Matched {
         let (Message { envelope, data }, mut out) = (&mut *self.message, Vec::<Plain<T>>::new());
         if !out.adopt(envelope, data) {
             let lacking = || Error::Library(crate::Error::OutOfMemory { len: data.len() }.into());
-            out.prepare(envelope).ok_or_else(lacking)?.copy_from_slice(data);
+            copy::slice(out.prepare(envelope).ok_or_else(lacking)?, data);
         }
         Ok(bytemuck::cast_vec(out))
     }
@@ -121,7 +122,7 @@ impl Matched {
     pub fn receive_into<T: Pod>(&self, out: &mut [T]) -> Result<Status> {
         let status = Elements::of::<T>(out.len()).check(self.status)?;
         observer::reading_claimed(Call::of::<T>(), &self.message.envelope);
-        bytes_of_mut(out)[..status.bytes].copy_from_slice(&self.message.data);
+        copy::slice(&mut bytes_of_mut(out)[..status.bytes], &self.message.data);
         Ok(status)
     }
 }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
+use farside_os::process::read_memory;
 
 /// The most that is copied at a time, while other threads may be waiting for the endpoint.
 pub(super) const MOST_PULLED: usize = 1 << 20;
@@ -26,9 +27,8 @@ pub(super) struct Offer {
 impl Offer {
     /// Fills `out` with the message's bytes from `position` on.
     pub(super) fn pull(&self, position: usize, out: &mut [u8]) -> io::Result<()> {
-        let mut proof = [0; 8];
-        let pieces = [(self.address.wrapping_add(position), out), (self.proof_address, &mut proof)];
-        farside_os::process::read_memory(self.process as u32, pieces)?;
+        let (source, mut proof) = (self.address.wrapping_add(position), [0; 8]);
+        read_memory(self.process as u32, (source, out), (self.proof_address, &mut proof))?;
         if proof == self.proof.to_ne_bytes() { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
     }
 }

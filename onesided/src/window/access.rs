@@ -15,6 +15,17 @@ pub(super) enum EpochKind {
 }
 
 impl EpochKind {
+    /// How it locks each part that it uses, if it does.
+    #[inline(always)]
+    pub(super) fn lock_mode(self) -> Option<LockMode> {
+        match self {
+            Self::Lock(_, mode) => Some(mode),
+            Self::LockAll => Some(LockMode::SharedFirst),
+            Self::ReadOnly => Some(LockMode::ReadOnlyFirst),
+            Self::Fence | Self::Start => None,
+        }
+    }
+
     /// Whether the targets take part, and so wait for this epoch to close.
     #[inline(always)]
     pub(super) fn is_active(self) -> bool {

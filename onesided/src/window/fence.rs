@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use farside_dsm::{Barrier, Batch, Hop, Payload, RoundHeader};
+use farside_dsm::{Barrier, Hop, Payload, RoundHeader};
 use farside_runtime::{Error, Result};
 
 use super::{
@@ -14,7 +14,8 @@ use super::{
     offsets::{PHASE, PRIVATE, Phase},
     origin::Origin,
     own_part::OwnPart,
-    piggyback::{Outgoing, Piggyback, Violation},
+    piggyback::{Piggyback, Violation},
+    targets::Targets,
 };
 use crate::team::{Members, Tag};
 
@@ -45,38 +46,9 @@ impl Fence {
     }
 
     /// `error` is that of this rank's closure.
-    #[inline(always)]
-    pub(super) fn close(
-        &mut self,
-        origin: &mut Origin,
-        element_size: usize,
-        error: Option<&Error>,
-    ) -> Result<()> {
-        let mut encoded = [0; 32];
-        let only_put = origin.targets.first_put().and_then(|put| {
-            Some((put.rank, Batch::of_one(put.offset, put.bytes(element_size), &mut encoded)?))
-        });
-        self.close_with(origin, only_put, error)
-    }
-
-    #[inline(never)]
-    fn close_with(
-        &mut self,
-        origin: &mut Origin,
-        only_put: Option<(usize, &[u8])>,
-        error: Option<&Error>,
-    ) -> Result<()> {
-        let is_plain = error.is_none() && self.private.is_empty();
-        let closed = match only_put {
-            Some(put) if is_plain && origin.own.is_neighbour(put.0) => {
-                exchange(&mut origin.own, put, 0..0, None)
-            }
-            _ => {
-                let closed = self.complete(origin, error);
-                origin.targets.reset();
-                closed
-            }
-        };
+    pub(super) fn close(&mut self, origin: &mut Origin, error: Option<&Error>) -> Result<()> {
+        let closed = self.complete(origin, error);
+        origin.targets.reset();
         let missing = closed.inspect_err(|error| origin.own.break_window(Some(error)))?;
         origin.own.publish(PHASE, Phase::Closed { fence: origin.targets.fences() }.value());
         missing.map_or(Ok(()), Err)
@@ -109,15 +81,15 @@ fn close_non_neighbours(Origin { own, targets, .. }: &mut Origin) -> Result<()> 
     used.iter().try_for_each(|target| target.check_no_violation())
 }
 
-/// Runs the barrier with `puts` on it. Returns the error that this rank has not met by itself.
+/// Runs the barrier with the staged puts on it. Returns the error that this rank has not met by itself.
 #[inline(always)]
 fn exchange(
     own: &mut OwnPart,
-    puts: impl Outgoing,
+    targets: &mut Targets,
     private: Range<usize>,
     failure: Option<Failure>,
 ) -> Result<Option<Error>> {
-    let mut piggyback = Piggyback::new(puts, &own.segment, private);
+    let mut piggyback = Piggyback::new(targets, &own.segment, private);
     let any_failed =
         round(&mut own.barrier, own.team.members(), failure.is_some(), &mut piggyback)?;
     match piggyback.into_violation() {

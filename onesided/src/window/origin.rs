@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytemuck::Pod;
-use farside_dsm::{Batch, Layout, Op, Pending, Placement, Remote};
+use farside_dsm::{Batch, Layout, LockMode, Op, Pending, Placement, Remote};
 use farside_runtime::{Error, Result};
 
 use super::{
@@ -59,7 +59,7 @@ impl Origin {
         self.targets.get_or_import(&self.own, rank)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn covered(&self, rank: usize) -> Result<&Target> {
         self.targets.covered(&self.own, rank)
     }
@@ -82,6 +82,15 @@ impl Origin {
     ) -> Option<(&Remote, usize)> {
         let target = self.targets.get(rank).filter(|it| it.is_open() && it.holds(index, count))?;
         Some((&target.remote, self.own.offsets.data + index * element_size))
+    }
+
+    /// The same along a layout, for a put or a get, or for any access while no update is queued.
+    #[inline(always)]
+    fn place_open<'a>(&self, access: Access<'a>, verb: Verb) -> Option<(&Remote, Placement<'a>)> {
+        let (Access { rank, index, layout }, unit) = (access, self.own.element_size);
+        let (remote, base) = self.resolve_open(rank, index, layout.span().end, unit)?;
+        (matches!(verb, Verb::Put | Verb::Get) || self.updates.ring.is_empty())
+            .then_some((remote, Placement { layout, base, unit }))
     }
 
     /// Checks an access, and waits until the open epoch may make it. A bad one takes no lock.
@@ -133,10 +142,20 @@ impl Origin {
     #[inline(never)]
     #[track_caller]
     pub(super) fn put(&self, rank: usize, index: usize, count: usize, data: &[u8]) -> Result<()> {
-        let (own, caller) = (&self.own, Location::caller());
-        if let Some((remote, offset)) = self.resolve_open(rank, index, count, own.element_size) {
-            return remote.put(offset, data).map_err(own.failed_at(rank));
+        let (own, target) = (&self.own, self.covered(rank)?);
+        if data.len() >= Batch::CAPACITY && target.holds(index, count) && !own.observer.is_on() {
+            self.acquire(target)?;
         }
+        match self.resolve_open(rank, index, count, own.element_size) {
+            Some((remote, offset)) => remote.put(offset, data).map_err(own.failed_at(rank)),
+            None => self.put_with_checks(rank, index, count, data),
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn put_with_checks(&self, rank: usize, index: usize, count: usize, data: &[u8]) -> Result<()> {
+        let (own, caller) = (&self.own, Location::caller());
         let access = Access { rank, index, layout: &Layout::contiguous(0, count) };
         let _span = own.observer.time(access, Verb::Put, false);
         let put = |remote: &Remote, place: Placement<'_>, data: &[u8]| remote.put(place.base, data);
@@ -161,7 +180,7 @@ impl Origin {
             return Ok(false);
         }
         let offset = own.offset(index);
-        self.targets.stage(own, target, |staged: &mut Batch| {
+        self.targets.stage(target, |staged: &mut Batch| {
             let Some(delayed) = &self.delayed else { return staged.put(offset, data) };
             let fits = unpoisoned(delayed.lock()).stage(rank, offset, data);
             fits.then(|| own.observer.staged(rank, index..index + count, kind, caller)).is_some()
@@ -192,6 +211,9 @@ impl Origin {
         verb: Verb,
         operation: impl FnOnce(&Remote, Placement<'_>) -> Result<R>,
     ) -> Result<R> {
+        if let Some((remote, place)) = self.place_open(access, verb) {
+            return operation(remote, place);
+        }
         let _span = self.own.observer.time(access, verb, false);
         let resolved = self.resolve_in_order(access, verb)?;
         self.own.observer.access(access, verb, None, Location::caller());
@@ -256,6 +278,9 @@ impl Origin {
         data: &[E],
         operation: impl FnOnce(&Remote, Placement<'_>, &[E]) -> farside_dsm::Result<()> + Send + 'static,
     ) -> Result<()> {
+        if let Some((remote, place)) = self.place_open(access, verb) {
+            return operation(remote, place, data).map_err(self.own.failed_at(access.rank));
+        }
         let _span = self.own.observer.time(access, verb, false);
         self.issue(access, verb, data, operation)
     }
@@ -356,7 +381,7 @@ impl Origin {
     #[track_caller]
     pub(super) fn flush_all(&self) -> Result<()> {
         let _span = self.own.observer.time_wait("flush_all", Some(Location::caller()));
-        self.targets.stage_first_put(&self.own);
+        self.import_locked()?;
         let targets = self.targets.used();
         for target in &targets {
             self.acquire(target)?;
@@ -387,9 +412,6 @@ impl Origin {
     /// The first step of closing an epoch. Afterwards only staged puts are left to make.
     #[inline(always)]
     pub(super) fn close_deferred(&mut self) -> Result<()> {
-        if self.targets.first_put().is_some() {
-            self.targets.stage_first_put(&self.own);
-        }
         self.apply_updates();
         self.updates.ring.reset();
         if self.deferred.is_empty() {
@@ -398,6 +420,33 @@ impl Origin {
         let (own, targets) = (&self.own, &self.targets);
         self.deferred
             .close(own, |rank| _ = targets.get(rank).map(|it| own.abandon_lock(&it.remote)))
+    }
+
+    /// Closes a lock epoch on one rank, if that takes no waiting and no network.
+    #[inline(always)]
+    pub(super) fn unlock_at_once(&mut self, rank: usize, mode: LockMode) -> bool {
+        let Self { own, targets, deferred, updates, .. } = self;
+        targets.unlock_at_once(own, rank, mode, || {
+            let is_idle = deferred.is_empty() && updates.ring.is_empty();
+            if is_idle {
+                updates.ring.reset();
+            }
+            is_idle
+        })
+    }
+
+    /// An epoch on one rank has used that rank, even if it has made no access.
+    fn import_locked(&self) -> Result<()> {
+        self.targets.kind().only_rank().map_or(Ok(()), |rank| self.target(rank).map(drop))
+    }
+
+    /// Closes any lock epoch.
+    pub(super) fn unlock(&mut self) -> Result<()> {
+        let deferred = self.close_deferred();
+        let closed =
+            self.import_locked().and_then(|()| self.targets.close(&self.own, self.targets.used()));
+        self.targets.reset();
+        deferred.and(closed)
     }
 
     /// Ends an epoch that cannot close. That breaks the window if its targets wait for it, and
@@ -482,6 +531,7 @@ impl Origin {
 
     /// Gets access to every target that the closing epoch has used, and makes the delayed writes.
     pub(super) fn close_delayed(&self, caller: Caller) -> Result<()> {
+        self.import_locked()?;
         let used = self.targets.used();
         let granted = used.iter().map(|target| self.targets.acquire(&self.own, target, caller));
         granted.fold(Ok(()), Result::and).and(self.apply_delayed(None, Which::All))

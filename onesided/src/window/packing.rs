@@ -4,9 +4,11 @@ use std::{borrow::Cow, ptr::NonNull};
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
+use farside_os::cpu::copy;
 use farside_runtime::{Error, Result, error::argument};
 
 /// Checks that `own` fits an array of `len` elements and is as long as the target's layout.
+#[inline]
 pub(super) fn check(own: &Layout, len: usize, at: &Layout) -> Result<()> {
     let (span, ours, theirs) = (own.span(), own.len(), at.len());
     if span.end > len {
@@ -21,6 +23,7 @@ pub(super) fn check(own: &Layout, len: usize, at: &Layout) -> Result<()> {
 }
 
 /// The same for an array that is to be filled. This bounds the work by the array's length.
+#[inline]
 pub(super) fn check_to_fill(own: &Layout, len: usize, at: &Layout) -> Result<()> {
     check(own, len, at)?;
     if own.len() <= own.span().len() {
@@ -69,7 +72,9 @@ pub(super) fn fill<T: Pod>(
 fn copy<T: Pod>(to: &mut [T], from: &[T]) -> usize {
     match from {
         [only] => to[0] = *only,
-        _ => to[..from.len()].copy_from_slice(from),
+        _ => {
+            copy::slice(bytemuck::cast_slice_mut(&mut to[..from.len()]), bytemuck::cast_slice(from))
+        }
     }
     from.len()
 }

@@ -10,24 +10,10 @@ use farside_dsm::{Batch, Hop, Payload, Segment};
 
 use super::{offsets::PRIVATE, targets::Targets};
 
-/// The puts that this rank has for each neighbour.
-pub(super) trait Outgoing {
-    fn to(&mut self, rank: usize) -> &[u8];
-}
-
-/// The only put of a fence, and its target.
-impl Outgoing for (usize, &[u8]) {
-    #[inline(always)]
-    fn to(&mut self, rank: usize) -> &[u8] {
-        if rank == self.0 { self.1 } else { &[] }
-    }
-}
-
-impl Outgoing for &mut Targets {
-    #[inline]
-    fn to(&mut self, rank: usize) -> &[u8] {
-        self.get_mut(rank).map_or(&[], |target| target.staged_mut().as_bytes())
-    }
+/// The puts that this rank has for a neighbour.
+#[inline(always)]
+fn staged(targets: &mut Targets, rank: usize) -> &[u8] {
+    targets.get_mut(rank).map_or(&[], |target| target.staged_mut().as_bytes())
 }
 
 /// A put that was dropped for touching a private range.
@@ -36,8 +22,8 @@ pub(super) enum Violation {
     Theirs { origin: usize },
 }
 
-pub(super) struct Piggyback<'a, O> {
-    outgoing: O,
+pub(super) struct Piggyback<'a> {
+    targets: &'a mut Targets,
     own: &'a Segment,
     /// In bytes.
     private: Range<usize>,
@@ -46,10 +32,10 @@ pub(super) struct Piggyback<'a, O> {
     violation: Option<Violation>,
 }
 
-impl<'a, O: Outgoing> Piggyback<'a, O> {
+impl<'a> Piggyback<'a> {
     #[inline(always)]
-    pub(super) fn new(outgoing: O, own: &'a Segment, private: Range<usize>) -> Self {
-        Self { outgoing, own, private, message: Vec::new(), violation: None }
+    pub(super) fn new(targets: &'a mut Targets, own: &'a Segment, private: Range<usize>) -> Self {
+        Self { targets, own, private, message: Vec::new(), violation: None }
     }
 
     #[inline(always)]
@@ -63,13 +49,13 @@ impl<'a, O: Outgoing> Piggyback<'a, O> {
         self.message.clear();
         self.message
             .extend(Batch::of_one(PRIVATE, bytemuck::bytes_of(&range), space).unwrap_or(&[]));
-        self.message.extend(self.outgoing.to(to));
+        self.message.extend(staged(self.targets, to));
         &self.message
     }
 
     fn check_ours(&mut self, target: usize, range: &[u8; 16]) {
         let [start, end] = bytemuck::pod_read_unaligned::<[u64; 2]>(range).map(|it| it as usize);
-        if Batch::touches(self.outgoing.to(target), start..end) {
+        if Batch::touches(staged(self.targets, target), start..end) {
             self.violation = Some(Violation::Ours { target, bytes: start..end });
         }
     }
@@ -81,10 +67,10 @@ impl<'a, O: Outgoing> Piggyback<'a, O> {
     }
 }
 
-impl<O: Outgoing> Payload for Piggyback<'_, O> {
+impl Payload for Piggyback<'_> {
     #[inline(always)]
     fn load(&mut self, _: Hop, to: usize) -> &[u8] {
-        if self.private.is_empty() { self.outgoing.to(to) } else { self.load_with_range(to) }
+        if self.private.is_empty() { staged(self.targets, to) } else { self.load_with_range(to) }
     }
 
     #[inline(always)]

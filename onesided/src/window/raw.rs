@@ -45,7 +45,7 @@ impl<F: Fn(&mut Origin)> Drop for OnPanic<'_, F> {
     }
 }
 
-/// Access epochs. Where these are inlined, `kind` and `element_size` are constants.
+/// Access epochs. Where these are inlined, `kind` is a constant.
 impl RawWindow {
     #[track_caller]
     pub(super) fn new(team: &Team, len: usize, element: Element, is_checked: bool) -> Result<Self> {
@@ -103,7 +103,7 @@ impl RawWindow {
     #[track_caller]
     pub(super) fn close_owned(&mut self) -> Result<()> {
         self.owned_epoch = None;
-        self.close(EpochKind::LockAll, self.own().element_size, None)
+        self.close(EpochKind::LockAll, None)
     }
 
     #[inline]
@@ -160,60 +160,48 @@ impl RawWindow {
     fn observe_opening(&mut self, caller: Caller) {
         self.origin.clear_delayed();
         self.origin.own.observer.opening(self.origin.targets.kind(), caller);
-        // So that the observer sees every put.
-        self.origin.targets.close_first_put();
     }
 
     /// Closes the open epoch, which is of `kind`. `error` says why its work is incomplete, if it is.
     #[inline(always)]
     #[track_caller]
-    pub(super) fn close(
-        &mut self,
-        kind: EpochKind,
-        element_size: usize,
-        error: Option<&Error>,
-    ) -> Result<()> {
-        let Origin { own, targets, .. } = &self.origin;
-        match kind {
-            EpochKind::Lock(rank, mode)
-                if targets.try_put_locked(own, rank, mode, element_size) =>
-            {
-                Ok(())
-            }
-            _ if own.observer.is_on() => self.complete_observed(error, Location::caller()),
-            _ => self.complete(kind, element_size, error),
+    pub(super) fn close(&mut self, kind: EpochKind, error: Option<&Error>) -> Result<()> {
+        if self.own().observer.is_on() {
+            return self.complete_observed(error, Location::caller());
         }
+        self.complete(kind, error)
+    }
+
+    /// Closes the open epoch, whose work has ended with `error`. That outweighs any other.
+    #[cold]
+    #[track_caller]
+    pub(super) fn close_after(&mut self, error: &Error) {
+        let _ = self.close(self.origin.targets.kind(), Some(error));
     }
 
     #[inline(always)]
-    fn complete(&mut self, kind: EpochKind, size: usize, error: Option<&Error>) -> Result<()> {
+    fn complete(&mut self, kind: EpochKind, error: Option<&Error>) -> Result<()> {
         match kind {
             EpochKind::Fence => {
                 // That of a private range. A rank may need this part before it can enter the fence.
                 self.remove_guards();
-                self.fence.close(&mut self.origin, size, error)
+                self.fence.close(&mut self.origin, error)
             }
-            EpochKind::Start => start::close(&mut self.origin, size, error),
-            EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::ReadOnly => self.unlock(),
+            EpochKind::Start => start::close(&mut self.origin, error),
+            EpochKind::Lock(rank, mode) if self.origin.unlock_at_once(rank, mode) => Ok(()),
+            EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::ReadOnly => self.origin.unlock(),
         }
-    }
-
-    fn unlock(&mut self) -> Result<()> {
-        let deferred = self.origin.close_deferred();
-        let closed = self.origin.targets.close_used(&self.origin.own);
-        self.origin.targets.reset();
-        deferred.and(closed)
     }
 
     /// With delayed writes it does all the waiting for access first, so that the usual close only
     /// has to let go.
     #[cold]
     fn complete_observed(&mut self, error: Option<&Error>, caller: Caller) -> Result<()> {
-        let (kind, size) = (self.origin.targets.kind(), self.own().element_size);
+        let kind = self.origin.targets.kind();
         let observer = self.own().observer.clone();
         let _span = observer.time_close(kind, caller);
         if !self.origin.delays_writes() {
-            return self.complete(kind, size, error);
+            return self.complete(kind, error);
         }
         self.remove_guards();
         let applied = self.origin.close_delayed(caller);
@@ -224,7 +212,7 @@ impl RawWindow {
             return applied;
         }
         let _waiting = observer.arriving(kind, caller);
-        let closed = self.complete(kind, size, error.or(applied.as_ref().err()));
+        let closed = self.complete(kind, error.or(applied.as_ref().err()));
         applied.and(closed)
     }
 }

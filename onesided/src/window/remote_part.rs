@@ -31,14 +31,20 @@ pub(super) struct RemotePart {
     left_since: OnceLock<Instant>,
 }
 
-/// For a compound of `lock_all` or `read_only`, the same compound queued behind any writer that waits.
+/// The same mode, but behind any writer that waits.
+#[inline(always)]
+fn queued(mode: LockMode) -> LockMode {
+    match mode {
+        LockMode::SharedFirst => LockMode::Shared,
+        LockMode::ReadOnlyFirst => LockMode::ReadOnly,
+        other => other,
+    }
+}
+
+/// For a compound of `lock_all` or `read_only`, the same compound [queued].
 fn behind_writers<'a>(compound: &Compound<'a>) -> Option<Compound<'a>> {
-    let lock = match compound.lock? {
-        (site, LockMode::SharedFirst) => (site, LockMode::Shared),
-        (site, LockMode::ReadOnlyFirst) => (site, LockMode::ReadOnly),
-        _ => return None,
-    };
-    Some(Compound { lock: Some(lock), ..*compound })
+    let (site, mode) = compound.lock.filter(|&(_, mode)| queued(mode) != mode)?;
+    Some(Compound { lock: Some((site, queued(mode))), ..*compound })
 }
 
 impl RemotePart {
@@ -56,6 +62,21 @@ impl RemotePart {
     #[inline(always)]
     pub(super) fn is_mapped(&self) -> bool {
         self.remote.mapping().is_some()
+    }
+
+    /// Makes a compound that excludes no range, if that takes no waiting and no network. After false,
+    /// [`RemotePart::execute`] must follow.
+    #[inline(always)]
+    pub(super) fn execute_at_once(&self, own: &OwnPart, compound: &Compound<'_>) -> bool {
+        let lock = compound.lock.map(|(site, mode)| (site, queued(mode)));
+        // A dead reader keeps a writer out, but another reader must look for it.
+        let is_reader = lock.is_some_and(|(_, mode)| mode != LockMode::Exclusive);
+        let is_done = !(is_reader && own.team.processes().has_losses())
+            && self.remote.compound_at_once(&Compound { lock, ..*compound });
+        if is_done && lock != compound.lock {
+            self.backoff.reset();
+        }
+        is_done
     }
 
     /// Repeats a compound until it is done or never can be. Returns the part's private elements.

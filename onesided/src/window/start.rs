@@ -10,8 +10,8 @@ use super::{
 
 /// `error` is that of this rank's closure.
 #[inline]
-pub(super) fn close(origin: &mut Origin, element_size: usize, error: Option<&Error>) -> Result<()> {
-    let closed = complete(origin, element_size, error);
+pub(super) fn close(origin: &mut Origin, error: Option<&Error>) -> Result<()> {
+    let closed = complete(origin, error);
     match &closed {
         Err(error) if !is_refusal(error) => origin.abort(Some(error)),
         _ => origin.targets.reset(),
@@ -21,12 +21,7 @@ pub(super) fn close(origin: &mut Origin, element_size: usize, error: Option<&Err
 
 /// Tells every target that this rank is done there, after any staged puts.
 #[inline]
-fn complete(origin: &mut Origin, element_size: usize, error: Option<&Error>) -> Result<()> {
-    let is_mapped = |rank| origin.targets.get(rank).is_some_and(|it| it.is_mapped());
-    let first_put = origin.targets.first_put().filter(|put| is_mapped(put.rank));
-    if first_put.is_some() {
-        origin.targets.close_first_put();
-    }
+fn complete(origin: &mut Origin, error: Option<&Error>) -> Result<()> {
     let deferred = match origin.close_deferred() {
         Err(error) if !is_refusal(&error) => return Err(error),
         deferred => deferred,
@@ -34,18 +29,16 @@ fn complete(origin: &mut Origin, element_size: usize, error: Option<&Error>) -> 
     let Origin { own, targets, .. } = origin;
     let failure = error.or(deferred.as_ref().err()).map(|it| Failure::of(own.members(), Some(it)));
     let (completed, mut any_unmapped) = (own.offsets.counters(own.rank).completed, false);
-    for target in targets.iter_used() {
+    targets.try_for_each_used(|target| {
         if !target.is_mapped() {
             any_unmapped = true;
-            continue;
+            return Ok(());
         }
         target.await_post(own)?;
-        if let Some(put) = first_put.filter(|put| put.rank == target.rank) {
-            target.remote.put(put.offset, put.bytes(element_size))?;
-        }
         target.put_staged(own)?;
-        target.remote.signal(completed, Op::Replace, Completion::new(target.starts, failure).0)?;
-    }
+        let completion = Completion::new(target.starts, failure);
+        Ok(target.remote.signal(completed, Op::Replace, completion.0)?)
+    })?;
     if any_unmapped {
         targets.set_start_failure(failure);
         let mut unmapped = targets.used();

@@ -7,7 +7,7 @@
 use std::{
     ops::{Deref, Range},
     sync::{
-        Mutex, MutexGuard, OnceLock,
+        OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
@@ -16,7 +16,7 @@ use farside_dsm::{Batch, Compound, CompoundStatus, Gate, LockMode, LockSite, Pen
 use farside_runtime::{Error, Result};
 
 use super::{own_part::OwnPart, remote_part::RemotePart};
-use crate::{timed_lock::lock_in_time, unpoisoned};
+use crate::timed_lock::{PolledGuard, PolledMutex, poll};
 
 pub(super) struct Target {
     part: RemotePart,
@@ -27,10 +27,11 @@ pub(super) struct Target {
     open: AtomicBool,
     /// The start and end of the target's private elements. Published by `granted`.
     private: [AtomicUsize; 2],
-    /// The epoch has staged puts here or has access. It changes only under the lock of `staged`.
+    /// An epoch on several ranks has staged puts here or has access. It changes only under the lock
+    /// of `staged`.
     used: AtomicBool,
     /// It stays locked while a thread waits for access, so that only one thread asks.
-    staged: Mutex<Batch>,
+    staged: PolledMutex<Batch>,
     /// The private elements, if a staged put was dropped for touching them.
     violation: OnceLock<Range<usize>>,
     /// The open start epoch covers this target.
@@ -63,7 +64,7 @@ pub(super) struct Conditions {
 impl Conditions {
     /// A compound that leaves the lock held.
     #[inline(always)]
-    fn opening(self, puts: &Batch) -> Compound<'_> {
+    pub(super) fn opening(self, puts: &Batch) -> Compound<'_> {
         Compound { gate: self.gate, exclude: self.private, lock: self.lock, ..Compound::new(puts) }
     }
 
@@ -119,20 +120,18 @@ impl Target {
     }
 
     #[inline(always)]
-    pub(super) fn lock_staged(&self) -> Result<MutexGuard<'_, Batch>> {
-        lock_in_time(&self.staged)
+    pub(super) fn lock_staged(&self) -> Result<PolledGuard<'_, Batch>> {
+        self.staged.try_lock().map_or_else(|| poll(|| self.staged.try_lock()), Ok)
     }
 
-    /// Stages the epoch's first put. No access precedes it, so nobody waits under the lock.
     #[inline(always)]
-    pub(super) fn stage_first(&self, offset: usize, data: &[u8]) {
-        let is_staged = unpoisoned(self.staged.lock()).put(offset, data);
-        debug_assert!(is_staged && !self.is_granted());
+    pub(super) fn try_lock_staged(&self) -> Option<PolledGuard<'_, Batch>> {
+        self.staged.try_lock()
     }
 
     #[inline]
     pub(super) fn staged_mut(&mut self) -> &mut Batch {
-        unpoisoned(self.staged.get_mut())
+        self.staged.get_mut()
     }
 
     /// Waits until a mapped target has posted for the open start.
@@ -145,10 +144,12 @@ impl Target {
 
     /// Makes the staged puts at a mapped target that has posted.
     #[inline]
-    pub(super) fn put_staged(&self, own: &OwnPart) -> Result<()> {
-        if self.used.load(Ordering::Relaxed) {
-            let staged = unpoisoned(self.staged.lock());
-            self.execute(own, &Compound::new(&staged))?;
+    pub(super) fn put_staged(&mut self, own: &OwnPart) -> Result<()> {
+        if *self.used.get_mut() {
+            let staged = self.staged.get_mut();
+            if !self.part.execute_at_once(own, &Compound::new(staged)) {
+                self.part.execute(own, &Compound::new(staged))?;
+            }
         }
         Ok(())
     }
@@ -181,15 +182,42 @@ impl Target {
         Ok(valid)
     }
 
-    pub(super) fn start_close(&self, own: &OwnPart, conditions: Conditions) -> Closing {
-        if !self.is_granted() || conditions.signal.is_some() {
-            let staged = unpoisoned(self.staged.lock());
-            return Closing::Compound(self.start(own, &conditions.closing(&staged)));
+    /// Ends a lock epoch that has only staged puts, if that takes no waiting and no network.
+    #[inline(always)]
+    pub(super) fn close_staged(&mut self, own: &OwnPart, conditions: Conditions) -> bool {
+        let staged = self.staged.get_mut();
+        let is_closed = self.part.execute_at_once(own, &conditions.closing(staged));
+        if is_closed {
+            staged.clear();
         }
+        is_closed
+    }
+
+    /// The same for one that has access.
+    #[inline(always)]
+    pub(super) fn close_granted(&mut self, conditions: Conditions) -> bool {
+        let is_complete = self.is_mapped() && self.remote.flush().is_ok();
+        if is_complete {
+            self.release(conditions);
+            self.reset();
+        }
+        is_complete
+    }
+
+    #[inline(always)]
+    fn release(&self, conditions: Conditions) {
         if let Some((site, mode)) = conditions.lock {
             // The lock's place is valid, or access would not have been granted.
             let _ = self.remote.unlock(site, mode);
         }
+    }
+
+    pub(super) fn start_close(&self, own: &OwnPart, conditions: Conditions) -> Closing {
+        if !self.is_granted() || conditions.signal.is_some() {
+            let staged = self.staged.lock();
+            return Closing::Compound(self.start(own, &conditions.closing(&staged)));
+        }
+        self.release(conditions);
         Closing::Flush(self.remote.start_flush())
     }
 
@@ -202,7 +230,7 @@ impl Target {
         match it {
             Closing::Flush(flush) => flush.wait().map_err(own.failed_at(self.rank)),
             Closing::Compound(compound) => {
-                let staged = unpoisoned(self.staged.lock());
+                let staged = self.staged.lock();
                 if let Err(error) = self.retry(own, &conditions.closing(&staged), compound.wait()) {
                     let valid = self.drop_private_puts(own, &staged, error)?;
                     self.execute(own, &conditions.closing(&valid))?;

@@ -1,6 +1,6 @@
 //! A window's targets, each imported on first use, and the epoch that is open on them.
 
-use std::sync::{Mutex, OnceLock};
+use std::{ops::Range, sync::OnceLock};
 
 use bytemuck::Pod;
 use farside_dsm::{Batch, Gate, LockMode, Remote, Shortcut};
@@ -12,10 +12,9 @@ use super::{
     observer::{Caller, Grantee},
     offsets::{PRIVATE, Phase, lock_of},
     own_part::OwnPart,
-    queued::first_put::{FirstPut, SmallPut},
     target::{Conditions, Target},
 };
-use crate::unpoisoned;
+use crate::timed_lock::PolledMutex;
 
 pub(super) struct Targets {
     by_rank: Box<[OnceLock<Box<Target>>]>,
@@ -29,8 +28,7 @@ pub(super) struct Targets {
     start_failure: Option<Failure>,
     /// The ranks that the epoch has used. An epoch on one rank does not list it, and a start lists
     /// its whole group.
-    used: Mutex<Vec<usize>>,
-    first_put: FirstPut,
+    used: PolledMutex<Vec<usize>>,
 }
 
 /// Finding a target.
@@ -46,8 +44,7 @@ impl Targets {
             kind: EpochKind::LockAll,
             fences: 0,
             start_failure: None,
-            used: Mutex::default(),
-            first_put: FirstPut::new(),
+            used: PolledMutex::default(),
         }
     }
 
@@ -113,7 +110,16 @@ impl Targets {
     }
 
     /// The target, if the open epoch covers it.
+    #[inline(always)]
     pub(super) fn covered(&self, own: &OwnPart, rank: usize) -> Result<&Target> {
+        match self.get(rank) {
+            Some(target) if self.covers(self.kind, rank) => Ok(target),
+            _ => self.import_covered(own, rank),
+        }
+    }
+
+    #[cold]
+    fn import_covered(&self, own: &OwnPart, rank: usize) -> Result<&Target> {
         own.members().check(rank)?;
         match self.covers(self.kind, rank) {
             true => self.get_or_import(own, rank),
@@ -125,15 +131,25 @@ impl Targets {
     pub(super) fn used(&self) -> Vec<&Target> {
         match self.kind {
             EpochKind::Lock(rank, _) => self.get(rank).into_iter().collect(),
-            _ => unpoisoned(self.used.lock()).iter().filter_map(|&rank| self.get(rank)).collect(),
+            _ => self.used.lock().iter().filter_map(|&rank| self.get(rank)).collect(),
         }
     }
 
     /// The same in a fence or a start, with no lock and no allocation.
     #[inline(always)]
     pub(super) fn iter_used(&mut self) -> impl Iterator<Item = &Target> {
-        let ranks = unpoisoned(self.used.get_mut()).iter();
+        let ranks = self.used.get_mut().iter();
         ranks.filter_map(|&rank| self.by_rank[rank].get().map(|target| &**target))
+    }
+
+    /// Likewise, to change them.
+    #[inline(always)]
+    pub(super) fn try_for_each_used(
+        &mut self,
+        mut each: impl FnMut(&mut Target) -> Result<()>,
+    ) -> Result<()> {
+        let mut ranks = self.used.get_mut().iter();
+        ranks.try_for_each(|&rank| self.by_rank[rank].get_mut().map_or(Ok(()), |it| each(it)))
     }
 }
 
@@ -157,7 +173,7 @@ impl Targets {
     #[inline]
     pub(super) fn set_group(&mut self, ranks: &[usize]) {
         for &rank in ranks {
-            unpoisoned(self.used.get_mut()).push(rank);
+            self.used.get_mut().push(rank);
             if let Some(target) = self.get_mut(rank) {
                 (target.in_group, target.starts) = (true, target.starts + 1);
             }
@@ -168,17 +184,16 @@ impl Targets {
     pub(super) fn open(&mut self, own: &OwnPart, kind: EpochKind) -> Result<()> {
         match kind {
             EpochKind::Fence => self.fences += 1,
-            EpochKind::Lock(rank, _) if self.get(rank).is_none() => _ = self.import(own, rank)?,
+            EpochKind::Lock(rank, _) if rank >= self.by_rank.len() => own.members().check(rank)?,
             _ => {}
         }
         self.kind = kind;
-        self.first_put.open();
         Ok(())
     }
 
-    /// Keeps a put of one element, if it is the first access of the open epoch, which is of `kind`.
+    /// Stages a put in the open epoch, which is of `kind`, if nothing stands in the way.
     #[inline(always)]
-    pub(super) fn keep_first_put<T: Pod>(
+    pub(super) fn stage_at_once<T: Pod>(
         &self,
         own: &OwnPart,
         kind: EpochKind,
@@ -187,69 +202,59 @@ impl Targets {
         data: &[T],
     ) -> bool {
         let Some(target) = self.get(rank) else { return false };
-        !target.is_granted()
+        // An open target that is not mapped comes here with every put.
+        let is_plain = size_of_val(data) < Batch::CAPACITY
+            && !target.is_granted()
             && self.covers(kind, rank)
             && target.holds(index, data.len())
-            && self.first_put.keep(rank, own.offsets.data + index * size_of::<T>(), data)
-    }
-
-    /// The put that is kept, if it is the epoch's only access.
-    #[inline(always)]
-    pub(super) fn first_put(&self) -> Option<SmallPut> {
-        self.first_put.peek()
-    }
-
-    /// Empties the slot of the first put, and keeps none until the next epoch.
-    #[inline(always)]
-    pub(super) fn close_first_put(&mut self) {
-        self.first_put.close();
-    }
-
-    /// Moves the first put, if one is kept, to its target's staged puts.
-    #[inline(always)]
-    pub(super) fn stage_first_put(&self, own: &OwnPart) {
-        self.first_put.pass_on(|put| {
-            let target = self.get(put.rank).expect("a put is kept only for an imported target");
-            target.stage_first(put.offset, put.bytes(own.element_size));
-            self.mark_used(target);
-        });
+            && !own.observer.is_on();
+        if is_plain
+            && let Some(mut staged) = target.try_lock_staged()
+            && !target.is_granted()
+            && staged.put(own.offsets.data + index * size_of::<T>(), bytemuck::cast_slice(data))
+        {
+            self.mark_used(kind, target);
+            return true;
+        }
+        false
     }
 
     /// Unless the epoch has access already, lets `add` stage a put. Returns whether it did.
     #[inline(always)]
     pub(super) fn stage(
         &self,
-        own: &OwnPart,
         target: &Target,
         add: impl FnOnce(&mut Batch) -> bool,
     ) -> Result<bool> {
-        self.stage_first_put(own);
+        if target.is_granted() {
+            return Ok(false);
+        }
         let mut staged = target.lock_staged()?;
         let is_staged = !target.is_granted() && add(&mut staged);
         if is_staged {
-            self.mark_used(target);
+            self.mark_used(self.kind, target);
         }
         Ok(is_staged)
     }
 
     /// Waits until `target` grants the open epoch access, and makes the staged puts.
+    #[inline(always)]
     pub(super) fn acquire(&self, own: &OwnPart, target: &Target, caller: Caller) -> Result<()> {
-        self.stage_first_put(own);
-        if target.is_granted() {
-            return Ok(());
-        }
+        if target.is_granted() { Ok(()) } else { self.ask(own, target, caller) }
+    }
+
+    #[inline(never)]
+    fn ask(&self, own: &OwnPart, target: &Target, caller: Caller) -> Result<()> {
         let mut staged = target.lock_staged()?;
         if target.is_granted() {
             return Ok(());
         }
-        let private =
-            own.observer.granting(target.rank, Grantee::Epoch(self.kind), caller, || {
-                if self.kind == EpochKind::Start && target.is_mapped() {
-                    target.await_post(own)?;
-                }
-                target.request_access(own, self.conditions(own, target), &staged)
-            })?;
-        self.mark_used(target);
+        let private = if self.ask_at_once(own, target, &staged) {
+            0..0
+        } else {
+            self.await_access(own, target, &staged, caller)?
+        };
+        self.mark_used(self.kind, target);
         staged.clear();
         let is_open = private.is_empty() && !own.observer.is_on();
         target.set_granted(private, is_open);
@@ -259,32 +264,64 @@ impl Targets {
         Ok(())
     }
 
+    /// Takes the lock of a mapped part and makes the staged puts, if nothing blocks that.
     #[inline(always)]
-    fn mark_used(&self, target: &Target) {
-        if target.mark_used() && !matches!(self.kind, EpochKind::Lock(..) | EpochKind::Start) {
-            unpoisoned(self.used.lock()).push(target.rank);
+    fn ask_at_once(&self, own: &OwnPart, target: &Target, staged: &Batch) -> bool {
+        let Some(mode) = self.kind.lock_mode() else { return false };
+        !own.observer.is_on()
+            && target.execute_at_once(own, &self.locked(own, mode).opening(staged))
+    }
+
+    /// Makes the staged puts, and returns the target's private elements.
+    #[inline(never)]
+    fn await_access(
+        &self,
+        own: &OwnPart,
+        target: &Target,
+        staged: &Batch,
+        caller: Caller,
+    ) -> Result<Range<usize>> {
+        own.observer.granting(target.rank, Grantee::Epoch(self.kind), caller, || {
+            if self.kind == EpochKind::Start && target.is_mapped() {
+                target.await_post(own)?;
+            }
+            target.request_access(own, self.conditions(own, target), staged)
+        })
+    }
+
+    #[inline(always)]
+    fn mark_used(&self, kind: EpochKind, target: &Target) {
+        if kind.only_rank().is_none() && target.mark_used() && kind != EpochKind::Start {
+            self.list(target.rank);
         }
+    }
+
+    #[inline(never)]
+    fn list(&self, rank: usize) {
+        self.used.lock().push(rank);
+    }
+
+    /// A rank applies the puts in a fence's last message itself, and others may have left that fence
+    /// by then. So a lock also waits for its target to have closed it.
+    #[inline(always)]
+    fn locked(&self, own: &OwnPart, mode: LockMode) -> Conditions {
+        let gate = Some(Phase::Closed { fence: self.fences }.gate());
+        Conditions { gate, lock: Some((lock_of(own.rank), mode)), ..Conditions::default() }
     }
 
     #[inline(always)]
     fn conditions(&self, own: &OwnPart, target: &Target) -> Conditions {
+        if let Some(mode) = self.kind.lock_mode() {
+            return self.locked(own, mode);
+        }
         let fence = self.fences;
         let behind = |gate| Conditions { gate: Some(gate), ..Conditions::default() };
-        // A rank applies the puts in a fence's last message itself, and others may have left that
-        // fence by then. So a lock also waits for its target to have closed it.
-        let locked = |mode| Conditions {
-            lock: Some((lock_of(own.rank), mode)),
-            ..behind(Phase::Closed { fence }.gate())
-        };
         match self.kind {
             EpochKind::Fence => {
                 Conditions { private: Some(PRIVATE), ..behind(Phase::Entered { fence }.gate()) }
             }
-            EpochKind::Lock(_, mode) => locked(mode),
-            EpochKind::LockAll => locked(LockMode::SharedFirst),
-            EpochKind::ReadOnly => locked(LockMode::ReadOnlyFirst),
-            EpochKind::Start if target.is_mapped() => Conditions::default(),
-            EpochKind::Start => {
+            _ if target.is_mapped() => Conditions::default(),
+            _ => {
                 let (counters, start) = (own.offsets.counters(own.rank), target.starts);
                 let completion = Completion::new(start, self.start_failure);
                 let signal = Some(Gate { offset: counters.completed, at_least: completion.0 });
@@ -296,21 +333,26 @@ impl Targets {
 
 /// Closing an epoch.
 impl Targets {
-    /// Locks, makes the first put and unlocks, if that is the whole epoch and nothing blocks it.
+    /// Completes a lock epoch on one rank, unlocks it and forgets the epoch, unless that takes waiting.
+    /// An epoch that has access may have more than puts under way, which `is_idle` denies.
     #[inline(always)]
-    pub(super) fn try_put_locked(
-        &self,
+    pub(super) fn unlock_at_once(
+        &mut self,
         own: &OwnPart,
         rank: usize,
         mode: LockMode,
-        element_size: usize,
+        is_idle: impl FnOnce() -> bool,
     ) -> bool {
-        let (Some(put), Some(target)) = (self.first_put(), self.get(rank)) else { return false };
-        // A dead reader keeps a writer out, but another reader must look for it.
-        let no_dead_reader = mode == LockMode::Exclusive || !own.team.processes().has_losses();
-        let (gate, lock) = (Phase::Closed { fence: self.fences }.gate(), (lock_of(own.rank), mode));
-        no_dead_reader
-            && target.remote.try_put_locked(gate, lock, put.offset, put.bytes(element_size))
+        let conditions = self.locked(own, mode);
+        let Some(target) = self.by_rank[rank].get_mut() else { return false };
+        if !target.is_granted() {
+            return target.close_staged(own, conditions);
+        }
+        let is_closed = is_idle() && target.close_granted(conditions);
+        if is_closed {
+            self.shortcuts[rank].close();
+        }
+        is_closed
     }
 
     #[inline(always)]
@@ -318,14 +360,8 @@ impl Targets {
         self.start_failure = failure;
     }
 
-    /// Completes the epoch at all the targets that it has used, and unlocks them.
-    pub(super) fn close_used(&self, own: &OwnPart) -> Result<()> {
-        let EpochKind::Lock(rank, _) = self.kind else { return self.close(own, self.used()) };
-        let target = self.get_or_import(own, rank)?;
-        let conditions = self.conditions(own, target);
-        target.finish_close(own, conditions, target.start_close(own, conditions))
-    }
-
+    /// Completes the epoch at `targets`, and unlocks them.
+    ///
     /// The round trips overlap, and a failure at one target does not keep the others locked.
     pub(super) fn close(&self, own: &OwnPart, targets: Vec<&Target>) -> Result<()> {
         let started: Vec<_> =
@@ -341,7 +377,7 @@ impl Targets {
         if let EpochKind::Lock(rank, _) = self.kind {
             self.reset_one(rank);
         }
-        while let Some(rank) = unpoisoned(self.used.get_mut()).pop() {
+        while let Some(rank) = self.used.get_mut().pop() {
             self.reset_one(rank);
         }
     }

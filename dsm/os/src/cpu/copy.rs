@@ -1,163 +1,143 @@
-//! Copies to and from bytes that others may be writing.
+//! Copies that others may race with, and whose speed does not depend on where their ends lie.
 //!
-//! Rust's own copies assume that nobody does. These are assembly, ours or the C library's, which
-//! the compiler cannot see into: a race gives a mix of old and new bytes and nothing worse.
+//! Rust's own copies assume that nobody else writes the bytes. These are assembly, ours or the C
+//! library's, which the compiler cannot see into: a race gives a mix of old and new bytes and nothing
+//! worse.
+//!
+//! Long copies of private bytes come here too. The C library's use `rep movsb`, which on Zen 3 is 20
+//! times slower if the target lies up to 31 bytes past the source, modulo 4,096.
 
-use std::{hint::black_box, ops::RangeInclusive};
+use std::hint::black_box;
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::asm;
+mod x86_64;
 
-/// Copies `len` bytes. When `len` is a constant, this inlines to the one arm that applies.
+/// Copies `len` bytes. When `len` is that of a common scalar, this inlines to a load and a store.
 ///
 /// # Safety
-/// `source` must be readable and `target` writable for `len` bytes.
+/// `source` must be readable and `target` writable for `len` bytes. They may overlap.
 #[inline(always)]
 pub unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    macro_rules! through_register {
-        ($class:ident, $load:literal, $store:literal) => {
-            asm!($load, $store, value = out($class) _, source = in(reg) source,
-                 target = in(reg) target, options(nostack, preserves_flags))
-        };
-    }
-    // SAFETY: each arm reads `len` bytes at `source` and writes `len` at `target`, at any
-    // alignment. The ranges may overlap, as they do when a node copies within its own segment.
+    // SAFETY: the caller's promise.
     unsafe {
         match len {
-            #[cfg(target_arch = "x86_64")]
-            4 => through_register!(reg, "mov {value:e}, [{source}]", "mov [{target}], {value:e}"),
-            #[cfg(target_arch = "x86_64")]
-            8 => through_register!(reg, "mov {value}, [{source}]", "mov [{target}], {value}"),
-            #[cfg(target_arch = "x86_64")]
-            16 => through_register!(
-                xmm_reg,
-                "movups {value}, [{source}]",
-                "movups [{target}], {value}"
-            ),
-            _ => opaque_move(target, source, len),
+            4 => transfer_inline(target, source, 4),
+            8 => transfer_inline(target, source, 8),
+            16 => transfer_inline(target, source, 16),
+            _ => transfer_by_call(target, source, len),
         }
     }
 }
 
-/// Stores a word four times over, so that a run of these keeps fewer lines in the store queue.
+/// A [`transfer`] for the body of a loop: it makes no call for up to 128 bytes.
 ///
 /// # Safety
-/// `target` must be writable for 8 bytes.
+/// As for [`transfer`].
 #[inline(always)]
-pub unsafe fn store_slowly(target: *mut u8, word: u64) {
+pub unsafe fn transfer_inline(target: *mut u8, source: *const u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the caller's promise.
     unsafe {
-        asm!(".rept 4", "mov [{target}], {word}", ".endr", target = in(reg) target,
-             word = in(reg) word, options(nostack, preserves_flags));
+        x86_64::transfer(target, source, len);
     }
     #[cfg(not(target_arch = "x86_64"))]
-    // SAFETY: the caller's promise, and the source is a local.
+    // SAFETY: the caller's promise.
     unsafe {
-        transfer(target, (&raw const word).cast(), 8);
+        memmove(target, source, len);
     }
 }
 
-/// Has `combine` change the words of each whole line from `target` on, given the operands at the
-/// same place, if the processor has wide vectors. Returns how many bytes that was, which may be 0.
+#[inline(never)]
+unsafe fn transfer_by_call(target: *mut u8, source: *const u8, len: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { transfer_inline(target, source, len) }
+}
+
+/// As [`slice::copy_from_slice`].
 ///
-/// # Safety
-/// `target` must be readable and writable for `operands.len()` bytes.
+/// # Panics
+/// If the lengths differ.
 #[inline(always)]
-pub unsafe fn combine_lines(
-    target: *mut u8,
-    operands: &[u8],
-    combine: impl Fn(&mut [u64; 8], &[u8; 64]),
-) -> usize {
-    #[cfg(target_arch = "x86_64")]
-    if operands.len() >= 64 && is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2, and the caller's promise.
-        return unsafe { combine_with_avx2(target, operands, combine) };
-    }
-    let _ = (target, operands, combine);
-    0
+#[track_caller]
+pub fn slice(target: &mut [u8], source: &[u8]) {
+    assert_eq!(target.len(), source.len(), "a copy needs equal lengths");
+    // SAFETY: both slices have that many bytes.
+    unsafe { transfer(target.as_mut_ptr(), source.as_ptr(), source.len()) }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-unsafe fn combine_with_avx2(
-    target: *mut u8,
-    operands: &[u8],
-    combine: impl Fn(&mut [u64; 8], &[u8; 64]),
-) -> usize {
-    use std::{arch::x86_64::__m256i, mem::transmute};
-
-    let (lines, _) = operands.as_chunks();
-    for (nth, operands) in lines.iter().enumerate() {
-        let (low, high): (__m256i, __m256i);
-        // SAFETY: these 64 bytes of the target are valid, and any bits are valid in both types.
-        unsafe {
-            let line = target.add(64 * nth);
-            asm!(
-                "vmovdqu {low}, [{line}]", "vmovdqu {high}, [{line} + 32]",
-                line = in(reg) line, low = out(ymm_reg) low, high = out(ymm_reg) high,
-                options(nostack, readonly, preserves_flags),
-            );
-            let mut values = transmute::<[__m256i; 2], [u64; 8]>([low, high]);
-            combine(&mut values, operands);
-            let [low, high] = transmute::<[u64; 8], [__m256i; 2]>(values);
-            asm!(
-                "vmovdqu [{line}], {low}", "vmovdqu [{line} + 32], {high}",
-                line = in(reg) line, low = in(ymm_reg) low, high = in(ymm_reg) high,
-                options(nostack, preserves_flags),
-            );
-        }
+/// As [`Vec::extend_from_slice`].
+#[inline(always)]
+pub fn append(target: &mut Vec<u8>, source: &[u8]) {
+    target.reserve(source.len());
+    // SAFETY: that many bytes are reserved, and they count only once they are filled.
+    unsafe {
+        transfer(target.as_mut_ptr().add(target.len()), source.as_ptr(), source.len());
+        target.set_len(target.len() + source.len());
     }
-    64 * lines.len()
 }
 
-/// glibc copies more than the second-level cache holds by a loop that is a fifth slower than its way
-/// with shorter runs, as long as the data stays in the last cache. Past that it streams.
-const BEST_IN_PIECES: RangeInclusive<usize> = 4 * PIECE..=16 << 20;
-const PIECE: usize = 128 << 10;
-
-unsafe fn opaque_move(target: *mut u8, source: *const u8, len: usize) {
+unsafe fn memmove(target: *mut u8, source: *const u8, len: usize) {
     // Through a pointer that the compiler cannot trace, or it would treat this as its own copy.
     let memmove = black_box(libc::memmove as unsafe extern "C" fn(_, _, _) -> _);
-    if !BEST_IN_PIECES.contains(&len) || target.addr().abs_diff(source.addr()) < len {
-        // SAFETY: the ranges are valid.
-        unsafe { memmove(target.cast(), source.cast(), len) };
-        return;
-    }
-    for at in (0..len).step_by(PIECE) {
-        // SAFETY: each piece lies in those ranges.
-        unsafe { memmove(target.add(at).cast(), source.add(at).cast(), PIECE.min(len - at)) };
-    }
+    // SAFETY: the caller's promise.
+    unsafe { memmove(target.cast(), source.cast(), len) };
 }
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn a_long_copy_may_overlap() {
-        const LEN: usize = 1 << 20;
-        let before: Vec<u8> = (0..LEN + 7).map(|at| (at % 251) as u8).collect();
-        let mut bytes = before.clone();
-        let start = bytes.as_mut_ptr();
-        // SAFETY: both ranges lie in `bytes`.
-        unsafe { super::transfer(start.add(7), start, LEN) };
-        assert!(bytes[7..] == before[..LEN]);
+    /// Copies within one buffer, and compares all of it with the result of Rust's own copy.
+    fn check(before: &[u8], target: usize, source: usize, len: usize) {
+        let end = target.max(source) + len + 128;
+        let (mut ours, mut expected) = (before[..end].to_vec(), before[..end].to_vec());
+        expected.copy_within(source..source + len, target);
+        let start = ours.as_mut_ptr();
+        // SAFETY: both ranges lie in `ours`.
+        unsafe { super::transfer(start.add(target), start.add(source), len) };
+        assert!(ours == expected, "{len} bytes from {source} to {target}");
+    }
+
+    fn pattern(len: usize) -> Vec<u8> {
+        (0..len).map(|at| (at % 251) as u8).collect()
     }
 
     #[test]
     fn every_length_and_alignment_copies_exactly_its_bytes() {
-        let source: Vec<u8> = (0..5 << 20).map(|at: u32| (at % 251) as u8 + 1).collect();
-        let large = [(1 << 20) + 77, (4 << 20) + 1];
-        for len in (0..40).chain(large) {
-            for shift in [0, 1, 31, 63] {
-                let mut target = vec![0; len + 128];
-                // SAFETY: both have `len` bytes from there on.
-                unsafe { super::transfer(target[shift..].as_mut_ptr(), source[3..].as_ptr(), len) };
-                assert!(target[shift..][..len] == source[3..][..len], "{len} bytes at {shift}");
-                assert!(
-                    target[..shift].iter().chain(&target[shift + len..]).all(|&byte| byte == 0)
-                );
+        let before = pattern(8192);
+        for len in 0..700 {
+            for shift in 0..33 {
+                // Forwards, and backwards.
+                check(&before, 2048 + shift, 131, len);
+                check(&before, 4096 + 131 + shift, 131, len);
             }
         }
+    }
+
+    #[test]
+    fn the_ends_may_overlap() {
+        let before = pattern(4096);
+        for len in 0..400 {
+            for apart in [0, 1, 7, 31, 64, 129, len.max(1) - 1] {
+                check(&before, 128 + apart, 128, len);
+                check(&before, 128, 128 + apart, len);
+            }
+        }
+    }
+
+    #[test]
+    fn long_copies_are_whole() {
+        let before = pattern(36 << 20);
+        for (target, len) in
+            [(2 << 20, (1 << 20) + 77), (3 << 20 | 9, 1 << 20), (18 << 20, 17 << 20)]
+        {
+            check(&before, target, 1, len);
+        }
+    }
+
+    #[test]
+    fn slices_are_copied_and_appended() {
+        let (source, mut target) = (pattern(1000), vec![9; 300]);
+        super::slice(&mut target, &source[..300]);
+        super::append(&mut target, &source[300..]);
+        assert_eq!(target, source);
     }
 }

@@ -101,8 +101,14 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     /// ```
     #[track_caller]
     pub fn accumulate(&self, rank: usize, index: usize, op: Op, data: &[T]) -> Result<()> {
-        let whole = Layout::contiguous(0, data.len());
-        self.accumulate_layout(rank, index, &whole, op, data, &whole)
+        // It must follow any updates that are queued.
+        if self.origin().updates.ring.is_empty()
+            && self.shortcuts.get(rank).is_some_and(|it| it.accumulate(index, op, data))
+        {
+            return Ok(());
+        }
+        let layout = &Layout::contiguous(0, data.len());
+        self.accumulate_packed(Access { rank, index, layout }, op, data)
     }
 
     /// An [`Epoch::accumulate`] that fills `old` with what was there before, and is then complete.
@@ -148,10 +154,14 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         own: &Layout,
     ) -> Result<()> {
         packing::check(own, data.len(), at)?;
-        let packed = packing::pack(data, own)?;
+        self.accumulate_packed(Access { rank, index, layout: at }, op, &packing::pack(data, own)?)
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn accumulate_packed(&self, access: Access<'_>, op: Op, data: &[T]) -> Result<()> {
         op.check::<T>()?;
-        let (origin, access) = (self.origin(), Access { rank, index, layout: at });
-        origin.write(access, Verb::Accumulate, &packed, move |to, place, data| {
+        self.origin().write(access, Verb::Accumulate, data, move |to, place, data| {
             to.accumulate(place, op, data)
         })
     }

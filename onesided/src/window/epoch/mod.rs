@@ -82,12 +82,19 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     ) -> Result<R> {
         let open = OnPanic(raw, |origin| origin.abort(None));
         let (raw, shortcuts) = (&*open.0, open.0.origin.targets.shortcuts());
-        let result = body(&Epoch { raw, shortcuts, kind, scope: PhantomData, env: PhantomData });
-        let closed = open.0.close(kind, size_of::<T>(), result.as_ref().err());
-        mem::forget(open);
-        let value = result?;
-        closed?;
-        Ok(value)
+        // Each arm closes for itself, so that success moves no error about.
+        match body(&Epoch { raw, shortcuts, kind, scope: PhantomData, env: PhantomData }) {
+            Ok(value) => {
+                let closed = open.0.close(kind, None);
+                mem::forget(open);
+                closed.map(|()| value)
+            }
+            Err(error) => {
+                open.0.close_after(&error);
+                mem::forget(open);
+                Err(error)
+            }
+        }
     }
 
     /// Another handle on this epoch.
@@ -109,15 +116,14 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     #[inline(always)]
     #[track_caller]
     pub fn put(&self, rank: usize, index: usize, data: &[T]) -> Result<()> {
-        let Origin { own, targets, .. } = self.origin();
-        // A store, if the part is mapped and access is granted. Else the epoch's first put is kept, so
-        // that lock, put and unlock can be one step. Any other takes the general path.
+        // A store, if the part is mapped and access is granted. Until it is, a small put is staged.
         if self.shortcuts.get(rank).is_some_and(|shortcut| shortcut.put(index, data)) {
             return Ok(());
         }
         // So that a loop of puts keeps its registers for the stores.
         unlikely();
-        if targets.keep_first_put(own, self.kind, rank, index, data) {
+        let Origin { own, targets, .. } = self.origin();
+        if targets.stage_at_once(own, self.kind, rank, index, data) {
             return Ok(());
         }
         self.origin().put(rank, index, data.len(), bytemuck::cast_slice(data))

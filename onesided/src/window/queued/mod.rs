@@ -3,5 +3,4 @@
 //! These files use nothing of this crate but [`crate::shim`], so that `loom-tests` compiles them
 //! against loom.
 
-pub(crate) mod first_put;
 pub(crate) mod updates;
