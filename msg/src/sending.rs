@@ -54,7 +54,7 @@ impl Shared {
         } else if entry.peer.is_gone() {
             return Err(Error::PeerLost { contact });
         }
-        transfer.is_busy = transfer.could_be_offered() && self.lock().matcher.requests.pending > 0;
+        transfer.is_busy = transfer.is_long() && self.lock().matcher.requests.pending > 0;
         let mut outbox = entry.outbox.lock();
         if let Some(ring) = outbox.free_ring()
             && manner.demand == Demand::Pressing

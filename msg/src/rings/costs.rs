@@ -1,21 +1,26 @@
-//! Choosing between the ring and an offer, by what each has cost.
+//! Choosing how a long message is copied, by what each way has cost.
 //!
-//! One copy by the kernel can take a third of the time of the ring's two, or twice as long. That
-//! depends on which cache has the bytes, on the buffers' alignment, and on where the two sides run.
+//! One copy by the kernel can take a third of the time of the ring's two, or twice as long. Stores past
+//! the caches halve the ring's time between cores that share no cache, and nearly double it between
+//! cores that do. Which holds is hidden in a virtual machine, and changes when a process moves.
 
 use std::time::Duration;
 
-/// A shorter message always goes through the ring.
-pub(super) const LEAST_OFFERED: usize = 16 << 10;
+/// A shorter message always goes the [cached](Way::Cached) way.
+pub(super) const LEAST_TIMED: usize = 16 << 10;
 /// Each is for messages four times as long as the one before.
 const CLASSES: usize = 5;
-/// The dearer way is tried again after so many messages: soon at first, and then ever more seldom.
+/// A dearer way is tried again after so many messages: soon at first, and then ever more seldom.
 const TRIAL_PERIODS: [u32; 2] = [2, 256];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Way {
+pub(crate) enum Way {
+    /// The receiver copies it out of the sender's process.
     Offer,
-    Ring,
+    /// Through the ring.
+    Cached,
+    /// Through the ring, by stores that go past the caches.
+    Streamed,
 }
 
 /// Nanoseconds of copying for a MiB.
@@ -29,7 +34,7 @@ impl Cost {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct CopyCosts([[Class; 2]; CLASSES]);
+pub(super) struct CopyCosts([[[Class; 2]; 2]; CLASSES]);
 
 /// What decides a message's class.
 #[derive(Clone, Copy, Debug)]
@@ -37,55 +42,59 @@ pub(super) struct Shipment {
     pub(super) len: usize,
     /// Whether the sender has other requests. If not, the ring's two copies run side by side.
     pub(super) is_busy: bool,
+    pub(super) can_be_offered: bool,
 }
 
 #[derive(Debug, Default)]
 struct Class {
     /// Each [`Way`]'s [`Cost`]. 0 until it has been tried.
-    costs: [f32; 2],
+    costs: [f32; 3],
     period: u32,
     since_trial: u32,
     last: Option<Way>,
+    last_trial: Option<Way>,
 }
 
 impl Class {
-    fn ways(&self) -> [Way; 2] {
-        if self.costs[0] <= self.costs[1] {
-            [Way::Offer, Way::Ring]
-        } else {
-            [Way::Ring, Way::Offer]
-        }
+    /// The cheapest way, and the one to try next.
+    fn ways(&self, shipment: Shipment) -> [Way; 2] {
+        let mut all = [Way::Offer, Way::Cached, Way::Streamed];
+        let allowed = &mut all[usize::from(!shipment.can_be_offered)..];
+        allowed.sort_by(|&a, &b| self.costs[a as usize].total_cmp(&self.costs[b as usize]));
+        let is_repeat = self.last_trial == Some(allowed[1]);
+        [allowed[0], allowed[if is_repeat { allowed.len() - 1 } else { 1 }]]
     }
 }
 
 impl CopyCosts {
-    fn class(&mut self, Shipment { len, is_busy }: Shipment) -> &mut Class {
-        &mut self.0[((len / LEAST_OFFERED).max(1).ilog2() as usize / 2).min(CLASSES - 1)]
-            [usize::from(is_busy)]
+    fn class(&mut self, Shipment { len, is_busy, can_be_offered }: Shipment) -> &mut Class {
+        let size = ((len / LEAST_TIMED).max(1).ilog2() as usize / 2).min(CLASSES - 1);
+        &mut self.0[size][usize::from(is_busy)][usize::from(can_be_offered)]
     }
 
     pub(super) fn choose(&mut self, shipment: Shipment) -> Way {
         let class = self.class(shipment);
-        let is_trial = !class.costs.contains(&0.0) && class.since_trial >= class.period;
-        class.ways()[usize::from(is_trial)]
+        let [cheapest, trial] = class.ways(shipment);
+        let is_due = class.costs[cheapest as usize] > 0.0 && class.since_trial >= class.period;
+        if is_due { trial } else { cheapest }
     }
 
     pub(super) fn note(&mut self, way: Way, shipment: Shipment, Cost(sample): Cost) {
         let class = self.class(shipment);
-        // The caches are still as the other way left them.
+        // The caches are still as another way left them.
         if class.last.replace(way) != Some(way) {
             return;
         }
         let sample = sample.max(1.0);
-        let ([cheaper, _], cost) = (class.ways(), &mut class.costs[way as usize]);
+        let ([cheapest, _], cost) = (class.ways(shipment), &mut class.costs[way as usize]);
         // One preemption must not turn the choice.
         *cost = if *cost == 0.0 { sample } else { sample.min(*cost * 1.25) };
         class.since_trial += 1;
-        if class.ways()[0] != cheaper {
+        if class.ways(shipment)[0] != cheapest {
             (class.period, class.since_trial) = (TRIAL_PERIODS[0], 0);
-        } else if way != cheaper {
-            (class.period, class.since_trial) =
-                ((4 * class.period).clamp(TRIAL_PERIODS[0], TRIAL_PERIODS[1]), 0);
+        } else if way != cheapest {
+            class.period = (4 * class.period).clamp(TRIAL_PERIODS[0], TRIAL_PERIODS[1]);
+            (class.since_trial, class.last_trial) = (0, Some(way));
         }
     }
 }
@@ -94,31 +103,44 @@ impl CopyCosts {
 mod tests {
     use super::*;
 
-    /// How many of so many messages are offered, given the microseconds of each way.
-    fn offers(costs: &mut CopyCosts, messages: usize, len: usize, micros: [u64; 2]) -> usize {
-        let send = |_: &usize| {
-            let shipment = Shipment { len, is_busy: true };
-            let way = costs.choose(shipment);
-            costs.note(way, shipment, Cost::of(Duration::from_micros(micros[way as usize]), len));
-            way == Way::Offer
-        };
-        (0..messages).filter(send).count()
+    const OFFERABLE: Shipment = Shipment { len: 1 << 20, is_busy: true, can_be_offered: true };
+
+    /// How many of so many messages go each way, given the microseconds of each.
+    fn send(costs: &mut CopyCosts, count: usize, what: Shipment, micros: [u64; 3]) -> [usize; 3] {
+        let mut counts = [0; 3];
+        for _ in 0..count {
+            let way = costs.choose(what);
+            costs.note(way, what, Cost::of(Duration::from_micros(micros[way as usize]), what.len));
+            counts[way as usize] += 1;
+        }
+        counts
     }
 
     #[test]
-    fn it_settles_on_the_cheaper_way_for_each_size_and_follows_a_change() {
-        let mut costs = CopyCosts::default();
+    fn it_settles_on_the_cheapest_way_for_each_size_and_follows_a_change() {
+        let (costs, shorter) = (&mut CopyCosts::default(), Shipment { len: 1 << 16, ..OFFERABLE });
         // A trial takes two messages, and the first thousand have nine.
-        assert!(offers(&mut costs, 1000, 1 << 20, [130, 210]) >= 1000 - 2 * 9);
-        assert!(offers(&mut costs, 1000, 1 << 16, [30, 10]) <= 2 * 9);
-        assert!(offers(&mut costs, 1000, 1 << 20, [450, 210]) <= 30);
-        assert!(offers(&mut costs, 1000, 1 << 20, [130, 210]) >= 700);
+        assert!(send(costs, 1000, OFFERABLE, [130, 210, 300])[0] >= 1000 - 2 * 9);
+        assert!(send(costs, 1000, shorter, [30, 20, 10])[2] >= 1000 - 2 * 9);
+        assert!(send(costs, 1000, OFFERABLE, [450, 210, 300])[0] <= 30);
+        assert!(send(costs, 1000, OFFERABLE, [130, 210, 300])[0] >= 450);
+        assert!(send(costs, 1000, OFFERABLE, [130, 210, 70])[2] >= 450);
+    }
+
+    #[test]
+    fn a_message_that_cannot_be_offered_never_is() {
+        let (costs, blocking) =
+            (&mut CopyCosts::default(), Shipment { can_be_offered: false, ..OFFERABLE });
+        let [offered, _, streamed] = send(costs, 1000, blocking, [1, 200, 100]);
+        assert!(offered == 0 && streamed >= 1000 - 2 * 8);
+        let [offered, cached, _] = send(costs, 1000, blocking, [1, 50, 100]);
+        assert!(offered == 0 && cached >= 700);
     }
 
     #[test]
     fn first_copies_that_fault_their_pages_in_are_soon_forgotten() {
-        let mut costs = CopyCosts::default();
-        assert_eq!(offers(&mut costs, 2, 1 << 20, [2000, 210]), 2);
-        assert!(offers(&mut costs, 30, 1 << 20, [130, 210]) >= 18);
+        let costs = &mut CopyCosts::default();
+        assert_eq!(send(costs, 2, OFFERABLE, [2000, 210, 300]), [2, 0, 0]);
+        assert!(send(costs, 40, OFFERABLE, [130, 210, 300])[0] >= 18);
     }
 }

@@ -9,4 +9,3 @@ mod offer;
 pub(crate) mod receive;
 pub(crate) mod send;
 pub(crate) mod shape;
-mod stores;

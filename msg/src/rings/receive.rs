@@ -12,9 +12,9 @@ use farside_os::cpu::prefetch_to_read;
 
 use super::{
     control::{self, CreditSlot},
-    costs::{Cost, LEAST_OFFERED},
+    costs::{Cost, LEAST_TIMED},
     fastbox::Fastbox,
-    format::{Answer, Body, Cell, CellHeader, Credit, Cursor, Form, MAX_LEN, Words},
+    format::{Answer, Body, Cell, CellHeader, Credit, Cursor, Form, Fragment, MAX_LEN, Words},
     offer::{MOST_PULLED, Offer},
     shape::{RETRACTION_AT, RingMemory},
 };
@@ -205,7 +205,7 @@ impl ReceiveRing {
         true
     }
 
-    /// Receives the next message, if it is inline, comes within so many polls, matches and is chosen.
+    /// Receives the next message, if it is short, comes within so many polls, matches and is chosen.
     #[inline(always)]
     pub(crate) fn receive_fast(
         &mut self,
@@ -222,11 +222,19 @@ impl ReceiveRing {
         let arrival = loop {
             due.inspect(|fastbox| fastbox.prefetch());
             if let Some(arrival) = self.peek() {
-                break Some(arrival).filter(|it| it.header.form() == Form::Inline)?;
+                break arrival;
             }
             polls = polls.checked_sub(1)?;
             spin_loop();
         };
+        if arrival.header.form() != Form::Inline {
+            let (envelope, fragment) = self.only_fragment(arrival)?;
+            if !pattern.admits(&envelope) || choose(&envelope) != Choice::Take {
+                return None;
+            }
+            self.take_fragment(fragment, into.prepare(&envelope)?);
+            return Some(envelope);
+        }
         let mut received = None;
         self.offer_inline(
             arrival,
@@ -243,6 +251,25 @@ impl ReceiveRing {
             },
         );
         received
+    }
+
+    /// The message that a cell begins, if one fragment holds it and it is too short to be timed.
+    #[inline(always)]
+    fn only_fragment(&self, arrival: Arrival) -> Option<(Envelope, Fragment)> {
+        let body = self.body(arrival);
+        let len = body.get(2) as usize;
+        let fragment = self.read.fragment(len, self.memory.geometry);
+        (arrival.header.form() == Form::First && fragment.len == len && len < LEAST_TIMED)
+            .then(|| (self.envelope(arrival.header, body, len), fragment))
+    }
+
+    /// Copies as much as fits.
+    #[inline(never)]
+    fn take_fragment(&mut self, fragment: Fragment, out: &mut [u8]) {
+        let len = fragment.len.min(out.len());
+        // It cannot fail: the fragment is in a segment of this node.
+        let _ = self.memory.read_bulk(fragment.offset, &mut out[..len]);
+        self.consume(fragment.next);
     }
 
     /// Gives the next inline messages to the receives that are posted. Returns whether that leaves
@@ -324,6 +351,7 @@ impl ReceiveRing {
         let (id, fragment) =
             (self.read.message_id(), self.read.fragment(envelope.len, self.memory.geometry));
         if arrival.header.form() == Form::First {
+            self.memory.prefetch_to_read(fragment);
             self.abandon(matcher);
             let (is_whole, refusable) = (fragment.len == envelope.len, !self.fits(envelope.len));
             match matcher.begin(envelope, is_whole, refusable)? {
@@ -340,7 +368,7 @@ impl ReceiveRing {
             && incoming.remaining() == envelope.len
         {
             let read = |at, out: &mut [u8]| self.memory.read_bulk(fragment.offset + at, out);
-            let began = (incoming.filled() + envelope.len >= LEAST_OFFERED).then(Instant::now);
+            let began = (incoming.filled() + envelope.len >= LEAST_TIMED).then(Instant::now);
             matcher.fill(incoming, fragment.len, read)?;
             *copying += began.map_or(Duration::ZERO, |began| began.elapsed());
             if let Some(whole) = self.current.take_if(|it| it.incoming.remaining() == 0) {

@@ -7,17 +7,16 @@ use std::{
 };
 
 use farside_dsm::{Op, Pending, Remote, Segment};
-use farside_os::cpu::prefetch_to_write;
+use farside_os::cpu::{copy, prefetch_to_write};
 
 use super::{
     control::{self, CreditSlot, RingGroup},
-    costs::{CopyCosts, Cost, LEAST_OFFERED, Shipment, Way},
+    costs::{CopyCosts, Cost, LEAST_TIMED, Shipment, Way},
     delivery::InFlight,
     fastbox::Fastbox,
     format::{Answer, Body, CellHeader, Credit, Cursor, FastboxCell, Form, INLINE},
     offer::Offerer,
     shape::{RETRACTION_AT, RingMemory},
-    stores::{LEAST_TIMED, StoreMode, StoreTimer},
 };
 use crate::{Error, Outgoing, Result};
 
@@ -44,7 +43,7 @@ pub(crate) struct Transfer<'a> {
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     New,
-    Streaming { id: u64, stores: StoreMode },
+    Streaming { id: u64, way: Way },
     Offered { id: u64 },
 }
 
@@ -53,12 +52,12 @@ impl<'a> Transfer<'a> {
         Self { message, len: message.payload.len(), may_offer, is_busy: false, stage: Stage::New }
     }
 
-    pub(crate) fn could_be_offered(&self) -> bool {
-        self.may_offer && self.len >= LEAST_OFFERED
+    pub(crate) fn is_long(&self) -> bool {
+        self.len >= LEAST_TIMED
     }
 
     fn shipment(&self) -> Shipment {
-        Shipment { len: self.len, is_busy: self.is_busy }
+        Shipment { len: self.len, is_busy: self.is_busy, can_be_offered: self.may_offer }
     }
 
     #[cold]
@@ -94,11 +93,8 @@ pub(crate) struct SendRing {
     is_stalled: bool,
     /// It fails if the receiver's endpoint has closed while its node lives on.
     probe: Option<Pending<()>>,
-    store_timer: StoreTimer,
-    /// When the message that is being timed began.
-    timed_since: Option<Instant>,
     costs: CopyCosts,
-    /// How long it has copied a message that could have been offered.
+    /// How long it has copied a message that is timed.
     copying: Option<Duration>,
 }
 
@@ -123,8 +119,6 @@ impl SendRing {
             in_flight,
             is_stalled: false,
             probe: None,
-            store_timer: StoreTimer::default(),
-            timed_since: None,
             costs: CopyCosts::default(),
             copying: None,
         }
@@ -145,24 +139,31 @@ impl SendRing {
         Credit(control::read(own, self.credit_slot.credit()))
     }
 
-    /// Sends a message that fits in a cell of coherent memory. Each instruction here adds to a round
-    /// trip. Returns false, having done nothing, if [`SendRing::advance`] must decide.
+    /// Sends a message through coherent memory, if it is too short to be timed. Each instruction here
+    /// adds to a round trip. Returns false, having done nothing, if [`SendRing::advance`] must decide.
     #[inline(always)]
     pub(crate) fn send_fast(&mut self, own: &Segment, message: &Outgoing<'_>) -> bool {
         let Some(bytes) = message.payload.as_slice() else { return false };
-        if inline_len(message) > INLINE || !self.memory.is_coherent() {
+        if bytes.len() >= LEAST_TIMED || !self.memory.is_coherent() {
             return false;
         }
         let credit = self.credit(own);
         if credit.is_full() || self.memory.remote.is_withdrawn() {
             return false;
+        } else if inline_len(message) > INLINE {
+            return self.store_fragment(
+                header(message, Form::First),
+                &long_body(message),
+                bytes,
+                credit,
+            );
         }
         match <[u8; 8]>::try_from(bytes) {
             Ok(word) if message.remote_data.is_none() => {
                 self.store_inline(message, &[message.tag, u64::from_ne_bytes(word)], credit)
             }
             _ => {
-                let body = inline_body(message, |out| out[..bytes.len()].copy_from_slice(bytes));
+                let body = inline_body(message, |out| copy::slice(&mut out[..bytes.len()], bytes));
                 self.store_inline(message, &body, credit)
             }
         }
@@ -193,6 +194,36 @@ impl SendRing {
         // It fails only for a receiver that has gone since.
         let _ = self.announce();
         true
+    }
+
+    /// For a message of one fragment. Returns false if the ring is full.
+    #[inline(never)]
+    fn store_fragment(
+        &mut self,
+        header: CellHeader,
+        body: &Body,
+        bytes: &[u8],
+        credit: Credit,
+    ) -> bool {
+        let fragment = self.written.fragment(bytes.len(), self.memory.geometry);
+        if !fragment.next.is_within(credit, self.memory.geometry)
+            || self.memory.write_bulk(fragment.offset, bytes, Way::Cached).is_err()
+        {
+            return false;
+        }
+        self.fastbox.as_ref().map(Fastbox::take_turn);
+        // It fails only for a receiver that has gone since.
+        let _ = self.publish(header, body, 3, fragment.next);
+        self.prefetch_for(bytes.len(), credit);
+        true
+    }
+
+    /// The next message is likely to be as long as the last, and to come after a wait.
+    fn prefetch_for(&self, len: usize, credit: Credit) {
+        let fragment = self.written.fragment(len, self.memory.geometry);
+        if fragment.next.is_within(credit, self.memory.geometry) {
+            self.memory.prefetch_to_write(fragment);
+        }
     }
 
     fn send_inline(&mut self, message: &Outgoing<'_>, credit: Credit) -> Result<Step> {
@@ -259,7 +290,7 @@ impl SendRing {
     fn step(&mut self, own: &Segment, transfer: &mut Transfer<'_>) -> Result<Step> {
         match transfer.stage {
             Stage::New => self.begin(own, transfer),
-            Stage::Streaming { id, stores } => self.stream(own, transfer, id, stores),
+            Stage::Streaming { id, way } => self.stream(own, transfer, id, way),
             Stage::Offered { .. } => {
                 match self.memory.offer_state().and_then(|it| it.last_answer()) {
                     None => Ok(Step::Stalled),
@@ -287,14 +318,14 @@ impl SendRing {
             return self.send_inline(&message, credit);
         }
         self.fastbox.as_ref().map(Fastbox::take_turn);
-        let bytes = message.payload.as_slice().filter(|_| transfer.could_be_offered());
-        let offerable = self.offerer.as_ref().zip(self.memory.offer_state()).zip(bytes);
-        let Some(((offerer, state), bytes)) =
-            offerable.filter(|_| self.costs.choose(transfer.shipment()) == Way::Offer)
-        else {
-            self.copying = offerable.map(|_| Duration::ZERO);
-            self.timed_since = (transfer.len >= LEAST_TIMED).then(Instant::now);
-            return self.stream(own, transfer, id, self.store_timer.choose(transfer.len));
+        let offerable =
+            self.offerer.as_ref().zip(self.memory.offer_state()).zip(message.payload.as_slice());
+        transfer.may_offer &= offerable.is_some();
+        let is_timed = transfer.is_long() && self.memory.is_coherent();
+        let way = if is_timed { self.costs.choose(transfer.shipment()) } else { Way::Cached };
+        let Some(((offerer, state), bytes)) = offerable.filter(|_| way == Way::Offer) else {
+            self.copying = is_timed.then_some(Duration::ZERO);
+            return self.stream(own, transfer, id, way);
         };
         let (next, mut body) = (self.written.next_cell(), long_body(&message));
         if next.is_within(credit, self.memory.geometry) {
@@ -311,21 +342,24 @@ impl SendRing {
         own: &Segment,
         transfer: &mut Transfer<'_>,
         id: u64,
-        stores: StoreMode,
+        way: Way,
     ) -> Result<Step> {
         let began = self.copying.map(|_| Instant::now());
-        let step = self.write_lap(own, transfer, id, stores)?;
+        let step = self.write_lap(own, transfer, id, way)?;
         self.copying = self.copying.zip(began).map(|(before, began)| before + began.elapsed());
         if step == Step::Done {
             if let Some(copying) = self.copying {
                 let (ours, theirs) = (Cost::of(copying, transfer.len), self.receivers_cost());
-                let cost = if transfer.is_busy { ours.0 + theirs.0 } else { ours.0.max(theirs.0) };
-                self.costs.note(Way::Ring, transfer.shipment(), Cost(cost));
-            }
-            if let Some(began) = self.timed_since.take() {
-                self.store_timer.note(stores, transfer.len, began.elapsed());
+                // Even side by side, the first fragment's write and the last one's read are alone.
+                let alone = self.memory.geometry.fragment as f32 / transfer.len as f32;
+                let alone = if transfer.is_busy { 1.0 } else { alone.min(1.0) };
+                let cost = ours.0.max(theirs.0) + alone * ours.0.min(theirs.0);
+                self.costs.note(way, transfer.shipment(), Cost(cost));
             }
             self.note_sent();
+            if way == Way::Cached {
+                self.prefetch_for(transfer.len, self.credit(own));
+            }
         }
         Ok(step)
     }
@@ -340,7 +374,7 @@ impl SendRing {
         own: &Segment,
         transfer: &mut Transfer<'_>,
         id: u64,
-        stores: StoreMode,
+        way: Way,
     ) -> Result<Step> {
         let geometry = self.memory.geometry;
         for _ in 0..geometry.bulk / geometry.fragment {
@@ -354,10 +388,9 @@ impl SendRing {
             }
             let form = if matches!(transfer.stage, Stage::New) { Form::First } else { Form::Next };
             let (header, body) = (header(&transfer.message, form), long_body(&transfer.message));
-            let write =
-                |at, piece: &[u8]| self.memory.write_bulk(fragment.offset + at, piece, stores);
+            let write = |at, piece: &[u8]| self.memory.write_bulk(fragment.offset + at, piece, way);
             transfer.message.payload.take(fragment.len, write)?;
-            transfer.stage = Stage::Streaming { id, stores };
+            transfer.stage = Stage::Streaming { id, way };
             self.publish(header, &body, 3, fragment.next)?;
             if transfer.message.payload.is_empty() {
                 return Ok(Step::Done);
@@ -385,8 +418,6 @@ impl SendRing {
 
     /// Has the receiver's progress thread empty the ring.
     pub(crate) fn summon_receiver(&mut self) -> Result<()> {
-        // The time would say nothing of the stores.
-        self.timed_since = None;
         control::summon(&self.control, self.group.bit())
     }
 

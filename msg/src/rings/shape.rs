@@ -1,13 +1,20 @@
 //! How large a ring is on each transport, and where its parts lie in its segment.
 
-use std::{ptr::NonNull, sync::atomic::AtomicU64, time::Duration};
+use std::{
+    ptr::{self, NonNull},
+    sync::atomic::AtomicU64,
+    time::Duration,
+};
 
 use farside_dsm::Remote;
-use farside_os::bulk_copy;
+use farside_os::{
+    bulk_copy,
+    cpu::{prefetch_to_read, prefetch_to_write},
+};
 
 use super::{
-    format::{Cell, Cursor, Geometry, LINE, OfferState, PollFlag},
-    stores::StoreMode,
+    costs::Way,
+    format::{Cell, Cursor, Fragment, Geometry, LINE, OfferState, PollFlag},
 };
 use crate::Result;
 
@@ -18,6 +25,8 @@ const LARGE_RINGS: usize = 16;
 /// From these lengths on, a write and a read gain from [`bulk_copy`].
 const LONG_WRITE: usize = 4 << 10;
 const LONG_READ: usize = 2 << 10;
+/// How much of a fragment is prefetched. The processor follows a longer copy by itself.
+const PREFETCHED: usize = 2 << 10;
 /// The receiver's poll flag comes first. It has a pair of lines, as processors fetch those together.
 const SENDER_FLAG_AT: usize = 2 * LINE;
 const OFFER_AT: usize = SENDER_FLAG_AT + 8;
@@ -110,12 +119,12 @@ impl RingMemory {
         Some(base.0.as_ptr().wrapping_add(self.bulk_offset(offset)))
     }
 
-    pub(crate) fn write_bulk(&self, offset: usize, data: &[u8], stores: StoreMode) -> Result<()> {
+    pub(crate) fn write_bulk(&self, offset: usize, data: &[u8], way: Way) -> Result<()> {
         // SAFETY: `locate` checked that the bytes lie in the segment.
         let write = |target| unsafe { bulk_copy::write_through(target, data) };
         let done = self
             .locate(offset, data.len())
-            .filter(|_| data.len() >= LONG_WRITE && stores == StoreMode::Streamed)
+            .filter(|_| data.len() >= LONG_WRITE && way == Way::Streamed)
             .map_or(0, write);
         Ok(self.remote.put_unthrottled(self.bulk_offset(offset + done), &data[done..])?)
     }
@@ -125,6 +134,26 @@ impl RingMemory {
         // SAFETY: as for a write.
         let done = source.map_or(0, |source| unsafe { bulk_copy::read_ahead(source, out) });
         Ok(self.remote.get(self.bulk_offset(offset + done), &mut out[done..])?)
+    }
+
+    /// Starts to take a fragment's lines from the receiver, so that writing them need not wait.
+    #[inline]
+    pub(crate) fn prefetch_to_write(&self, fragment: Fragment) {
+        self.first_lines(fragment).for_each(prefetch_to_write);
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_to_read(&self, fragment: Fragment) {
+        self.first_lines(fragment).for_each(prefetch_to_read);
+    }
+
+    #[inline(always)]
+    fn first_lines(
+        &self,
+        Fragment { offset, len, .. }: Fragment,
+    ) -> impl Iterator<Item = *const u8> {
+        let (start, len) = self.locate(offset, len).map_or((ptr::null_mut(), 0), |it| (it, len));
+        (0..len.min(PREFETCHED)).step_by(LINE).map(move |at| start.wrapping_add(at).cast_const())
     }
 
     #[inline(always)]
