@@ -70,6 +70,16 @@ pub enum Error {
         /// The target.
         rank: usize,
     },
+    /// A global pointer is null, stale, forged or misaligned, or is not this rank's to free.
+    #[error("the global pointer to {offset:#x} on rank {rank} {problem}")]
+    BadPointer {
+        /// The rank that it names.
+        rank: usize,
+        /// Where it points in that rank's heap.
+        offset: usize,
+        /// What is wrong with it.
+        problem: &'static str,
+    },
     /// An access reaches into the elements that a rank keeps to itself in this fence.
     #[error("an access touches elements {range:?}, which rank {rank} keeps private in this fence")]
     Private {
@@ -198,6 +208,7 @@ impl fmt::Debug for Error {
             Self::NoSuchRank { .. } => "NoSuchRank",
             Self::NotInEpoch { .. } => "NotInEpoch",
             Self::NoSuchRegion { .. } => "NoSuchRegion",
+            Self::BadPointer { .. } => "BadPointer",
             Self::Private { .. } => "Private",
             Self::Argument { .. } => "Argument",
             Self::Refused { .. } => "Refused",

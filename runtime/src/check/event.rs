@@ -61,6 +61,10 @@ pub enum Step {
         members: Vec<usize>,
         made_at: Option<SiteId>,
     },
+    /// The window is a heap, whose byte at offset 0 has this index.
+    Heap {
+        base: usize,
+    },
     Leave,
     /// At a collective call, or the end of a fence. Calls match if their `terms` are equal.
     Arrive {
@@ -186,6 +190,9 @@ pub enum Verb {
     Guard,
     GuardMut,
     Private,
+    /// Both count as writes of the whole block, so it starts each life with no history.
+    Allocate,
+    Free,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -266,8 +266,8 @@ impl Analyser {
             part.sweep(&Clock::common(living.map(|rank| &rank.clock)));
         }
         if !races.is_empty() {
-            let made_at = window.made_at.clone();
-            races.iter().for_each(|race| self.report(self.race(race, owner, &made_at)));
+            let identity = window.identity.clone();
+            races.iter().for_each(|race| self.report(self.race(race, owner, &identity)));
         }
         Some(())
     }

@@ -21,6 +21,7 @@ impl Verb {
         use Verb::*;
         match self {
             Put | Get | ReadLocal | WriteLocal | Guard | GuardMut | Private => Family::Plain,
+            Allocate | Free => Family::Plain,
             Update | Atomic | AtomicRead | WaitUntil | Poll => Family::Atomic,
             Accumulate | GetAccumulate | AccumulateRead => Family::Accumulate,
         }
@@ -51,6 +52,8 @@ impl Verb {
             Self::Guard => "guard",
             Self::GuardMut => "writing guard",
             Self::Private => "private range",
+            Self::Allocate => "allocation",
+            Self::Free => "free",
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    mem,
+    fmt, mem,
     ops::Range,
     slice,
 };
@@ -18,9 +18,24 @@ use crate::check::{Right, Site, SiteId, Step, Verb};
 /// Parts and epochs are keyed by ranks in the job, and made on first use.
 #[derive(Debug)]
 pub(super) struct Window {
-    pub(super) made_at: Site,
+    pub(super) identity: Identity,
     pub(super) parts: HashMap<usize, Part>,
     epochs: HashMap<usize, BTreeMap<usize, Visit>>,
+}
+
+/// How a report names a window.
+#[derive(Clone, Debug)]
+pub(super) struct Identity {
+    pub(super) made_at: Site,
+    /// If it is a heap, the index of the byte at offset 0.
+    pub(super) heap_base: Option<usize>,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.heap_base.is_some() { "heap" } else { "window" };
+        write!(f, "the {kind} made at {}", self.made_at)
+    }
 }
 
 /// An open epoch's dealings with one part.
@@ -48,7 +63,8 @@ pub(super) struct Actor<'a> {
 
 impl Window {
     pub(super) fn new(made_at: Site) -> Self {
-        Self { made_at, parts: HashMap::new(), epochs: HashMap::new() }
+        let identity = Identity { made_at, heap_base: None };
+        Self { identity, parts: HashMap::new(), epochs: HashMap::new() }
     }
 
     /// Takes a step that concerns the part of `owner`. `None` if it makes no sense.
@@ -67,6 +83,7 @@ impl Window {
         };
         let mut races = Vec::new();
         match step {
+            Step::Heap { base } => self.identity.heap_base = Some(base),
             Step::Enter => {
                 part.fences += 1;
                 clock.release(rank, &mut part.opened);

@@ -8,6 +8,7 @@ use super::{
     messages::{Message, Request, State},
     part::{Holder, Race},
     record::Family,
+    window::Identity,
 };
 use crate::check::{
     Awaited, ElementType, Fault, Filter, MessageKind, Purpose, Report, Right, Site, Verb,
@@ -20,7 +21,7 @@ const MOST_LISTED: usize = 16;
 const SAME_CALLS: &str = "All ranks must make the same collective calls in the same order.";
 
 impl Analyser {
-    pub(super) fn race(&self, race: &Race, owner: usize, made_at: &Site) -> Report {
+    pub(super) fn race(&self, race: &Race, owner: usize, window: &Identity) -> Report {
         let Race { earlier, later, elements, was_incomplete } = race;
         let sites = [earlier, later].map(|deed| self.site(deed.rank, deed.site));
         let families = [earlier, later].map(|deed| deed.verb.family());
@@ -45,10 +46,15 @@ impl Analyser {
         };
         let line =
             |verb: Verb, site: &Site| format!("rank {}: {} at {site}", site.rank, verb.name());
+        let place = match window.heap_base {
+            None => format!("elements {elements:?}"),
+            Some(base) => {
+                let [start, end] = [elements.start, elements.end].map(|at| at.wrapping_sub(base));
+                format!("bytes {start:#x}..{end:#x}")
+            }
+        };
         let lines = [
-            format!(
-                "race on elements {elements:?} of rank {owner}'s part of the window made at {made_at}"
-            ),
+            format!("race on {place} of rank {owner}'s part of {window}"),
             line(earlier.verb, &sites[0]) + state,
             line(later.verb, &sites[1]),
         ];
@@ -211,7 +217,7 @@ impl Analyser {
 
     fn aim_in_group(&self, rank: usize, wait: &Wait, obstacle: &Obstacle) -> String {
         let group = &self.groups[&wait.group];
-        let window = group.window.as_ref().map(|it| format!("the window made at {}", it.made_at));
+        let window = group.window.as_ref().map(|it| it.identity.to_string());
         let window = window.unwrap_or_default();
         let in_job = |member: usize| group.members[member];
         let from = |sender: Option<usize>| {
