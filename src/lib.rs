@@ -7,8 +7,9 @@ pub use bytemuck::{self, Pod, Zeroable};
 pub use farside_dsm as dsm;
 pub use farside_dsm::{Layout, Op, Scalar, Statistics, Transport};
 pub use farside_onesided::{
-    Allocated, Borrowed, Direct, Epoch, Error, Exposure, Fetch, Job, Local, LocalMut, Located,
-    Locks, OpenWindow, ReadEpoch, Request, Result, Team, Window, within,
+    Allocated, Atomic, Borrowed, Direct, Epoch, Error, Exposure, Fetch, GlobalAddress, GlobalPtr,
+    Heap, Job, Local, LocalMut, Located, Locks, OpenWindow, ReadEpoch, Request, Result, Team,
+    UntypedHeap, UntypedWindow, Window, within,
 };
 #[cfg(feature = "arrays")]
 pub use farside_onesided::{array, cache};
@@ -35,6 +36,10 @@ struct Collectives;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/windows.md")]
 struct Windows;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/heap.md")]
+struct GlobalPointers;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/failures.md")]

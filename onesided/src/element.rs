@@ -56,6 +56,11 @@ impl Element {
         Self { kind: Kind::of::<T>(), size: size_of::<T>(), alignment: align_of::<T>() }
     }
 
+    /// Bytes of no type.
+    pub(crate) fn untyped(size: usize, alignment: usize) -> Self {
+        Self { kind: Kind::Other, size, alignment }
+    }
+
     /// From the low bits: the kind (3), the logarithm of the alignment (6), and the size.
     pub(crate) fn code(self) -> usize {
         self.size << 9 | (self.alignment.ilog2() as usize) << 3 | self.kind as usize

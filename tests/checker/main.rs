@@ -64,6 +64,7 @@ macro_rules! passes {
 mod command;
 mod deadlocks;
 mod fabric;
+mod heap;
 mod innocent;
 mod messages;
 mod mismatches;

@@ -14,6 +14,7 @@ macro_rules! test_under_checker {
     };
 }
 
+mod heap;
 mod rma;
 mod teams;
 mod windows;

@@ -13,6 +13,7 @@ mod exhaustion;
 mod exposed;
 mod footprint;
 mod forks;
+mod heap;
 mod joining;
 mod killed_jobs;
 mod mismatches;

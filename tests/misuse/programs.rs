@@ -325,3 +325,47 @@ fn a_segment_kept_after_its_scope(node: &farside::dsm::Node) {
     let mut kept = None;
     node.expose(&mut [0], |segment| kept = Some(segment)); //~ E0521
 }
+
+fn a_global_pointer_followed_like_a_plain_one(pointer: farside::GlobalPtr<u8>) -> u8 {
+    *pointer //~ E0614
+}
+
+fn a_reference_put_in_a_heap(heap: &farside::Heap) -> Result<()> {
+    heap.alloc_value(&7_u8).map(drop) //~ E0277
+}
+
+fn a_reference_forged_out_of_a_heap(heap: &farside::Heap, at: farside::GlobalPtr<u64>) {
+    heap.read(at.cast::<&'static u8>()); //~ E0277
+}
+
+fn a_reference_kept_from_the_choice_of_a_field(pair: farside::GlobalPtr<[u8; 2]>) -> u8 {
+    let mut kept = None;
+    pair.field(|it| &kept.insert(it)[0]); //~ E0521
+    0
+}
+
+fn a_heap_dropped_under_a_request(heap: farside::Heap, at: farside::GlobalPtr<u8>) -> Result<u8> {
+    let request = heap.start_fetch_add(at, 1)?;
+    drop(heap); //~ E0505
+    request.wait()
+}
+
+fn a_vector_read_while_a_heap_fills_it(heap: &farside::Heap, out: Vec<u8>) -> Result<u8> {
+    heap.start_get(farside::GlobalPtr::NULL, out)?;
+    Ok(out[0]) //~ E0382
+}
+
+fn a_heaps_bytes_borrowed(heap: &farside::UntypedHeap, at: farside::GlobalAddress) -> &u8 {
+    heap.as_ptr(at, 1).unwrap().unwrap().as_ref() //~ E0133
+}
+
+fn an_untyped_epoch_kept_after_its_unlock(window: &mut farside::UntypedWindow) -> Result<()> {
+    let epoch = window.epoch(0)?;
+    window.unlock(0)?; //~ E0502
+    epoch.put(0, 0, &[1])
+}
+
+fn an_untyped_request_on_a_local_buffer(window: &farside::UntypedWindow) -> Result<()> {
+    let mut buffer = [0];
+    window.epoch(0)?.start_get(0, 0, &mut buffer).map(drop) //~ E0597
+}

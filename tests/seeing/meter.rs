@@ -97,6 +97,32 @@ fn a_trace_shows_who_waited_for_whom_and_at_which_line() {
 }
 
 #[test]
+fn accesses_through_global_pointers_are_counted_and_traced() -> Result<()> {
+    if env::var_os("AS_RANK").is_some() {
+        let job = Job::join()?;
+        let heap = job.heap()?;
+        let next = heap.alloc_symmetric::<u64>(200)?.on((job.rank() + 1) % job.size());
+        heap.free(heap.alloc_value(1)?)?;
+        (0..10).try_for_each(|index| heap.write(next + index, 1))?;
+        heap.get(next + 20, &mut [0; 100])?;
+        heap.accumulate(next + 150, Op::Sum, &[1; 5])?;
+        heap.fetch_add(next + 199, 1).and_then(|_| heap.add(next + 199, 1))?;
+        return heap.free_symmetric(next);
+    }
+    let scratch = Scratch::new();
+    for transport in ["shm", "udp"] {
+        let options = format!("--transport {transport} --stats --traffic a.csv --trace a.json");
+        let [_, table] = succeed(&mut run(&scratch, &options));
+        assert_eq!(rows(&table)[1][..5], ["1", "10", "1", "1", "2"], "{table}");
+        assert_eq!(scratch.read("a.csv"), "0,136,800\n800,0,136\n136,800,0\n");
+        let events: Vec<Value> = serde_json::from_str(&scratch.read("a.json")).unwrap();
+        let made = events.iter().find(|it| it["name"] == "alloc_symmetric").unwrap();
+        assert!(made["args"]["at"].as_str().unwrap().starts_with(file!()), "{made}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_process_without_a_launcher_reports_by_itself() {
     if is_rank() {
         return;

@@ -29,6 +29,8 @@ tags! {
     Window "window",
     Expose "expose",
     EndExpose "end of expose",
+    AllocSymmetric "alloc_symmetric",
+    FreeSymmetric "free_symmetric",
     Agreement "agreement",
     Retirement "retirement",
     Closing "closing",

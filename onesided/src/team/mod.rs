@@ -37,6 +37,7 @@ mod transfer;
 pub(crate) use self::{agreement::Vote, blocks::cuts};
 pub(crate) use self::{
     call::{Call, Tag},
+    collective::Collective,
     members::Members,
 };
 pub use self::{handle::Team, located::Located};

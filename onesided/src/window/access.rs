@@ -12,6 +12,8 @@ pub(super) enum EpochKind {
     Lock(usize, LockMode),
     LockAll,
     ReadOnly,
+    /// Covers all ranks and takes no lock. Only for a window on which no rank can make a guard.
+    Unlocked,
 }
 
 impl EpochKind {
@@ -22,7 +24,7 @@ impl EpochKind {
             Self::Lock(_, mode) => Some(mode),
             Self::LockAll => Some(LockMode::SharedFirst),
             Self::ReadOnly => Some(LockMode::ReadOnlyFirst),
-            Self::Fence | Self::Start => None,
+            Self::Fence | Self::Start | Self::Unlocked => None,
         }
     }
 

@@ -21,6 +21,8 @@ pub(super) struct Deferred {
     lists: Mutex<Lists>,
     /// Saves taking that lock while the lists are empty.
     has_any: AtomicBool,
+    /// The epoch holds no lock, so an owner may detach a region as soon as it has seen the writes.
+    pub(super) forgives_detached: bool,
 }
 
 #[derive(Default)]
@@ -150,7 +152,10 @@ impl Deferred {
         let due = self.with(|lists| lists.regions.due(rank));
         let flushes: Vec<_> = due.iter().map(|region| region.remote.start_flush()).collect();
         let flushed = due.iter().zip(flushes).map(|(region, flush)| {
-            flush.wait().map_err(own.failed_at(region.rank))?;
+            match flush.wait() {
+                Err(farside_dsm::Error::Withdrawn { .. }) if self.forgives_detached => {}
+                flushed => flushed.map_err(own.failed_at(region.rank))?,
+            }
             self.with(|lists| lists.regions.flushed(region));
             Ok(())
         });

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`open`], [`locks`] | The forms that own their window, and are used through `&self` |
 //! | [`expose`] | The scope of a window on the user's own memory |
+//! | [`untyped`], [`heap_window`] | Windows of bytes: for libraries in other languages, and under a heap |
 //! | [`Window`], [`epoch`], [`read_only`], [`exposure`], [`guard`] | The typed API, whose closures open and close epochs |
 //! | [`raw`] | The untyped window, with explicit open and close |
 //! | [`fence`], [`post`], [`start`], [`own_lock`], [`waiting`] | Each kind of synchronisation |
@@ -31,6 +32,7 @@ mod failure;
 mod fence;
 mod forward;
 mod guard;
+mod heap_window;
 mod locks;
 mod observer;
 mod offsets;
@@ -50,6 +52,7 @@ mod start;
 mod target;
 mod targets;
 mod unflushed;
+mod untyped;
 mod update_queue;
 mod waiting;
 
@@ -71,7 +74,9 @@ pub use self::{
     locks::Locks,
     open::OpenWindow,
     read_only::ReadEpoch,
+    untyped::UntypedWindow,
 };
+pub(crate) use self::{heap_window::HeapWindow, regions::INDEX_BITS};
 use crate::{element::Element, team::Team};
 
 /// An array of which each rank of a team holds a part. Make one with [`Team::window`], or on

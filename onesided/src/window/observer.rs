@@ -41,7 +41,9 @@ impl Grantee {
             Self::Epoch(EpochKind::Fence) => Right::Fence,
             Self::Epoch(EpochKind::Start) => Right::Start,
             Self::Epoch(EpochKind::Lock(_, LockMode::Exclusive)) => Right::Exclusive,
-            Self::Epoch(EpochKind::Lock(..) | EpochKind::LockAll) => Right::Shared,
+            Self::Epoch(EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::Unlocked) => {
+                Right::Shared
+            }
             Self::Epoch(EpochKind::ReadOnly) => Right::ReadOnly,
             Self::Guard(LockMode::Exclusive) => Right::Guard,
             Self::Guard(_) => Right::ReadGuard,
@@ -264,9 +266,10 @@ impl Observer {
         let activity = match kind {
             EpochKind::Fence => Activity::Fence,
             EpochKind::Start => Activity::Wait("complete"),
-            EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::ReadOnly => {
-                Activity::Wait("unlock")
-            }
+            EpochKind::Lock(..)
+            | EpochKind::LockAll
+            | EpochKind::ReadOnly
+            | EpochKind::Unlocked => Activity::Wait("unlock"),
         };
         self.span(activity, None, Some(caller))
     }

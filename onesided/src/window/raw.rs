@@ -95,15 +95,27 @@ impl RawWindow {
     /// Opens a `lock_all` epoch that lasts until [`RawWindow::close_owned`], or the window's end.
     #[track_caller]
     pub(super) fn open_owned(&mut self) -> Result<()> {
-        self.open(EpochKind::LockAll)?;
+        self.open(EpochKind::LockAll).map(|()| self.own_epoch())
+    }
+
+    /// Makes the same of an epoch of any kind that has just been opened.
+    pub(super) fn own_epoch(&mut self) {
         self.owned_epoch = Some(OwnedEpoch { was_panicking: thread::panicking() });
-        Ok(())
+    }
+
+    pub(super) fn owned_kind(&self) -> Option<EpochKind> {
+        self.owned_epoch.map(|_| self.origin.targets.kind())
     }
 
     #[track_caller]
     pub(super) fn close_owned(&mut self) -> Result<()> {
+        self.close_owned_with(None)
+    }
+
+    #[track_caller]
+    pub(super) fn close_owned_with(&mut self, error: Option<&Error>) -> Result<()> {
         self.owned_epoch = None;
-        self.close(EpochKind::LockAll, None)
+        self.close(self.origin.targets.kind(), error)
     }
 
     #[inline]
@@ -189,7 +201,10 @@ impl RawWindow {
             }
             EpochKind::Start => start::close(&mut self.origin, error),
             EpochKind::Lock(rank, mode) if self.origin.unlock_at_once(rank, mode) => Ok(()),
-            EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::ReadOnly => self.origin.unlock(),
+            EpochKind::Lock(..)
+            | EpochKind::LockAll
+            | EpochKind::ReadOnly
+            | EpochKind::Unlocked => self.origin.unlock(),
         }
     }
 
@@ -269,8 +284,9 @@ impl RawWindow {
         if size_of::<T>() > 8 {
             return Err(farside_dsm::Error::TooWide.into());
         }
-        check_word_outside(self.fence.private(), self.own().rank, index, size_of::<T>())?;
-        let (segment, offset) = self.own().locate(index, 1)?;
+        let own = self.own();
+        check_word_outside(self.fence.private(), own.rank, index, own.element_size)?;
+        let (segment, offset) = own.locate(index, size_of::<T>() / own.element_size)?;
         let element = |word: u64| {
             bytemuck::pod_read_unaligned(&word.to_le_bytes()[offset % 8..][..size_of::<T>()])
         };
@@ -288,6 +304,8 @@ impl Drop for RawWindow {
         }
         match self.owned_epoch {
             Some(epoch) if thread::panicking() && !epoch.was_panicking => self.origin.abort(None),
+            // Closing it would wait for other ranks.
+            Some(_) if self.origin.targets.kind().is_active() => self.origin.abort(None),
             // A program that wants the error closes the epoch itself.
             Some(_) => _ = self.close_owned(),
             None => {}

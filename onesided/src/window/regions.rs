@@ -16,8 +16,9 @@ use farside_runtime::{Error, Name, Result};
 
 use crate::{team::Members, unpoisoned};
 
-const MARK: usize = 1 << 63;
-const INDEX_BITS: u32 = 36;
+/// The index at which region 0 would begin.
+pub(super) const MARK: usize = 1 << 63;
+pub(crate) const INDEX_BITS: u32 = 36;
 const MAX_LEN: usize = (1 << INDEX_BITS) - 1;
 /// One short of what the bits hold, so that an index that wrapped below 0 is out of bounds.
 const MAX_SERIAL: usize = (MARK >> INDEX_BITS) - 2;
@@ -81,15 +82,26 @@ impl Regions {
             );
             return Err(Error::Argument { problem });
         }
-        let (name, bytes) =
-            (self.window.child(serial as u64), len.saturating_mul(self.element_size));
-        regions.own.insert(serial, members.processes.node.export_as(name.0, bytes)?.into());
+        regions.own.insert(serial, self.export(members, serial, len)?);
         regions.issued = serial;
         let start = MARK | serial << INDEX_BITS;
         Ok(start..start + len)
     }
 
-    /// The caller holds the lock on the part of `own_rank`.
+    /// For a window whose maker chooses all the serial numbers.
+    pub(super) fn attach_as(&self, members: &Members, serial: usize, len: usize) -> Result<()> {
+        let segment = self.export(members, serial, len)?;
+        unpoisoned(self.table.lock()).own.insert(serial, segment);
+        Ok(())
+    }
+
+    fn export(&self, members: &Members, serial: usize, len: usize) -> Result<Arc<Segment>> {
+        let (name, bytes) =
+            (self.window.child(serial as u64), len.saturating_mul(self.element_size));
+        Ok(members.processes.node.export_as(name.0, bytes)?.into())
+    }
+
+    /// If the window can have guards, the caller holds the lock on the part of `own_rank`.
     pub(super) fn detach(&self, own_rank: usize, serial: usize) {
         let mut regions = unpoisoned(self.table.lock());
         regions.imported.remove(&(own_rank, serial));

@@ -105,7 +105,9 @@ impl Targets {
         match kind {
             EpochKind::Lock(locked, _) => locked == rank,
             EpochKind::Start => self.get(rank).is_some_and(|target| target.in_group),
-            EpochKind::Fence | EpochKind::LockAll | EpochKind::ReadOnly => true,
+            EpochKind::Fence | EpochKind::LockAll | EpochKind::ReadOnly | EpochKind::Unlocked => {
+                true
+            }
         }
     }
 
@@ -320,13 +322,13 @@ impl Targets {
             EpochKind::Fence => {
                 Conditions { private: Some(PRIVATE), ..behind(Phase::Entered { fence }.gate()) }
             }
-            _ if target.is_mapped() => Conditions::default(),
-            _ => {
+            EpochKind::Start if !target.is_mapped() => {
                 let (counters, start) = (own.offsets.counters(own.rank), target.starts);
                 let completion = Completion::new(start, self.start_failure);
                 let signal = Some(Gate { offset: counters.completed, at_least: completion.0 });
                 Conditions { signal, ..behind(Gate { offset: counters.posted, at_least: start }) }
             }
+            _ => Conditions::default(),
         }
     }
 }

@@ -18,6 +18,7 @@ mod several_locks;
 mod shapes;
 mod threads;
 mod transfers;
+mod untyped;
 
 use std::{thread, time::Duration};
 

@@ -10,9 +10,12 @@ use farside_dsm::{Layout, Op, Pending, Remote, Scalar};
 use farside_runtime::Result;
 
 use super::{Epoch, ticket::Ticket};
-use crate::window::{
-    access::Access,
-    observer::{Verb, atomic_verb},
+use crate::{
+    Atomic,
+    window::{
+        access::Access,
+        observer::{Verb, atomic_verb},
+    },
 };
 
 /// An operation under way that gives an `R`: the old value of an atomic, or a filled vector.
@@ -40,6 +43,11 @@ enum State<'scope, R> {
 }
 
 impl<R> Fetch<'_, R> {
+    #[inline(always)]
+    pub(crate) fn ready(result: R) -> Self {
+        Self(State::Ready(result))
+    }
+
     /// Whether [`Fetch::wait`] would return at once.
     pub fn test(&self) -> bool {
         match &self.0 {
@@ -86,15 +94,15 @@ impl<'scope, T: Pod + Send + Sync> Epoch<'scope, '_, T> {
         self.start_get_layout_owned(rank, index, &Layout::contiguous(0, out.len()), out)
     }
 
-    /// The same for the elements of `at`, of which there are as many as in `out`.
+    /// The same for the elements of `at`, which have as many bytes as `out`.
     #[track_caller]
-    pub(crate) fn start_get_layout_owned(
+    pub(crate) fn start_get_layout_owned<P: Pod + Send + Sync>(
         &self,
         rank: usize,
         index: usize,
         at: &Layout,
-        mut out: Vec<T>,
-    ) -> Result<Fetch<'scope, Vec<T>>> {
+        mut out: Vec<P>,
+    ) -> Result<Fetch<'scope, Vec<P>>> {
         let access = Access { rank, index, layout: at };
         let slot = Arc::new(OnceLock::new());
         let filled = slot.clone();
@@ -139,7 +147,8 @@ impl<'scope, T: Scalar> Epoch<'scope, '_, T> {
         if self.is_mapped_and_open(rank, index) {
             return self.fetch_op(rank, index, op, value).map(|old| Fetch(State::Ready(old)));
         }
-        self.start_atomic(rank, index, atomic_verb(op), |to, at| to.start_fetch_op(at, op, value))
+        let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
+        self.start_atomic(access, atomic_verb(op), |to, at| to.start_fetch_op(at, op, value))
     }
 
     /// Starts an [`Epoch::compare_swap`].
@@ -157,9 +166,8 @@ impl<'scope, T: Scalar> Epoch<'scope, '_, T> {
             let old = self.compare_swap(rank, index, expected, new)?;
             return Ok(Fetch(State::Ready(old)));
         }
-        self.start_atomic(rank, index, Verb::Atomic, |to, at| {
-            to.start_compare_swap(at, expected, new)
-        })
+        let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
+        self.start_atomic(access, Verb::Atomic, |to, at| to.start_compare_swap(at, expected, new))
     }
 
     /// Then an atomic is one instruction, and needs no request.
@@ -170,17 +178,15 @@ impl<'scope, T: Scalar> Epoch<'scope, '_, T> {
 
     #[inline(never)]
     #[track_caller]
-    fn start_atomic(
+    pub(super) fn start_atomic<A: Atomic>(
         &self,
-        rank: usize,
-        index: usize,
+        access: Access<'_>,
         verb: Verb,
-        start: impl FnOnce(&Remote, usize) -> Pending<T>,
-    ) -> Result<Fetch<'scope, T>> {
-        let access = Access { rank, index, layout: &Layout::contiguous(0, 1) };
-        let slot = Arc::new(OnceLock::new());
+        start: impl FnOnce(&Remote, usize) -> Pending<A::Bits>,
+    ) -> Result<Fetch<'scope, A>> {
+        let (slot, rank) = (Arc::new(OnceLock::new()), access.rank);
         let filled = slot.clone();
-        let deliver = move |old| _ = filled.set(old);
+        let deliver = move |old| _ = filled.set(bytemuck::cast(old));
         let id = self.origin().start_fetch(access, verb, |to, at| start(to, at.base), deliver)?;
         Ok(Fetch(State::Started(Ticket { raw: self.raw, rank, id }, slot)))
     }

@@ -2,6 +2,7 @@
 
 mod atomics;
 mod bulk;
+mod bytes;
 #[cfg(feature = "arrays")]
 mod caching;
 mod direct;
