@@ -72,6 +72,11 @@ fn fock() {
 }
 
 #[test]
+fn kmer() {
+    check("kmer", |size| format!("{size} ranks counted 267 distinct 11-mers: verified\n"));
+}
+
+#[test]
 fn restart() {
     let example = build("restart");
     let folder =
