@@ -295,7 +295,7 @@ impl Edge for Mailbox {
         self.word(offset).map_or(0, observe)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn wait<R>(&self, offset: usize, mut ready: impl FnMut(Look) -> Option<R>) -> R {
         if let Some(answer) = ready(Look::Glance) {
             return answer;

@@ -28,7 +28,7 @@ impl Batch {
     }
 
     /// Adds a put. Returns false, and adds nothing, if there is no room.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[must_use]
     pub fn put(&mut self, offset: usize, data: &[u8]) -> bool {
         let (start, end) = (self.len(), self.len() + HEAD + data.len());
@@ -63,7 +63,7 @@ impl Batch {
     }
 
     /// The bytes of a batch of one put, if they fit in `space`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn of_one<'a>(offset: usize, data: &[u8], space: &'a mut [u8]) -> Option<&'a [u8]> {
         let bytes = space
             .get_mut(..HEAD + data.len())
@@ -124,7 +124,7 @@ fn head(offset: usize, len: usize) -> [u8; HEAD] {
 }
 
 /// Calls `put` for each put in a batch's bytes, and stops with `None` at the first bad one.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn for_each_put(
     bytes: &[u8],
     mut put: impl FnMut(usize, &[u8]) -> Option<()>,

@@ -8,7 +8,7 @@ pub(crate) const WIRE_VERSION: u8 = 4;
 pub(crate) const MAX_VARINT: usize = 10;
 
 /// Appends seven bits a byte, low bits first; a set top bit says that more follow.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -46,7 +46,7 @@ impl<'a> Reader<'a> {
         self.bytes(N)?.try_into().ok()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn varint(&mut self) -> Option<u64> {
         let mut value = 0;
         let mut shift = 0;

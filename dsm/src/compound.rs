@@ -189,7 +189,7 @@ impl<const COHERENT: bool> Bytes for Span<'_, COHERENT> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn apply(bytes: &impl Bytes, puts: &[u8]) -> Option<()> {
     for_each_put(
         puts,
@@ -240,7 +240,7 @@ impl Memory {
     }
 
     /// The puts are written back before the lock is released or the signal is given.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn run_compound(&self, bytes: &impl Bytes, steps: Steps, puts: &[u8]) -> Option<TryStatus> {
         let lock = match steps.lock {
             Some((site, mode)) => Some((self.lock(bytes, site, Some(mode))?, site.offset, mode)),
@@ -300,7 +300,7 @@ impl Memory {
         self.change_lock_in(&Span::<true>(self), site, change)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn change_lock_in(
         &self,
         bytes: &impl Bytes,
@@ -333,7 +333,7 @@ impl Memory {
             .map_or_else(|| self.word(offset).map(observe), |it| it.word(offset).map(observe))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock<'a>(
         &'a self,
         bytes: &'a impl Bytes,

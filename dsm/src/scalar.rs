@@ -90,7 +90,7 @@ macro_rules! scalars {
                 }
             }
 
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             pub(crate) fn with(self, work: impl WithScalar) {
                 match self {
                     $(Self::$kind => work.call::<$type>(),)+
@@ -131,7 +131,7 @@ macro_rules! scalars {
         }
 
         impl Scalar for $type {
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn combine(self, op: Op, operand: Self) -> Self {
                 use sealed::Sealed;
                 match op {
@@ -188,7 +188,7 @@ macro_rules! complex_scalars {
         }
 
         impl Scalar for Complex<$part> {
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             fn combine(self, op: Op, operand: Self) -> Self {
                 match op {
                     Op::Product => self * operand,
@@ -235,7 +235,7 @@ fn integer_extreme<T: Ord, const MAX: bool>(a: T, b: T) -> T {
 
 /// IEEE 754's `minimumNumber` or `maximumNumber`. Unlike `f64::min`, it is commutative and
 /// associative bit for bit, so a result does not depend on the order in which ranks contribute.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn float_extreme<T: Scalar + PartialOrd, const MAX: bool>(a: T, b: T) -> T {
     let is_nan = |it: T| it.partial_cmp(&it).is_none();
     let pick = |a: T, b: T| if is_nan(b) || if MAX { a > b } else { a < b } { a } else { b };

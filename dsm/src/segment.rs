@@ -189,7 +189,7 @@ impl Segment {
         self.memory.read_fresh(offset, &mut word[..len.min(8)]).map(|()| u64::from_le_bytes(word))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn wait_for(
         &self,
         offset: usize,
@@ -224,7 +224,7 @@ impl Segment {
 
     /// Makes the puts of a [`Batch`](crate::Batch) that arrived as bytes. It stops at the first
     /// that is malformed or out of bounds.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn apply(&self, batch: &[u8]) -> Result<()> {
         let applied = if self.memory.is_plain() {
             self.memory.apply::<true>(batch)

@@ -37,7 +37,7 @@ impl State {
 
 impl Locked<'_> {
     /// Makes progress until `ready` answers, or gives `None` once `wait` is over.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn drive<R>(
         &mut self,
         wait: Wait<'_>,
@@ -69,7 +69,7 @@ impl Locked<'_> {
     }
 
     /// Has the progress thread see to the requests, in `mode` or more closely.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn leave_to_background(&mut self, mode: Mode) {
         let background = &mut self.background;
         background.has_started = true;
@@ -83,7 +83,7 @@ impl Locked<'_> {
     }
 
     /// Does a bounded share of all that can be done now. It may let go of the lock meanwhile.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn progress(&mut self) {
         self.read_doorbell();
         let State { inbox, matcher, .. } = &mut **self;
@@ -136,7 +136,7 @@ impl Locked<'_> {
         // A sender sends before it goes, so its ring is read after its loss is seen. One that goes
         // later is counted again.
         let senders = matcher.named_senders().chain(inbox.senders_in_mid_message());
-        let lost: std::collections::BTreeSet<_> = senders.filter(is_gone).collect();
+        let lost: rustc_hash::FxHashSet<_> = senders.filter(is_gone).collect();
         inbox.reap(matcher);
         if !lost.is_empty() {
             matcher.fail(|from| {
@@ -192,7 +192,7 @@ impl Locked<'_> {
     }
 
     /// Polls the rings that are awaited for a moment. Returns false if nothing came.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll(&self) -> bool {
         let (shared, rings) = (self.shared, self.inbox.awaited(&self.matcher));
         if rings.clone().next().is_none() && self.sending.is_empty() {

@@ -138,7 +138,7 @@ impl Endpoint {
 
     /// The fast path of a send: a short message through coherent memory. After false, nothing has
     /// been sent.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send_fast(&self, message: &Outgoing<'_>) -> bool {
         let entry = self.shared.contacts.find_by_number(message.to).filter(|it| !it.peer.is_gone());
         let Some(mut outbox) = entry.and_then(|entry| entry.outbox.try_lock()) else {
@@ -173,7 +173,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// The request must have ended, or be dropped, before the payload's borrows end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub unsafe fn start_send(&self, message: &Outgoing<'_>, start: Start) -> Result<Request<'_>> {
         if self.send_fast(message) {
             return Ok(Request::done(&self.shared));

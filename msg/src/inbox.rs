@@ -104,7 +104,7 @@ impl Inbox {
     }
 
     /// For a new receive from this sender, or from any.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn expect(&mut self, from: Option<Contact>) {
         match from {
             Some(from) => self.number_of(from).into_iter().for_each(|number| self.watch(number)),
@@ -175,7 +175,7 @@ impl Inbox {
     }
 
     /// Whether a ring has something from this sender, or from any, given that the doorbell is quiet.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn may_have(&self, from: Option<Contact>) -> bool {
         match from.map(|from| self.number_of(from)) {
             Some(None) => false,
@@ -187,7 +187,7 @@ impl Inbox {
     }
 
     /// Serves each watched ring that is awaited.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn serve_watched(&mut self, matcher: &mut Matcher) {
         if self.must_unpark(matcher) {
             self.unpark_all();
@@ -211,7 +211,7 @@ impl Inbox {
     }
 
     /// Returns false if memory ran out. The receives that might match behind that message then fail.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serve(&mut self, number: usize, matcher: &mut Matcher, extent: Extent) -> bool {
         let Some(Entry { ring, .. }) = self.rings[number].as_deref_mut() else { return true };
         let (was_told, sender) = (ring.was_told_full(), ring.sender.contact);
@@ -228,7 +228,7 @@ impl Inbox {
     }
 
     /// Tells senders if the unexpected queue has room again.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn announce_room(&mut self, matcher: &Matcher) {
         while !self.told_full.is_empty()
             && !matcher.unexpected.is_full()

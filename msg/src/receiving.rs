@@ -32,7 +32,7 @@ impl Endpoint {
     /// endpoint.
     ///
     /// If the sender is gone and has left no message that matches, it gives [`Error::PeerLost`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn receive(
         &self,
         pattern: impl Into<Pattern>,
@@ -49,7 +49,7 @@ impl Endpoint {
 
     /// The fast path of a receive, which needs no request: a message that is queued, or a short one
     /// that is next in its sender's ring or about to be. After `None`, nothing has been received.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn receive_fast(
         &self,
         pattern: &Pattern,
@@ -79,7 +79,7 @@ impl Endpoint {
 
     /// Like [`Endpoint::receive`], for any target. It gives [`Completion::Cancelled`] once `wait`
     /// is over.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn receive_to(
         &self,
         pattern: Pattern,
@@ -210,7 +210,7 @@ impl Locked<'_> {
 
     /// # Safety
     /// The request must be complete before the target's borrows end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn post(
         &mut self,
         pattern: Pattern,

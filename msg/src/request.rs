@@ -63,7 +63,7 @@ impl<'a> Request<'a> {
     }
 
     /// The request's number, once a send's receiver has been told that somebody waits for it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn awaited(&mut self) -> Option<RequestId> {
         let Stage::Started { id, unawaited } = &mut self.stage else { return None };
         if let Some(to) = unawaited.take() {
@@ -146,7 +146,7 @@ impl<'a> Request<'a> {
         self.conclude(state, id)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn conclude(&mut self, mut state: Locked<'_>, id: RequestId) -> Result<Completion> {
         if !state.matcher.requests.is_complete(id) {
             state.cancel(id);
@@ -260,7 +260,7 @@ impl Future for Request<'_> {
 }
 
 impl Drop for Request<'_> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
         #[inline(never)]
         fn discard(request: &mut Request<'_>, id: RequestId) {

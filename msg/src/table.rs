@@ -30,7 +30,7 @@ pub enum Completion {
 
 impl Completion {
     /// That of the message, for a receive that has matched one.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn envelope(&self) -> Option<Envelope> {
         match self {
             Self::Received(it) | Self::Truncated(it) | Self::Left(it) => Some(*it),
@@ -159,7 +159,7 @@ impl RequestTable {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn complete(&mut self, id: RequestId, result: Result<Completion>) {
         self.pending -= 1;
         self.notify(id);
@@ -181,7 +181,7 @@ impl RequestTable {
     }
 
     /// Wakes whoever waits for the request.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn notify(&mut self, id: RequestId) {
         self.completed += 1;
         self.has_news = true;
@@ -222,7 +222,7 @@ impl RequestTable {
     }
 
     /// Removes the request, if it is complete.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn take(&mut self, id: RequestId) -> Option<Result<Completion, Box<Error>>> {
         let slot = &mut self.slots[id.0 as usize];
         let result = slot.result.take()?;

@@ -191,7 +191,7 @@ impl<'a> Target<'a> {
     }
 
     /// Whether the message's bytes go here.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn takes(&mut self, envelope: &Envelope) -> bool {
         let fits = |room: usize, unit: usize| {
             envelope.len == room || envelope.len < room && envelope.len.is_multiple_of(unit)
@@ -206,7 +206,7 @@ impl<'a> Target<'a> {
     }
 
     /// The room for a message that it [takes](Target::takes), or `None` if there is no memory.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn room(&mut self, envelope: &Envelope) -> Option<Span<'_>> {
         Some(match &mut self.0 {
             Room::Peek | Room::Claim => Span::Adjacent(&mut []),
@@ -242,7 +242,7 @@ impl Span<'_> {
     }
 
     /// Stores as much of `data` as fits, as the message's bytes from `position` on.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write(&mut self, position: usize, data: &[u8]) {
         let data = &data[..data.len().min(self.len().saturating_sub(position))];
         match self {

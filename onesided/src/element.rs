@@ -14,7 +14,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn of<T: 'static>() -> Self {
         macro_rules! is_any {
             ($($it:ty),+) => { $(TypeId::of::<T>() == TypeId::of::<$it>())||+ };

@@ -1,6 +1,6 @@
 //! The launcher's part in a job that uses a shared region.
 
-use std::{collections::BTreeSet, ffi::OsString};
+use std::{collections::HashSet, ffi::OsString};
 
 use farside_dsm::{Aperture, Key, settings};
 
@@ -22,7 +22,7 @@ impl Wiper {
     ) -> Self {
         let values = |name| {
             let set = variables.iter().filter(|it| it.key == name).map(|it| it.value.clone());
-            set.chain([inherited(name).unwrap_or_default()]).collect::<BTreeSet<_>>()
+            set.chain([inherited(name).unwrap_or_default()]).collect::<HashSet<_>>()
         };
         // Ranks may differ in both. A pair that none of them had names no job, and wipes nothing.
         let (paths, names) = (values(settings::APERTURE.name), values(settings::JOB_NAME.name));

@@ -9,7 +9,7 @@ pub mod lanes;
 pub const CACHE_LINE: usize = 64;
 
 /// Starts to fetch the line at `address`, in a state that this core may write.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn prefetch_to_write(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and processors that lack this one ignore it.
@@ -20,7 +20,7 @@ pub fn prefetch_to_write(address: *const u8) {
 }
 
 /// Starts to fetch the line at `address`, to be read.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn prefetch_to_read(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults.

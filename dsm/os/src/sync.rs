@@ -10,7 +10,7 @@ use std::{ops::Deref, sync::atomic::compiler_fence, time::Duration};
 use rustix::thread::futex::{self, Flags, Timespec};
 
 /// A `SeqCst` fence that directly follows a read-modify-write.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn fence_after_update() {
     if cfg!(target_arch = "x86_64") {
         // A locked instruction is already a full fence.

@@ -40,7 +40,7 @@ pub(crate) struct Accumulated {
 impl Memory {
     /// Combines `operands` into adjacent scalars of coherent memory, if they lie in one free stripe
     /// and past the prefix. Otherwise it returns false, having done nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn accumulate_at_once(
         &self,
         node: NonZeroU64,

@@ -23,7 +23,7 @@ pub struct Backoff<const GROWTH: u32>(AtomicU32);
 
 impl<const GROWTH: u32> Backoff<GROWTH> {
     /// Notes how many looks an answer took after the pause.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn learn(&self, looks: u32) {
         let steps = self.0.load(Relaxed);
         let learned = match looks {

@@ -18,7 +18,7 @@ impl Memory {
     }
 
     /// Makes peers' writes to the bytes visible. Bytes outside the segment are ignored.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn refresh(&self, offset: usize, len: usize) {
         if let Backing::Cached(cache) = &self.backing
             && let Some(start) = self.start_of(offset, len)
@@ -29,7 +29,7 @@ impl Memory {
     }
 
     /// Makes this host's writes to the bytes visible to peers.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write_back(&self, offset: usize, len: usize) {
         if let Backing::Cached(cache) = &self.backing
             && let Some(start) = self.start_of(offset, len)
@@ -43,7 +43,7 @@ impl Memory {
         NonNull::new(self.locate(offset, len).filter(|_| len > 0)?)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn read_fresh(&self, offset: usize, out: &mut [u8]) -> Option<()> {
         if let Some(held) = self.hold() {
             return held.read(offset, out);
@@ -52,7 +52,7 @@ impl Memory {
         self.read(offset, out)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write_through(&self, offset: usize, data: &[u8]) -> Option<()> {
         if let Some(held) = self.hold() {
             return held.write(offset, data);
@@ -63,7 +63,7 @@ impl Memory {
         Some(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn update_through(
         &self,
         offset: usize,
@@ -79,7 +79,7 @@ impl Memory {
     }
 
     /// Calls [`Memory::refresh`] or [`Memory::write_back`] for `len` bytes along a layout.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn along(
         &self,
         (place, position): (Placement<'_>, usize),

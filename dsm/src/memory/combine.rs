@@ -73,12 +73,12 @@ impl Work<'_> {
         };
         // Only without wide vectors are whole lines left.
         while len - done >= CACHE_LINE {
-            done += self.through_buffer(done, op);
+            done += self.through_buffer(done, &|values, operands| lanes(values, operands, op));
         }
         self.one_by_one(done..len, op);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn one_by_one<T: Scalar>(&self, bytes: Range<usize>, op: impl Fn(T, T) -> T) {
         let operands = self.operands[bytes.clone()].chunks_exact(size_of::<T>());
         for (nth, operand) in operands.enumerate() {
@@ -95,12 +95,12 @@ impl Work<'_> {
 
     /// Combines some bytes from `start` on, and returns how many.
     #[inline(never)]
-    fn through_buffer<T: Scalar>(&self, start: usize, op: impl Fn(T, T) -> T) -> usize {
+    fn through_buffer(&self, start: usize, combine: &dyn Fn(&mut [u64], &[u8])) -> usize {
         let mut buffer = [0_u64; 32];
         let len = size_of_val(&buffer).min(self.operands.len() - start);
         // SAFETY: these bytes of the target are valid, and the buffer has room for them.
         unsafe { transfer(buffer.as_mut_ptr().cast(), self.target.add(start), len) };
-        lanes(&mut buffer, &self.operands[start..][..len], op);
+        combine(&mut buffer, &self.operands[start..][..len]);
         // SAFETY: as above.
         unsafe { transfer(self.target.add(start), buffer.as_ptr().cast(), len) };
         len

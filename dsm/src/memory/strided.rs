@@ -91,7 +91,7 @@ impl Memory {
 
     /// Calls `each` with the address, length and stride of blocks that lie in the segment. Their
     /// lengths add up to `len`, or to less if this returns `None`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn walk(
         &self,
         place: Placement<'_>,

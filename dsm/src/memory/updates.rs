@@ -14,7 +14,7 @@ use crate::{
 impl Memory {
     /// Applies `update` to the aligned scalar at `offset`, and returns its old bits. Unless
     /// [`Memory::allow_atomics`] came first, it is not atomic against accumulates.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn update(&self, offset: usize, update: Update) -> Option<(u64, WakeResult)> {
         let size = update.kind.size();
         self.locate(offset, size).filter(|_| size <= 8 && offset & (size - 1) == 0)?;

@@ -133,7 +133,7 @@ pub(crate) struct Lock<'a> {
 
 impl Lock<'_> {
     /// Takes the lock if it can, and otherwise reserves the next turn if that is free.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn attempt(&self, mode: LockMode) -> Attempt {
         let idle = State(0);
         if self.state.load(Ordering::Relaxed) == idle.0
@@ -163,7 +163,7 @@ impl Lock<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take(&self, state: State, mode: LockMode) -> Option<WakeResult> {
         let reserved = state.next() == Some(self.party);
         let unreserved = if reserved { state.with_next(None) } else { state.0 };
@@ -220,7 +220,7 @@ impl Lock<'_> {
         self.state.compare_exchange(state.0, new, Ordering::Acquire, Ordering::Relaxed).is_ok()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn mark(&self, mode: LockMode, reading: bool) {
         if mode == LockMode::Exclusive {
         } else if reading {

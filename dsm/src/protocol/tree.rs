@@ -261,7 +261,7 @@ impl<E: Edge> Tree<E> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn send(&self, edge: usize, hop: Hop, round_header: RoundHeader, payload: &mut impl Payload) {
         let edge = &self.edges[edge];
         let slot = self.slot(self.position.member, edge.neighbour());
@@ -287,7 +287,7 @@ impl<E: Edge> Tree<E> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn receive(
         &mut self,
         edge: usize,

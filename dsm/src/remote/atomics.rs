@@ -28,7 +28,7 @@ impl Remote {
     /// assert_eq!(remote.compare_swap(8, 9_u64, 1)?, 9);
     /// # Ok::<(), farside_dsm::Error>(())
     /// ```
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn fetch_op<T: Scalar>(&self, offset: usize, op: Op, operand: T) -> Result<T> {
         if T::KIND.is_wide() {
             let (layout, mut old) = (&Layout::contiguous(0, 1), T::zeroed());
@@ -75,7 +75,7 @@ impl Remote {
 
     /// Like [`Remote::fetch_op`] without the old value. Like a put, it needs a [`Remote::flush`],
     /// and many travel in one packet.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn update<T: Scalar>(&self, offset: usize, op: Op, operand: T) -> Result<()> {
         if T::KIND.is_wide() {
             let layout = &Layout::contiguous(0, 1);
@@ -128,7 +128,7 @@ impl Remote {
         failure.filter(|_| !until(observe(word))).map_or(Ok(()), Err)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn fetch(&self, offset: usize, update: Update) -> Result<u64> {
         update.check()?;
         match &self.path {
@@ -157,7 +157,7 @@ impl Remote {
         Pending::started(started, |outcome| T::from_word(outcome.value))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn post(&self, offset: usize, update: Update, urgency: Urgency) -> Result<()> {
         update.check()?;
         match &self.path {
@@ -173,7 +173,7 @@ impl Remote {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn update_mapped(&self, memory: &Memory, offset: usize, update: Update) -> Result<u64> {
         let outside = || self.out_of_bounds(offset, update.kind.size());
         self.allow_atomics(memory, offset)?;

@@ -33,7 +33,7 @@ impl Remote {
     /// [`Remote::compound`], which also says what is wrong: the party may have reserved a turn.
     ///
     /// It inlines, so steps that are absent cost nothing.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[must_use]
     pub fn compound_at_once(&self, compound: &Compound<'_>) -> bool {
         let Path::Mapped(memory) = &self.path else { return false };
@@ -141,7 +141,7 @@ impl Remote {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn change_lock(&self, site: LockSite, change: LockChange) -> Result<()> {
         match &self.path {
             Path::Mapped(memory) => {

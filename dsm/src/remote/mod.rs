@@ -128,7 +128,7 @@ impl Remote {
     /// Copies `data` into the segment, and returns once `data` may be reused.
     ///
     /// Until [`Remote::flush`] the put may be invisible, and may land before or after other puts.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn put(&self, offset: usize, data: &[u8]) -> Result<()> {
         match &self.path {
             Path::Mapped(memory) => {
@@ -183,7 +183,7 @@ impl Remote {
     }
 
     /// Fills `out` from the segment, and returns when it is filled.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn get(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let len = out.len();
         match &self.path {
@@ -210,7 +210,7 @@ impl Remote {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn flush_mapped(&self, memory: &Memory) -> Result<()> {
         // Drains the store buffer, so that a later get anywhere cannot overtake the puts.
         fence(Ordering::SeqCst);

@@ -79,7 +79,7 @@ impl Shortcut {
 
     /// The same for a [`Remote::accumulate`] into adjacent elements. It also returns false if that
     /// would have to wait, or to use atomics.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[must_use]
     pub fn accumulate<T: Scalar>(&self, index: usize, op: Op, operands: &[T]) -> bool {
         let is_allowed =
@@ -98,7 +98,7 @@ impl Shortcut {
     /// Whether an element is ready for [`Shortcut::update`], in which case it is prefetched. Any
     /// atomic on it through a [`Remote`] makes it so, from the next [`Shortcut::reread_prefix`] on.
     /// A complex one never is, as its update can be refused.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn prefetch_update<T: Scalar>(&self, index: usize) -> bool {
         let is_ready = !T::KIND.is_complex()
             && index < self.atomic_len.load(Ordering::Acquire) / size_of::<T>();
@@ -121,7 +121,7 @@ impl Shortcut {
     }
 
     /// The same as a put, for a [`Remote::update`] that [`Shortcut::prefetch_update`] allows.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[must_use]
     pub fn update<T: Scalar>(&self, index: usize, op: Op, operand: T) -> bool {
         let Some(tail) = self.tail.get().filter(|_| self.locate::<T>(index, 1).is_some()) else {

@@ -118,7 +118,7 @@ impl Buffer {
     }
 
     /// Appends values.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn pack<T: Item>(&mut self, items: &[T]) -> Result<&mut Self> {
         match self.encoding {
             Encoding::Raw => copy::slice(self.extend(size_of_val(items))?, cast_slice(items)),
@@ -165,7 +165,7 @@ impl Buffer {
     }
 
     /// Fills `items` with the next values.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn unpack<T: Item>(&mut self, items: &mut [T]) -> Result<&mut Self> {
         match self.encoding {
             Encoding::Raw => {
@@ -363,7 +363,7 @@ impl Buffer {
         Ok(cast_slice_mut(values))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn consume(&mut self, len: usize) -> Result<&[u8]> {
         if len > self.len - self.unpacked {
             return Err(Error::NoData);

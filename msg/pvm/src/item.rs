@@ -90,7 +90,7 @@ macro_rules! complex_items {
 complex_items!(f32, f64);
 
 /// Sets each of `to` from the one of `from` at the same index.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn convert<A: Copy, B>(from: &[A], to: &mut [B], each: impl Fn(A) -> B) {
     // Baseline x86-64 has no byte shuffle, and swaps bytes at a third of the speed of a copy.
     #[cfg(target_arch = "x86_64")]

@@ -74,7 +74,7 @@ impl Buffers {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn insert(&mut self, message: Box<Message>) -> c_int {
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);
@@ -89,7 +89,7 @@ impl Buffers {
     }
 
     /// Frees a buffer, if there is one of this id.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn free(&mut self, id: c_int) {
         if let Some(message) = self.slots.get_mut(index(id)).and_then(Option::take) {
             self.vacant.push(index(id));
@@ -183,7 +183,7 @@ impl Buffers {
         Ok(old)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn deactivate(&mut self, id: c_int) {
         for active in [&mut self.sending, &mut self.receiving] {
             if *active == id {
@@ -228,7 +228,7 @@ enum Style {
 }
 
 impl Style {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn of(number: c_int) -> pvm::Result<Self> {
         match number {
             0 => Ok(Self::Copied(Encoding::Xdr)),
@@ -239,7 +239,7 @@ impl Style {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn apply(self, message: &mut Message) {
         let (encoding, pieces) = match self {
             Self::Copied(encoding) => (encoding, None),

@@ -95,7 +95,7 @@ const TEXTS: [&CStr; 37] = [
 ];
 
 /// Runs the body of a C function: no panic leaves it, and an error is reported as `PvmAutoErr` says.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn call(name: &'static str, body: impl FnOnce() -> Result<c_int>) -> c_int {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(value)) => value,

@@ -84,7 +84,7 @@ pub(crate) struct Array<T> {
 impl<T: Item> Array<T> {
     /// The caller promises that the values can be read, and written if that is asked for, for as
     /// long as the array is used.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) unsafe fn new(first: *const T, count: c_int, stride: c_int) -> Result<Self> {
         let count = natural(count)? as usize;
         if first.is_null() && count > 0 {
@@ -106,7 +106,7 @@ impl<T: Item> Array<T> {
         (self.stride == 1).then(|| std::ptr::slice_from_raw_parts(self.first.cast(), len))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn read<R>(self, look: impl FnOnce(&[T]) -> Result<R>) -> Result<R> {
         if self.is_slice() {
             // SAFETY: the promise made to `new`.
@@ -116,7 +116,7 @@ impl<T: Item> Array<T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn update<R>(self, change: impl FnOnce(&mut [T]) -> Result<R>) -> Result<R> {
         let mut copy = if self.is_slice() { None } else { Some(self.to_vec()?) };
         let result = change(match &mut copy {

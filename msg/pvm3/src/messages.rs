@@ -21,7 +21,7 @@ type Matcher = unsafe extern "C" fn(id: c_int, source: c_int, tag: c_int) -> c_i
 static MATCHER: Global<Option<Matcher>> = Global::new(None);
 
 /// A negative tag is reserved, unless `PvmResvTids` is set.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn tag_to_send(tag: c_int) -> Result<Tag> {
     if tag >= 0 || (tag != -1 && options::allows_reserved()) {
         Ok(tag as Tag)
@@ -157,7 +157,7 @@ fn receive(source: c_int, tag: c_int, timeout: Option<Duration>) -> Result<c_int
 }
 
 /// The id of the message to receive (0 for none), if it may have been given one in the queue.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn receive_by_ticket(
     source: c_int,
     tag: c_int,

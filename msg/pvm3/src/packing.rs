@@ -45,7 +45,7 @@ impl Piece {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn pack<T: Item>(array: pvm::Result<Array<T>>) -> Result<c_int> {
     let (array, mut buffers) = (array?, BUFFERS.get()?);
     match (buffers.outgoing()?, array.single()) {
@@ -79,7 +79,7 @@ fn pack_copy(pack: impl FnOnce(&mut Buffer) -> pvm::Result<&mut Buffer>) -> Resu
     Ok(0)
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn unpack<T: Item>(array: pvm::Result<Array<T>>) -> Result<c_int> {
     let (array, mut buffers) = (array?, BUFFERS.get()?);
     let buffer = buffers.incoming()?;

@@ -96,7 +96,7 @@ pub(crate) fn tid() -> Option<Tid> {
 }
 
 /// Calls `act` with the task, and enrols first if need be.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn with_task<R>(act: impl FnOnce(&mut Task) -> farside_pvm::Result<R>) -> Result<R> {
     let mut task = InUse(match SESSION.idle.take() {
         Some(task) => task,

@@ -51,7 +51,7 @@ impl Links {
     }
 
     /// Puts `entry` in front of `before`, or last.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn insert(&mut self, list: &mut List, entry: u32, before: Option<u32>) {
         if self.0.len() <= entry as usize {
             self.0.resize(entry as usize + 1, Link { previous: NONE, next: NONE });
@@ -95,7 +95,7 @@ impl<K: Copy + Eq + Hash> Lists<K> {
     }
 
     /// `entry` must be in the list of `key`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn remove(&mut self, key: K, entry: u32) {
         let Entry::Occupied(mut list) = self.lists.entry(key) else { return };
         self.links.remove(list.get_mut(), entry);

@@ -102,7 +102,7 @@ impl Matcher {
     }
 
     /// With `needs_whole`, the receive is never left with half a message.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn post(
         &mut self,
         pattern: Pattern,
@@ -187,7 +187,7 @@ impl Matcher {
     }
 
     /// For a receive that has all of a message that its `room` holds. Returns whether it wants more.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish_receive(&mut self, id: RequestId, envelope: &Envelope, room: usize) -> bool {
         let completion = if let Room::Many(many) = &mut self.requests.receive(id).target.0 {
             if many.add(*envelope) {
@@ -217,7 +217,7 @@ impl Matcher {
 
     /// The oldest posted receive that matches, if it takes the message's bytes as they come. It is
     /// no longer posted.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn match_posted(&mut self, envelope: &Envelope, is_whole: bool) -> Option<RequestId> {
         let id = self.first_posted(envelope)?;
         let Receive { target, needs_whole, .. } = self.requests.receive(id);
@@ -234,7 +234,7 @@ impl Matcher {
     }
 
     /// Gives a message that is all here to a posted receive. Returns false if none takes its bytes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn deliver_to_posted(&mut self, envelope: &Envelope, data: &[u8]) -> bool {
         let Some(id) = self.first_posted(envelope) else { return false };
         let Receive { target, pattern, .. } = self.requests.receive(id);
@@ -341,7 +341,7 @@ impl Matcher {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish_unexpected(&mut self, mut message: Message) {
         let envelope = message.envelope;
         while let Some(id) = self.first_posted(&envelope) {
@@ -418,7 +418,7 @@ impl Offered {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn offer(target: &mut Target<'_>, Message { envelope, data }: &mut Message) -> Offered {
     if matches!(target.0, Room::Claim) {
         Offered::Claimed

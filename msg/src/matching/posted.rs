@@ -82,7 +82,7 @@ impl PostedQueue {
         self.count(pattern.from);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn count(&mut self, from: Option<Contact>) {
         let Some(from) = from else { return self.unnamed += 1 };
         if self.named.len() <= from.index() {
@@ -105,7 +105,7 @@ impl PostedQueue {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn remove(&mut self, id: RequestId, pattern: &Pattern) {
         if self.recent.front().is_some_and(|&(oldest, _)| oldest == id) {
             self.recent.pop_front();

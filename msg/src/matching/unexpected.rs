@@ -113,7 +113,7 @@ impl UnexpectedQueue {
 
     /// Counts a message that is arriving, until it is pushed or released. Returns false if there is
     /// no memory to queue it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn reserve(&mut self, envelope: &Envelope) -> bool {
         let has_place = self.queues.get_mut(&envelope.context).is_none_or(MessageQueue::reserve);
         if has_place {

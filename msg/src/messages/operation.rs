@@ -71,7 +71,7 @@ pub(super) struct Operation {
 }
 
 impl Operation {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(
         request: Request<'static>,
         role: Role,
@@ -199,7 +199,7 @@ impl Operation {
     }
 
     /// Waits, and tells how it ended.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn complete(&mut self, at: Caller) -> Result<Report> {
         let ended = if self.watch.is_none() { self.request.try_take() } else { None };
         let report = match (ended, &self.role) {

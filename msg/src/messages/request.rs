@@ -129,7 +129,7 @@ impl<B: Buffer> Request<B> {
 
 impl<B: Buffer, S: Outcome> Request<B, S> {
     /// `scope` is the buffer's.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(scope: Option<ScopeId>, buffer: B, operation: Option<Operation>) -> Self {
         let place = match (operation, scope) {
             (None, _) => Place::Nowhere(None),
@@ -152,7 +152,7 @@ impl<B: Buffer, S: Outcome> Request<B, S> {
     }
 
     /// Ends the operation by `end`, and only then lets go of the buffer.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn end(
         &mut self,
         end: impl FnOnce(&mut Operation) -> Result<Option<Report>>,
@@ -212,7 +212,7 @@ impl<B: OwnedBuffer, S: Outcome> Future for Request<B, S> {
 
 impl<B: Buffer> Request<B, Status> {
     /// A receive that was complete at once.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn received(buffer: B, status: Status) -> Self {
         Self {
             place: ManuallyDrop::new(Place::Nowhere(Some(status))),

@@ -135,7 +135,7 @@ pub(super) struct Registry {
 }
 
 impl Registry {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn insert(&self, operation: Operation) -> usize {
         let operations = &mut *self.operations.borrow_mut();
         if operations.len() >= self.sweep_at.get() {

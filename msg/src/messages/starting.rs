@@ -25,7 +25,7 @@ const SENT_AT_ONCE: usize = 16 << 10;
 /// calls match in the order in which they were started.
 impl<C: Communicator + Clone> Messages<C> {
     /// Starts a [`Messages::send`] of a buffer's elements.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn start_send<B: SendBuffer>(&self, rank: usize, tag: u32, data: B) -> Result<Request<B>> {
         // SAFETY: the buffer is at hand, and no request has it yet.
@@ -77,7 +77,7 @@ impl<C: Communicator + Clone> Messages<C> {
     ///
     /// # Safety
     /// The operation must have ended, or be dropped, before the payload's borrows end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn send_operation(
         &self,
         call: Call,
@@ -100,7 +100,7 @@ impl<C: Communicator + Clone> Messages<C> {
 
     /// Starts a [`Messages::receive_into`] a buffer's elements. The buffer keeps its length, and the
     /// [`Status`] says how much of it the message fills.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn start_receive<B: ReceiveBuffer>(
         &self,
@@ -177,7 +177,7 @@ impl<C: Communicator + Clone> Messages<C> {
 
     /// # Safety
     /// The operation must have ended, or be dropped, before the target's borrows end.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn receive_operation(
         &self,
         call: Call,

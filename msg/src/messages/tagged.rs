@@ -42,7 +42,7 @@ pub(super) fn payload<'a, T: Pod>(
 }
 
 /// The same, to be filled.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn target<'a, T: Pod>(
     out: &'a mut [T],
     layout: Option<&'a Layout>,

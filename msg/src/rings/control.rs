@@ -48,7 +48,7 @@ const FASTBOX_SLOT_LEN: usize = 2 * LINE;
 pub(crate) const LEN: usize = FASTBOX_SLOTS_AT + FASTBOX_SLOTS * FASTBOX_SLOT_LEN;
 
 /// Reads a word of a segment of this node, and acquires what was put before it.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) fn read(segment: &Segment, offset: usize) -> u64 {
     use std::sync::atomic::{AtomicU64, Ordering};
 

@@ -84,7 +84,7 @@ impl Fastbox {
     }
 
     /// Pauses before the first poll for a reply, which would take the line from the other side.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn back_off(&self) {
         let FastboxState { has_just_sent, polls, backoff, .. } = &*self.state;
         if has_just_sent.load(Relaxed) {
@@ -96,7 +96,7 @@ impl Fastbox {
     }
 
     /// Precedes a poll. It fetches the line for writing, if a reply is due.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn prefetch(&self) {
         let FastboxState { last_was_received, polls, .. } = &*self.state;
         if !last_was_received.load(Relaxed) {

@@ -70,7 +70,7 @@ impl CellHeader {
         (word & SERIAL_MASK == at.serial()).then_some(Self(word))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn form(self) -> Form {
         match self.0 >> 12 & 3 {
             0 => Form::Offer,
@@ -142,7 +142,7 @@ impl Cursor {
     }
 
     /// The next fragment of a message with `remaining` bytes to go.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn fragment(self, remaining: usize, geometry: Geometry) -> Fragment {
         let len = remaining.min(geometry.fragment as usize);
         let (padded, mask) = (len.next_multiple_of(LINE) as u32, geometry.bulk - 1);
@@ -245,7 +245,7 @@ impl FastboxCell {
     pub(crate) const ROOM: usize = 16;
 
     /// Returns false, having done nothing, if the last message is still there.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn offer(&self, header: u64, body: &[u64]) -> bool {
         let is_empty = self.header.load(Ordering::Acquire) == 0;
         if is_empty {

@@ -88,7 +88,7 @@ impl ReceiveRing {
         Self { sender, memory, segment, fastbox, used_fastbox, read, credit, current, copy }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn header(&self) -> Option<CellHeader> {
         let word = match self.memory.cell(self.read) {
             Some(cell) => cell.header(),
@@ -113,7 +113,7 @@ impl ReceiveRing {
     }
 
     /// [`ReceiveRing::has_arrival`] for a thread that waits, and is likely to reply.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn poll(&self) -> bool {
         if let Some(fastbox) = self.fastbox.as_ref().filter(|_| self.used_fastbox) {
             fastbox.back_off();
@@ -134,7 +134,7 @@ impl ReceiveRing {
     }
 
     /// The next cell, in coherent memory or not.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn peek(&self) -> Option<Arrival> {
         let in_cell = self.header();
         if let Some(header) = self.fastbox_header() {
@@ -162,7 +162,7 @@ impl ReceiveRing {
     }
 
     /// The envelope of the message that a cell begins.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn envelope(&self, header: CellHeader, body: Words<'_>, len: usize) -> Envelope {
         Envelope {
             from: self.sender.contact,
@@ -176,7 +176,7 @@ impl ReceiveRing {
     }
 
     /// Shows `take` an inline message, and frees its room if that returns true.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn offer_inline(
         &mut self,
         arrival: Arrival,
@@ -206,7 +206,7 @@ impl ReceiveRing {
     }
 
     /// Receives the next message, if it is short, comes within so many polls, matches and is chosen.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn receive_fast(
         &mut self,
         mut polls: u32,
@@ -254,7 +254,7 @@ impl ReceiveRing {
     }
 
     /// The message that a cell begins, if one fragment holds it and it is too short to be timed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn only_fragment(&self, arrival: Arrival) -> Option<(Envelope, Fragment)> {
         let body = self.body(arrival);
         let len = body.get(2) as usize;
@@ -294,7 +294,7 @@ impl ReceiveRing {
     /// Hands what has arrived to the matcher: one lap at most, so that a sender which never pauses
     /// cannot hold the thread. It fails if a message can neither be refused nor be given memory,
     /// and that stays in the ring.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn serve(&mut self, matcher: &mut Matcher, extent: Extent) -> Result<()> {
         // One for each cell, and one for the fastbox.
         for _ in 0..=self.memory.geometry.cells {
@@ -322,7 +322,7 @@ impl ReceiveRing {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_inline(&mut self, arrival: Arrival, matcher: &mut Matcher) -> Result<()> {
         self.abandon(matcher);
         let mut taken = Ok(());
@@ -447,7 +447,7 @@ impl ReceiveRing {
     }
 
     /// Frees the room up to `next`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn consume(&mut self, next: Cursor) {
         self.fastbox.as_ref().inspect(|fastbox| fastbox.give_turn());
         (self.read, self.used_fastbox) = (next, false);
@@ -517,7 +517,7 @@ impl ReceiveRing {
     }
 
     /// Drops a message that will never be finished.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn abandon(&mut self, matcher: &mut Matcher) {
         if self.current.is_some()
             && let Some(current) = self.current.take()

@@ -141,7 +141,7 @@ impl SendRing {
 
     /// Sends a message through coherent memory, if it is too short to be timed. Each instruction here
     /// adds to a round trip. Returns false, having done nothing, if [`SendRing::advance`] must decide.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send_fast(&mut self, own: &Segment, message: &Outgoing<'_>) -> bool {
         let Some(bytes) = message.payload.as_slice() else { return false };
         if bytes.len() >= LEAST_TIMED || !self.memory.is_coherent() {
@@ -170,7 +170,7 @@ impl SendRing {
     }
 
     /// Returns false if the ring is full, or not in coherent memory.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn store_inline(&mut self, message: &Outgoing<'_>, body: &[u64], credit: Credit) -> bool {
         let (at, next) = (self.written, self.written.next_cell());
         let header = header(message, Form::Inline).to_word(at);

@@ -73,7 +73,7 @@ impl Axis {
     }
 
     /// The slot and local index of an index that is within the axis.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn locate(&self, index: usize) -> (usize, usize) {
         match self.rule {
             Rule::Whole => (0, index),
@@ -98,7 +98,7 @@ impl Axis {
 
     /// [`Axis::locate`] for a range that is within the axis and not empty, if it is one stretch of a
     /// slot. With it comes that slot's [count](Axis::count).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn locate_range(&self, start: usize, len: usize) -> Option<(usize, usize, usize)> {
         match self.rule {
             Rule::Whole => Some((0, start, self.len)),
@@ -139,7 +139,7 @@ impl Axis {
     }
 
     /// How many indices a slot has.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn count(&self, slot: usize) -> usize {
         match self.rule {
             Rule::Whole => self.len,
@@ -222,7 +222,7 @@ fn cuts(sizes: &[usize], len: usize, slots: usize) -> Result<Vec<usize>, String>
 }
 
 /// Quotient and remainder. Powers of two are common, and a division would dominate an update.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn divide(number: usize, by: usize) -> (usize, usize) {
     if by & by.wrapping_sub(1) == 0 {
         (number.wrapping_shr(by.trailing_zeros()), number & by.wrapping_sub(1))

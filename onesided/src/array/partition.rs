@@ -116,7 +116,7 @@ impl<const N: usize> Partition<N> {
     }
 
     /// The owner of an element, and its index in that rank's part of the window.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn place(&self, index: [usize; N]) -> Result<(usize, usize)> {
         let (mut rank, mut offset) = (0, 0);
         for (nth, axis) in self.axes_around(index)?.iter().enumerate() {

@@ -130,7 +130,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
 
 impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
     /// Reads an element, and fetches its block if that is not here.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn load(&mut self, index: [usize; N]) -> Result<T> {
         let (rank, index) = self.partition.place(index)?;
@@ -142,7 +142,7 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
     }
 
     /// Writes an element here. It reaches its home by the next release, or earlier.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn store(&mut self, index: [usize; N], value: T) -> Result<()> {
         let (rank, index) = self.partition.place(index)?;

@@ -122,7 +122,7 @@ impl<T: Pod> GlobalPtr<T> {
     ///
     /// Nothing is read: `select` is shown a local value of all zeros, which an optimised build
     /// leaves out. If it returns anything but a part of that value, the result is null.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn field<F>(self, select: impl FnOnce(&T) -> &F) -> GlobalPtr<F> {
         let find = |whole: &T| {
             ptr::from_ref(select(whole)).addr().wrapping_sub(ptr::from_ref(whole).addr())

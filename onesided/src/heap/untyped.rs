@@ -104,7 +104,7 @@ impl UntypedHeap {
     }
 
     /// Combines `value` into the scalar at `at`, and returns the old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn fetch_op<A: Atomic>(&self, at: GlobalAddress, op: Op, value: A) -> Result<A> {
         check_aligned::<A>(at)?;
@@ -117,7 +117,7 @@ impl UntypedHeap {
     }
 
     /// Stores `new` at `at` if that has exactly the bits of `expected`. Returns the old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn compare_swap<A: Atomic>(&self, at: GlobalAddress, expected: A, new: A) -> Result<A> {
         check_aligned::<A>(at)?;
@@ -164,7 +164,7 @@ impl UntypedHeap {
     }
 
     /// Like [`UntypedHeap::fetch_op`] without the old value. It is complete after a flush.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn update<S: Scalar>(&self, at: GlobalAddress, op: Op, value: S) -> Result<()> {
         check_aligned::<S>(at)?;
@@ -337,7 +337,7 @@ fn check_aligned<A>(at: GlobalAddress) -> Result<()> {
 }
 
 /// Says of the pointer what the layers below say of ranks, regions and bounds.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn refusing(at: GlobalAddress) -> impl FnOnce(Error) -> Error {
     move |error| match error {
         Error::NoSuchRank { .. }

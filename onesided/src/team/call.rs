@@ -98,7 +98,7 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn new(tag: Tag) -> Self {
         Self {
             tag,
@@ -132,7 +132,7 @@ impl Call {
 
     /// Fails if the operation has no meaning for the elements. Every rank that makes the call finds
     /// that by itself.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn check_operator(self) -> farside_dsm::Result<()> {
         match (self.operator, self.element_kind) {
             (Some(Operator::Builtin { op, .. }), Kind::Complex) => {
@@ -148,7 +148,7 @@ impl Call {
 
     /// From the low bits: the tag (5), whether a header leads the payload (1), the operator (5),
     /// and its scalar type (5).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn round_header(self, has_header: bool) -> RoundHeader {
         let operator = match self.operator {
             None => 0,

@@ -143,7 +143,7 @@ impl ChannelLock {
     }
 
     /// Ignores reservations.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn lock(&self, members: &Members) -> Result<MutexGuard<'_, Channel>> {
         let locked = lock_in_time(&self.channel);
         let mut channel = locked.inspect_err(|_| self.has_timed_out.store(true, Relaxed))?;

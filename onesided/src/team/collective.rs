@@ -30,7 +30,7 @@ pub(crate) struct Collective<'a> {
 }
 
 impl<'a> Collective<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(team: &'a Arc<Shared>, call: Call, caller: Caller) -> Result<Self> {
         let channel = team.channel.lock_unreserved(&team.members)?;
         let probe = team.members.processes.probe.as_ref();
@@ -100,7 +100,7 @@ impl<'a> Collective<'a> {
         self.channel.barrier.capacity()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn fold_round(
         &mut self,
         round_header: RoundHeader,
@@ -116,7 +116,7 @@ impl<'a> Collective<'a> {
         Ok(flags)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn finish_round(&mut self, flags: Result<[bool; 2], Broken>) -> Result<()> {
         match flags {
             Ok(flags) if FreeList::is_worth_comparing(flags) => self.free_retired(),

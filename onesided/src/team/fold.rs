@@ -73,7 +73,7 @@ pub(super) fn elements<T: Pod>(combine: &impl Fn(T, T) -> T, left: &mut [u8], ri
     each(left, right, combine);
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn each<T: Pod>(left: &mut [u8], right: &[u8], combine: impl Fn(T, T) -> T) {
     let size = size_of::<T>();
     for (left, right) in left.chunks_exact_mut(size).zip(right.chunks_exact(size)) {

@@ -18,7 +18,7 @@ pub(super) enum EpochKind {
 
 impl EpochKind {
     /// How it locks each part that it uses, if it does.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn lock_mode(self) -> Option<LockMode> {
         match self {
             Self::Lock(_, mode) => Some(mode),

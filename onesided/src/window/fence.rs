@@ -82,7 +82,7 @@ fn close_non_neighbours(Origin { own, targets, .. }: &mut Origin) -> Result<()> 
 }
 
 /// Runs the barrier with the staged puts on it. Returns the error that this rank has not met by itself.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn exchange(
     own: &mut OwnPart,
     targets: &mut Targets,
@@ -124,7 +124,7 @@ fn find_culprit(
 }
 
 /// One round of the window's barrier. Returns whether any rank has failed.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn round(
     barrier: &mut Option<Barrier>,
     members: &Members,

@@ -94,7 +94,7 @@ impl Observer {
     }
 
     /// Runs `wait`, which returns once `target` has granted access.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn granting<R>(
         &self,
         target: usize,
@@ -123,7 +123,7 @@ impl Observer {
         probe.arrive(self.window, Default::default(), caller)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn step(&self, step: impl FnOnce() -> Step) {
         use Step::{Break, Close, Enter, Post, Signal, Unguard, Unlock};
         let Some(probe) = &self.probe else { return };
@@ -143,7 +143,7 @@ impl Observer {
 /// Accesses.
 impl Observer {
     /// An access that lasts until it is flushed or, if it has one, until its `request` is over.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn access(&self, access: Access<'_>, verb: Verb, request: Option<u64>, at: Caller) {
         if let Some(probe) = &self.probe {
             let (target, site) = (access.rank, probe.site(at));
@@ -225,7 +225,7 @@ impl Observer {
         self.probe.iter().for_each(|_| check::looked());
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub(super) fn awaited(&self, awaited: Awaited) {
         match (&self.probe, awaited) {
@@ -241,7 +241,7 @@ impl Observer {
 
 /// Counts and times. A call lasts until its [`Span`] is dropped.
 impl Observer {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub(super) fn time(&self, access: Access<'_>, verb: Verb, is_request: bool) -> Option<Span> {
         let activity = match verb {

@@ -117,7 +117,7 @@ impl Origin {
     }
 
     /// The same, behind the queued updates that `verb` must follow.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn resolve_in_order<'a>(&'a self, access: Access<'a>, verb: Verb) -> Result<Resolved<'a>> {
         if matches!(verb, Verb::GetAccumulate | Verb::AccumulateRead) {
@@ -166,7 +166,7 @@ impl Origin {
     }
 
     /// Adds a put to the request for access, if that is yet to be sent and has room.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn stage(
         &self,
         rank: usize,
@@ -203,7 +203,7 @@ impl Origin {
     }
 
     /// Makes an access that is complete when `operation` returns.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub(super) fn fetch<R>(
         &self,
@@ -269,7 +269,7 @@ impl Origin {
     }
 
     /// Makes an access that needs a flush.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub(super) fn write<E: Pod + Send>(
         &self,
@@ -285,7 +285,7 @@ impl Origin {
         self.issue(access, verb, data, operation)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn issue<E: Pod + Send>(
         &self,
@@ -410,7 +410,7 @@ impl Origin {
     }
 
     /// The first step of closing an epoch. Afterwards only staged puts are left to make.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn close_deferred(&mut self) -> Result<()> {
         self.apply_updates();
         self.updates.ring.reset();
@@ -423,7 +423,7 @@ impl Origin {
     }
 
     /// Closes a lock epoch on one rank, if that takes no waiting and no network.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn unlock_at_once(&mut self, rank: usize, mode: LockMode) -> bool {
         let Self { own, targets, deferred, updates, .. } = self;
         targets.unlock_at_once(own, rank, mode, || {

@@ -68,7 +68,7 @@ pub(super) fn fill<T: Pod>(
 }
 
 /// Copies `from` to the start of `to`, and returns its length.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn copy<T: Pod>(to: &mut [T], from: &[T]) -> usize {
     match from {
         [only] => to[0] = *only,

@@ -73,7 +73,7 @@ impl Payload for Piggyback<'_> {
         if self.private.is_empty() { staged(self.targets, to) } else { self.load_with_range(to) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn unload(&mut self, _: Hop, from: usize, mut puts: &[u8]) -> bool {
         if let Some((range, rest)) = Batch::strip_put(puts, PRIVATE) {
             self.check_ours(from, range);

@@ -154,7 +154,7 @@ impl RawWindow {
         Ok(private)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn open_prepared(&mut self, kind: EpochKind) -> Result<()> {
         self.origin.targets.open(&self.origin.own, kind)?;
@@ -191,7 +191,7 @@ impl RawWindow {
         let _ = self.close(self.origin.targets.kind(), Some(error));
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn complete(&mut self, kind: EpochKind, error: Option<&Error>) -> Result<()> {
         match kind {
             EpochKind::Fence => {

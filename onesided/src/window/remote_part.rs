@@ -32,7 +32,7 @@ pub(super) struct RemotePart {
 }
 
 /// The same mode, but behind any writer that waits.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn queued(mode: LockMode) -> LockMode {
     match mode {
         LockMode::SharedFirst => LockMode::Shared,
@@ -66,7 +66,7 @@ impl RemotePart {
 
     /// Makes a compound that excludes no range, if that takes no waiting and no network. After false,
     /// [`RemotePart::execute`] must follow.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn execute_at_once(&self, own: &OwnPart, compound: &Compound<'_>) -> bool {
         let lock = compound.lock.map(|(site, mode)| (site, queued(mode)));
         // A dead reader keeps a writer out, but another reader must look for it.

@@ -183,7 +183,7 @@ impl Target {
     }
 
     /// Ends a lock epoch that has only staged puts, if that takes no waiting and no network.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn close_staged(&mut self, own: &OwnPart, conditions: Conditions) -> bool {
         let staged = self.staged.get_mut();
         let is_closed = self.part.execute_at_once(own, &conditions.closing(staged));
@@ -194,7 +194,7 @@ impl Target {
     }
 
     /// The same for one that has access.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn close_granted(&mut self, conditions: Conditions) -> bool {
         let is_complete = self.is_mapped() && self.remote.flush().is_ok();
         if is_complete {

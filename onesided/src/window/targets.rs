@@ -100,7 +100,7 @@ impl Targets {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn covers(&self, kind: EpochKind, rank: usize) -> bool {
         match kind {
             EpochKind::Lock(locked, _) => locked == rank,
@@ -182,7 +182,7 @@ impl Targets {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn open(&mut self, own: &OwnPart, kind: EpochKind) -> Result<()> {
         match kind {
             EpochKind::Fence => self.fences += 1,
@@ -194,7 +194,7 @@ impl Targets {
     }
 
     /// Stages a put in the open epoch, which is of `kind`, if nothing stands in the way.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn stage_at_once<T: Pod>(
         &self,
         own: &OwnPart,
@@ -222,7 +222,7 @@ impl Targets {
     }
 
     /// Unless the epoch has access already, lets `add` stage a put. Returns whether it did.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn stage(
         &self,
         target: &Target,
@@ -311,7 +311,7 @@ impl Targets {
         Conditions { gate, lock: Some((lock_of(own.rank), mode)), ..Conditions::default() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn conditions(&self, own: &OwnPart, target: &Target) -> Conditions {
         if let Some(mode) = self.kind.lock_mode() {
             return self.locked(own, mode);
@@ -337,7 +337,7 @@ impl Targets {
 impl Targets {
     /// Completes a lock epoch on one rank, unlocks it and forgets the epoch, unless that takes waiting.
     /// An epoch that has access may have more than puts under way, which `is_idle` denies.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn unlock_at_once(
         &mut self,
         own: &OwnPart,

@@ -21,7 +21,7 @@ impl UpdateQueue {
     }
 
     /// Queues an update that the shortcut of `rank` lets through, if this thread may.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn push<T: Scalar>(
         &self,
         shortcuts: &[Shortcut],
@@ -47,7 +47,7 @@ impl UpdateQueue {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn apply_one<T: Scalar>(shortcuts: &[Shortcut], [head, index, operand]: Update) {
     let (shortcut, index) = (&shortcuts[head as usize >> 8], index as usize);
     let value: T = bytemuck::pod_read_unaligned(&operand.to_le_bytes()[..size_of::<T>()]);

@@ -22,7 +22,7 @@ pub(super) enum Stop {
 }
 
 /// Waits until `word`, which lies at `place`, satisfies `until`. `from` is the rank that writes it.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 #[track_caller]
 pub(super) fn wait(
     origin: &Origin,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Filter, MessageStep};
 
 /// A source line, by the order in which its rank announced it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SiteId(pub(super) u32);
 
 /// What a thread waits for with no deadline, or a future waits for.
@@ -144,7 +144,7 @@ pub enum Step {
 }
 
 /// On what terms a rank may reach a part.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Right {
     Fence,
     Start,

@@ -1,7 +1,7 @@
 //! Turning the ranks' records into a table, a traffic matrix and a trace.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     fs::File,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
@@ -51,7 +51,7 @@ pub struct Collector {
     /// The totals, the bytes written and the bytes fetched, of each rank that has sent any.
     ranks: BTreeMap<usize, (Option<Totals>, u64, u64)>,
     /// By source and destination.
-    traffic: BTreeMap<(usize, usize), u64>,
+    traffic: HashMap<(usize, usize), u64>,
     traffic_file: Option<File>,
     /// After a failure to write, the rest is dropped.
     timeline: Option<io::Result<Timeline>>,

@@ -16,7 +16,7 @@ mod x86_64;
 ///
 /// # Safety
 /// `source` must be readable and `target` writable for `len` bytes. They may overlap.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
@@ -33,7 +33,7 @@ pub unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
 ///
 /// # Safety
 /// As for [`transfer`].
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn transfer_inline(target: *mut u8, source: *const u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: the caller's promise.
@@ -66,7 +66,7 @@ pub fn slice(target: &mut [u8], source: &[u8]) {
 }
 
 /// As [`Vec::extend_from_slice`].
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub fn append(target: &mut Vec<u8>, source: &[u8]) {
     target.reserve(source.len());
     // SAFETY: that many bytes are reserved, and they count only once they are filled.

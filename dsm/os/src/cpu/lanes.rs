@@ -6,7 +6,7 @@
 ///
 /// # Safety
 /// `target` must be readable and writable for `operands.len()` bytes.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub unsafe fn combine_lines(
     target: *mut u8,
     operands: &[u8],

@@ -60,7 +60,7 @@ pub(super) fn envelope_tag(context: Context, tag: Tag) -> u64 {
     u64::from(context.raw() as u32) << 32 | u64::from(tag)
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn header_of(envelope: &Envelope, destination: Tid) -> Header {
     Header {
         source: Tid::from_raw(envelope.label as i32),

@@ -39,7 +39,7 @@ impl Task {
 
     /// Receives into a buffer that is used again and again, which allocates nothing. If no message
     /// comes it returns false, and the buffer is empty.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn receive_into(
         &mut self,
         filter: Filter,
@@ -90,7 +90,7 @@ impl Task {
         self.find_slice(self.wanted(filter), items)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find_slice<T: Item>(
         &mut self,
         wanted: Wanted,
@@ -132,7 +132,7 @@ impl Task {
 
     /// The fast path: a tiny reply from the most recent peer. `is_plain` says which
     /// kinds of message can go to `into` as they are.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn receive_fast<D: Destination + ?Sized>(
         &self,
         wanted: Wanted,

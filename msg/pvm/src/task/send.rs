@@ -30,7 +30,7 @@ impl TaskState {
 /// on another host and cannot be reached gives [`Error::HostFail`].
 impl Task {
     /// Sends a whole message, however much of it has been unpacked.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn send(&mut self, to: Tid, tag: Tag, message: &Buffer) -> Result<()> {
         let (kind, data) = (Kind::of(message.encoding()), message.as_bytes());
         match message.header().wait_id {
@@ -61,7 +61,7 @@ impl Task {
         outcomes.into_iter().collect()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn send_bytes(&mut self, to: Tid, tag: Tag, kind: Kind, data: &[u8]) -> Result<()> {
         let (tid, contact) = self.recent;
         let message = outgoing(contact, envelope_tag(self.context, tag), kind, data.into());

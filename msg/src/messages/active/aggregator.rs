@@ -86,7 +86,7 @@ impl Aggregator {
     }
 
     /// Accepts a call or an answer, unless it gives an error.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub(super) fn submit(
         &mut self,
@@ -132,7 +132,7 @@ impl Aggregator {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn push(&mut self, rank: usize, label: Label, bytes: &[u8]) -> bool {
         let Some(Peer { described, lane: Some(lane) }) = self.peers.get_mut(rank) else {
             return false;
@@ -172,7 +172,7 @@ impl Aggregator {
     }
 
     /// Sends this rank's table ahead of the first call that needs it.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn describe(&mut self, rank: usize, label: Label, origin: Origin) -> Result<()> {
         self.channel.group.check(rank)?;

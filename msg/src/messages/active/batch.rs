@@ -34,7 +34,7 @@ pub(crate) fn pair(capacity: usize) -> (Writer, Reader) {
 
 impl Writer {
     /// Adds a record, and returns false if there is no room.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn push(&mut self, header: u32, bytes: &[u8]) -> bool {
         let (whole, rest) = bytes.as_chunks();
         let end = self.len + 1 + bytes.len().div_ceil(4);

@@ -41,7 +41,7 @@ impl<T: Serialize> Encode for T {
 }
 
 impl<T: DeserializeOwned> Decode for T {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn decode(bytes: &[u8]) -> Result<Self> {
         match postcard::take_from_bytes(bytes) {
             Ok((value, [])) => Ok(value),
@@ -134,7 +134,7 @@ impl postcard::ser_flavors::Flavor for Append<'_> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
         // An integer's few bytes are not worth a call of `memcpy`.
         match bytes.len() {

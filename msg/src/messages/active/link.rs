@@ -33,7 +33,7 @@ impl Link {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub(super) fn submit<A: Encode + ?Sized>(
         &self,

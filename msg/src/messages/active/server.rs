@@ -186,7 +186,7 @@ impl<S> Server<'_, S> {
         self.next_phase = None;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn has_calls(&self) -> bool {
         match self.rest {
             Rest::Nothing => false,
@@ -196,7 +196,7 @@ impl<S> Server<'_, S> {
     }
 
     /// Whether there is a message in hand, after one that was held back has been taken up.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn has_message(&mut self, link: &Link) -> Result<bool> {
         if self.has_calls() {
             return Ok(true);
@@ -307,7 +307,7 @@ impl<S> Server<'_, S> {
     }
 
     /// Handles the next call of the message in hand, if it has one, and up to `most` in all.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn handle_next(&mut self, link: &Link, most: usize) -> Result<()> {
         let rank = self.rank;

@@ -44,7 +44,7 @@ impl Label {
         matches!(self, Self::Answer | Self::Failure)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn bits(self) -> u32 {
         let kind = match self {
             Self::Send(_) => 0,
@@ -60,7 +60,7 @@ impl Label {
     }
 
     /// Reads a tag, or the first word of a record.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of(word: u32) -> Option<Self> {
         let number = word % MAX_HANDLERS;
         Some(match word % (1 << LABEL_BITS) / MAX_HANDLERS {
@@ -139,7 +139,7 @@ impl<'a> Run<'a> {
     }
 
     /// The one at the cursor, of up to `most` sends, or one other record. `None` if it is malformed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn of(
         batch: &'a [u8],
         cursor: &'a mut Cursor,

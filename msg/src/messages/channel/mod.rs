@@ -143,7 +143,7 @@ impl Channel {
         within(Duration::ZERO, || self.meet(rank))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn sender(&self, envelope: &Envelope) -> usize {
         let in_job = envelope.label as usize;
         if self.renumbered.is_empty() {

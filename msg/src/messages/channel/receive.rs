@@ -42,7 +42,7 @@ impl Channel {
         self.try_receive_as(Call::untyped(), filter, target)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::messages) fn try_receive_as(
         &self,
         call: Call,
@@ -72,7 +72,7 @@ impl Channel {
         self.receive_as(Call::untyped(), filter, choose, into)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::messages) fn receive_as(
         &self,
         call: Call,
@@ -94,7 +94,7 @@ impl Channel {
 
     /// Receives a message that fits and is at hand, or about to be if the caller `waits`. That needs
     /// no request and no record. After `None`, nothing has been received.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::messages) fn receive_at_once(
         &self,
         filter: Filter,
@@ -135,7 +135,7 @@ impl Channel {
         self.wait_for(call, self.pattern(filter, Self::meet)?, filter, target)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn wait_for(
         &self,
         call: Call,
@@ -186,7 +186,7 @@ impl Channel {
     }
 
     /// What a receive with so much `room` tells of the message that it has matched.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::messages) fn conclude(
         &self,
         completion: Completion,

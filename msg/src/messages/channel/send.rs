@@ -13,7 +13,7 @@ use crate::{
 
 impl Channel {
     /// Makes a message and hands it to `send`. The checker hears of it first, and of a failure.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn dispatch<'a, R>(
         &self,
         call: Call,
@@ -89,7 +89,7 @@ impl Channel {
 
     /// # Safety
     /// As for [`Endpoint::start_send`](crate::Endpoint::start_send).
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::messages) unsafe fn start_send_as(
         &self,
         call: Call,

@@ -28,7 +28,7 @@ pub(super) struct Block<const N: usize> {
 
 impl<const N: usize> Block<N> {
     /// `None` for any other patch, and for one that is wrong or does not have `len` elements.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(
         partition: &Partition<N>,
         patch: &[Range<usize>; N],
@@ -67,7 +67,7 @@ impl<const N: usize> Block<N> {
 
     /// Copies it out of its owner's `part`, unseen by the checker and the meter. Returns false,
     /// having done nothing, if it does not fit `part` and `out`.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn copy_from<T: Pod + Send + Sync>(
         &self,
         part: &Direct<'_, '_, T>,
@@ -107,7 +107,7 @@ impl<const N: usize> Block<N> {
 
 /// # Safety
 /// `from` must be readable for the length of `row`.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 unsafe fn copy_row<T: Pod>(from: *const T, row: &mut [T]) {
     let to = row.as_mut_ptr();
     // SAFETY: the caller's promise, and each copy stays within the length of `row`.

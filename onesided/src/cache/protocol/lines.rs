@@ -60,7 +60,7 @@ impl<T: Pod> Lines<T> {
         self.tags.len()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn find(&self, block: Block) -> Option<Line> {
         let mut link = self.buckets[self.bucket(block)];
         loop {

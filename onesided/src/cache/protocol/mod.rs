@@ -95,7 +95,7 @@ impl<T: Pod> Protocol<T> {
         Self { rank, map, lines, written, posted_to, statistics }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn read<E>(&mut self, memory: Reach<T, E>, at: Place) -> Result<T, E> {
         let (block, within) = self.map.block_of(at);
         match self.lines.find(block) {
@@ -107,7 +107,7 @@ impl<T: Pod> Protocol<T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn write<E>(&mut self, memory: Reach<T, E>, at: Place, value: T) -> Result<(), E> {
         let (block, within) = self.map.block_of(at);
         let line = match self.lines.find(block) {

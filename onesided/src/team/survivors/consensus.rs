@@ -10,7 +10,7 @@
 //!
 //! Members only publish, and read what others published. One that has its verdict need do no more.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 /// How far a member has got. It only grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -132,7 +132,7 @@ fn lead<R: Roll>(
 fn settle(mut accusations: Vec<[usize; 2]>, statuses: &mut [Status]) {
     loop {
         accusations.retain(|pair| pair.iter().all(|&it| statuses[it] == Status::Present));
-        let mut scores = BTreeMap::<usize, [usize; 2]>::new();
+        let mut scores = HashMap::<usize, [usize; 2]>::new();
         for &[accuser, accused] in &accusations {
             scores.entry(accuser).or_default()[0] += 1;
             scores.entry(accused).or_default().iter_mut().for_each(|count| *count += 1);

@@ -41,7 +41,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     }
 
     /// Combines `value` into an element and returns the old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn fetch_op(&self, rank: usize, index: usize, op: Op, value: T) -> Result<T> {
         self.atomically(
@@ -54,7 +54,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     }
 
     /// Stores `new` in an element if it has exactly the bits of `expected`. Returns the old value.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn compare_swap(&self, rank: usize, index: usize, expected: T, new: T) -> Result<T> {
         self.atomically(
@@ -90,7 +90,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
     /// assert_eq!(*window.local()?, [10, 4]);
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn update(&self, rank: usize, index: usize, op: Op, value: T) -> Result<()> {
         if let Some(shortcut) = self.shortcuts.get(rank) {
@@ -121,7 +121,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     fn atomically<R>(
         &self,

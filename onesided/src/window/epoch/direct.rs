@@ -66,7 +66,7 @@ impl<T: Pod + Send + Sync> Direct<'_, '_, T> {
     }
 
     /// Reads an element.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn load(&self, index: usize) -> Result<T> {
         let mut value = T::zeroed();

@@ -114,7 +114,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     ///
     /// It returns once `data` may be reused. The put is complete after a flush, or when the epoch
     /// closes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn put(&self, rank: usize, index: usize, data: &[T]) -> Result<()> {
         // A store, if the part is mapped and access is granted. Until it is, a small put is staged.
@@ -131,7 +131,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     }
 
     /// Fills `out` from the part of `rank`, from `index` on, and returns when it is filled.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn get(&self, rank: usize, index: usize, out: &mut [T]) -> Result<()> {
         let (origin, count, out) = (self.origin(), out.len(), bytemuck::cast_slice_mut(out));
@@ -143,7 +143,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
 
     /// Returns once all earlier operations of this epoch on `rank` are complete. In a lock epoch it
     /// takes the lock; in a fence or a start it waits for `rank` to enter or post.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     #[track_caller]
     pub fn flush(&self, rank: usize) -> Result<()> {
         let origin = self.origin();

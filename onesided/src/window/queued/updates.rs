@@ -33,7 +33,7 @@ impl<const N: usize> Updates<N> {
     }
 
     /// Whether the calling thread is the one that may queue. It runs `prepare` on becoming that.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn claim(&self, prepare: impl FnOnce()) -> bool {
         let (relaxed, me) = (Ordering::Relaxed, this_thread());
         match self.producer.load(relaxed) {
@@ -48,7 +48,7 @@ impl<const N: usize> Updates<N> {
 
     /// For the thread that has the claim. If the ring is full, `make` first gets its older half,
     /// whose lines have had time to come.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn push(&self, update: Update, make: impl FnMut(Update)) {
         let queued = self.queued.load(Ordering::Relaxed);
         if queued - self.made.load(Ordering::Acquire) == N {

@@ -1,7 +1,7 @@
 //! Non-blocking collective calls. The nth that one member starts on a team matches the others' nth,
 //! and all members start it between the same two blocking calls.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use super::{Analyser, Arrival, Group, clock::Clock, messages::Request};
 use crate::check::{Ending, Purpose, SiteId};
@@ -11,7 +11,7 @@ use crate::check::{Ending, Purpose, SiteId};
 pub(super) struct Collectives {
     /// How many each rank has started.
     counts: HashMap<usize, u64>,
-    calls: BTreeMap<u64, Call>,
+    calls: HashMap<u64, Call>,
     /// One has failed, so the team's other calls need not match, and may end with errors.
     pub(super) is_broken: bool,
 }

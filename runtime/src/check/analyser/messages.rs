@@ -3,7 +3,7 @@
 //! A rank tells the analyser of a message before it sends it, and of a receive before it goes on.
 //! So the inbox of a rank that is stuck holds every message that could yet end its wait.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{Analyser, clock::Clock};
 use crate::check::{ElementType, Ending, Fate, Filter, Header, MessageStep, Purpose, Site, SiteId};
@@ -197,8 +197,9 @@ impl Analyser {
             return;
         }
         let requests = self.ranks[rank].requests.values();
-        let by_line: BTreeMap<_, _> = requests.rev().map(|it| (it.site, it)).collect();
-        let mut reports: Vec<_> = by_line.values().map(|it| self.unfinished(rank, it)).collect();
+        let mut lines = HashSet::new();
+        let firsts = requests.filter(|it| lines.insert(it.site));
+        let mut reports: Vec<_> = firsts.map(|it| self.unfinished(rank, it)).collect();
         // Any sooner, a message may be left over only because a rank is about to fail.
         if self.ranks.iter().all(|it| it.has_succeeded) {
             let by_line = self.unreceived_by_line().into_iter();

@@ -33,7 +33,7 @@ pub(super) struct Part {
     // Each of these holds what a rank learns by taking the lock, reading the word, and so on.
     pub(super) opened: Clock,
     pub(super) completed: Clock,
-    unlocked: BTreeMap<Right, Clock>,
+    unlocked: HashMap<Right, Clock>,
     pub(super) signals: HashMap<usize, Clock>,
     atomics: BTreeMap<usize, Clock>,
     /// One for the whole part, as an accumulate may cover any number of elements.

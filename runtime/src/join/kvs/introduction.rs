@@ -3,7 +3,7 @@
 //! Rank 0's key becomes the job's. The store sees it only sealed for one rank.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{HashMap, HashSet},
     ops::RangeInclusive,
 };
 
@@ -76,7 +76,7 @@ pub(super) fn introduce(
 
 /// Counts the hosts, and answers each rank.
 fn place(ranks: &[Introduction], key: Option<&Key>) -> Result<Decision<usize, Place>> {
-    let (mut leaders, mut machines) = (HashMap::new(), HashMap::<_, (usize, BTreeSet<_>)>::new());
+    let (mut leaders, mut machines) = (HashMap::new(), HashMap::<_, (usize, HashSet<_>)>::new());
     for (rank, it) in ranks.iter().enumerate() {
         if it.rank != rank {
             let problem = format!("process {rank} takes itself for rank {}", it.rank);

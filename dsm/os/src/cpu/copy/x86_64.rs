@@ -12,7 +12,7 @@ const ALIASED: usize = 512;
 
 /// # Safety
 /// As for [`super::transfer`].
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
     /// Loads a register from each of the places, and only then stores them.
     macro_rules! through {
