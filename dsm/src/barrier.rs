@@ -56,8 +56,10 @@ impl Barrier {
     pub const ALIGNMENT: usize = 128;
     /// How long a member that has [left](Barrier::leave) may take to exit, and still count as lost.
     pub const EXIT_GRACE: Duration = Duration::from_secs(1);
-    /// The most payload on one message, in bytes.
+    /// The most payload on one message, in bytes, unless [another](Barrier::with_capacity) is chosen.
     pub const CAPACITY: usize = tree::CAPACITY;
+    /// The most that can be chosen.
+    pub const MAX_CAPACITY: usize = 32 << 10;
 
     /// The bytes that each member sets aside: a multiple of [`Barrier::ALIGNMENT`].
     pub fn footprint(members: usize) -> usize {
@@ -94,8 +96,8 @@ impl Barrier {
         Self::with_capacity(Self::CAPACITY, topology, member, own, offset, import)
     }
 
-    /// Like [`Barrier::on`], in less memory, for messages of at most `capacity` bytes. All members
-    /// must give the same. It is rounded up to a multiple of 64, and limited to [`Barrier::CAPACITY`].
+    /// Like [`Barrier::on`], for messages of at most `capacity` bytes. All members must give the
+    /// same. It is rounded up to a multiple of 64, and limited to [`Barrier::MAX_CAPACITY`].
     pub fn with_capacity(
         capacity: usize,
         topology: &Topology,
@@ -137,6 +139,11 @@ impl Barrier {
     #[inline]
     pub fn capacity(&self) -> usize {
         self.tree.capacity()
+    }
+
+    /// Whether this member shares coherent memory with all its neighbours.
+    pub fn is_in_shared_memory(&self) -> bool {
+        self.tree.edges().iter().all(|edge| edge.outbox.segment.memory().is_some())
     }
 
     /// This member's notices, which any thread may use while another is in a round.
@@ -199,7 +206,7 @@ impl Barrier {
 
 /// Whole cache lines, so that each has one writer and every edge is aligned.
 fn round_capacity(capacity: usize) -> usize {
-    capacity.clamp(1, Barrier::CAPACITY).next_multiple_of(64)
+    capacity.clamp(1, Barrier::MAX_CAPACITY).next_multiple_of(64)
 }
 
 fn check(member: usize, members: usize) -> Result<()> {
@@ -272,11 +279,6 @@ impl Edge for Mailbox {
     #[inline(always)]
     fn write(&self, offset: usize, bytes: &[u8]) {
         let _ = self.outbox.segment.put_unthrottled(self.outbox.offset + offset, bytes);
-    }
-
-    #[inline(always)]
-    fn prefetch(&self, offset: usize, len: usize) {
-        self.outbox.segment.prefetch_to_write(self.outbox.offset + offset, len);
     }
 
     #[inline(always)]

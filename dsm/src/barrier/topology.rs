@@ -8,7 +8,7 @@ use std::{collections::HashMap, hash::Hash, ops::Range};
 
 use crate::{Address, protocol::tree::Position};
 
-const ROOTS: usize = 4;
+const ROOTS: usize = Topology::MOST_ROOTS;
 const FAN_OUT: usize = 8;
 
 /// Which members of a group share a host, and the tree that a [`Barrier`](crate::Barrier) makes of
@@ -48,6 +48,9 @@ struct Family {
 }
 
 impl Topology {
+    /// The most members that exchange messages with each other at the top of the tree.
+    pub const MOST_ROOTS: usize = 4;
+
     /// Takes a label for each member in turn. Members with equal labels share a host.
     pub fn new(hosts: impl IntoIterator<Item = impl Hash + Eq>) -> Self {
         let mut leaders = HashMap::new();
@@ -78,6 +81,12 @@ impl Topology {
     #[inline]
     pub fn is_in_order(&self) -> bool {
         self.is_in_order
+    }
+
+    /// Whether every member is a root, and so a neighbour of all the others.
+    #[inline]
+    pub fn is_flat(&self) -> bool {
+        self.members() <= ROOTS && [1, self.members()].contains(&self.hosts().len())
     }
 
     /// The members that `member` exchanges messages with: children first. A stranger has none.
@@ -174,6 +183,7 @@ mod tests {
                 let topology = Topology::new((0..members).map(host));
                 let roots: Vec<_> =
                     (0..members).filter(|&it| topology.position(it).is_root).collect();
+                assert_eq!(topology.is_flat(), roots.len() == members);
                 let mut order = Vec::new();
                 for &root in &roots {
                     let others = roots.iter().copied().filter(|&other| other != root);

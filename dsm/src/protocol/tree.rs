@@ -7,10 +7,15 @@
 //! it has the neighbour's `k + 1`, which the neighbour sent after reading `k`: so a slot is never
 //! overwritten while it is read, and nothing is ever reset. A slot's head is signalled last and
 //! publishes the payload, along with all that the sender wrote or saw before.
+//!
+//! A long payload goes in one of two *spill* buffers, which the ends swap every round. So where they
+//! share the edge's memory, each writes the lines that it has just read, and a line moves between
+//! their caches once a round. A member has read the neighbour's message `k` before it sends `k + 1`,
+//! and the neighbour next writes there only after it has heard that one.
 
 use super::event_count::Look;
 
-/// The most bytes that one message carries.
+/// The most bytes that one message carries, unless a barrier is made with another capacity.
 pub(crate) const CAPACITY: usize = 1024;
 /// Payload bytes that share the head's cache line: four in the head, eight in the next word.
 const INLINE: usize = 12;
@@ -25,7 +30,7 @@ pub(crate) const EDGE_BYTES: usize = edge_bytes(CAPACITY);
 
 /// The size of an edge whose messages carry at most `capacity` bytes.
 pub(crate) const fn edge_bytes(capacity: usize) -> usize {
-    SPILLS + 4 * capacity
+    SPILLS + 2 * capacity
 }
 
 /// Where an edge has one of the three words that `from` posts to `to` outside rounds.
@@ -46,8 +51,6 @@ pub(crate) trait Edge {
     fn neighbour(&self) -> usize;
     /// Writes where the neighbour reads. A loss shows up when waiting for that neighbour.
     fn write(&self, offset: usize, bytes: &[u8]);
-    /// A hint that a write of these bytes will follow.
-    fn prefetch(&self, _offset: usize, _len: usize) {}
     /// Sets a word after all earlier writes, and wakes the neighbour.
     fn signal(&self, offset: usize, value: u64);
     fn read(&self, offset: usize, bytes: &mut [u8]);
@@ -91,6 +94,12 @@ pub trait Payload {
     fn load(&mut self, hop: Hop, to: usize) -> &[u8];
     /// Takes what a neighbour sent. Returns false if it is not what this member expects.
     fn unload(&mut self, hop: Hop, from: usize, bytes: &[u8]) -> bool;
+    /// May give room for the `len` bytes that a neighbour sent, to spare a copy. They then go there
+    /// and are not unloaded. It is not asked for every message.
+    #[inline]
+    fn room(&mut self, _hop: Hop, _from: usize, _len: usize) -> Option<&mut [u8]> {
+        None
+    }
 }
 
 impl Payload for () {
@@ -129,7 +138,8 @@ pub struct RoundHeader {
     pub flags: [bool; 2],
 }
 
-/// From the low bits: round (2), flags (2), length (12), tag (16), first payload bytes (32).
+/// From the low bits: round (2), flags (2), length (12), tag (16), first payload bytes (32). A spilled
+/// payload has its length in place of those bytes.
 #[derive(Clone, Copy)]
 struct Head(u64);
 
@@ -137,6 +147,8 @@ impl Head {
     #[inline]
     fn new(round: u64, round_header: RoundHeader, len: usize, first: [u8; 4]) -> Self {
         let flags = u64::from(round_header.flags[0]) | u64::from(round_header.flags[1]) << 1;
+        let (len, first) =
+            if len > INLINE { (INLINE + 1, (len as u32).to_le_bytes()) } else { (len, first) };
         let fields = round & 3 | flags << 2 | (len as u64) << 4 | u64::from(round_header.tag) << 16;
         Self(fields | u64::from(u32::from_le_bytes(first)) << 32)
     }
@@ -153,7 +165,10 @@ impl Head {
 
     #[inline]
     fn len(self) -> usize {
-        self.0 as usize >> 4 & 0xfff
+        match self.0 as usize >> 4 & 0xfff {
+            len @ 0..=INLINE => len,
+            _ => (self.0 >> 32) as usize,
+        }
     }
 }
 
@@ -270,7 +285,7 @@ impl<E: Edge> Tree<E> {
         assert!(bytes.len() <= capacity, "this barrier carries at most {capacity} bytes");
         let mut first = [0; 4];
         if bytes.len() > INLINE {
-            edge.write(SPILLS + slot * capacity, bytes);
+            edge.write(self.spill(self.position.member, edge.neighbour()), bytes);
         } else if let Some(last) = bytes.last_chunk::<8>() {
             // The two may overlap, so that neither copy needs a length.
             first.copy_from_slice(&bytes[..4]);
@@ -281,10 +296,6 @@ impl<E: Edge> Tree<E> {
             edge.write(slot * SLOT_BYTES + 8, &padded);
         }
         edge.signal(slot * SLOT_BYTES, Head::new(self.round, round_header, bytes.len(), first).0);
-        if bytes.len() > INLINE {
-            // While this member waits, it takes the lines for a next message of the same length.
-            edge.prefetch(SPILLS + (slot ^ 1) * capacity, bytes.len());
-        }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -303,21 +314,28 @@ impl<E: Edge> Tree<E> {
             None if look == Look::Glance => None,
             None => self.interruption(failures).map(Err),
         })?;
-        let len = head.len().min(self.capacity());
+        let (from, theirs, len) =
+            (edge.neighbour(), head.round_header(), head.len().min(self.capacity()));
+        if theirs.tag != round_header.tag {
+            return Err(Broken::Mismatched(from));
+        }
+        round_header.flags =
+            [round_header.flags[0] | theirs.flags[0], round_header.flags[1] | theirs.flags[1]];
         if len > INLINE {
-            edge.read(SPILLS + slot * self.capacity(), &mut self.inbox[..len]);
+            let spill = self.spill(from, self.position.member);
+            if let Some(room) = payload.room(hop, from, len) {
+                edge.read(spill, &mut room[..len]);
+                return Ok(());
+            }
+            edge.read(spill, &mut self.inbox[..len]);
         } else if len > 0 {
             self.inbox[..4].copy_from_slice(&head.0.to_le_bytes()[4..]);
             edge.read(slot * SLOT_BYTES + 8, &mut self.inbox[len.saturating_sub(8)..][..8]);
         }
-        let theirs = head.round_header();
-        round_header.flags =
-            [round_header.flags[0] | theirs.flags[0], round_header.flags[1] | theirs.flags[1]];
-        let bytes = &self.inbox[..len];
-        if theirs.tag == round_header.tag && payload.unload(hop, edge.neighbour(), bytes) {
+        if payload.unload(hop, from, &self.inbox[..len]) {
             Ok(())
         } else {
-            Err(Broken::Mismatched(edge.neighbour()))
+            Err(Broken::Mismatched(from))
         }
     }
 
@@ -370,6 +388,11 @@ impl<E: Edge> Tree<E> {
     #[inline]
     fn slot(&self, from: usize, to: usize) -> usize {
         2 * side(from, to) + (self.round & 1) as usize
+    }
+
+    #[inline]
+    fn spill(&self, from: usize, to: usize) -> usize {
+        SPILLS + (side(from, to) ^ (self.round & 1) as usize) * self.capacity()
     }
 }
 
