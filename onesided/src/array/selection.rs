@@ -4,7 +4,7 @@ use std::{iter, ops::Range};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use farside_dsm::Layout;
-use farside_os::cpu::{CACHE_LINE, prefetch_to_write};
+use farside_os::cpu::{CACHE_LINE, copy, prefetch_to_write};
 
 /// `count` ranges of `len` indices, each `stride` after the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,7 +191,7 @@ fn copy(to: (&mut [u8], usize), from: (&[u8], usize), count: usize, block: usize
     #[inline(always)]
     fn blocks(to: (&mut [u8], usize), from: (&[u8], usize), count: usize, block: usize) {
         for nth in 0..count {
-            to.0[nth * to.1..][..block].copy_from_slice(&from.0[nth * from.1..][..block]);
+            copy::slice(&mut to.0[nth * to.1..][..block], &from.0[nth * from.1..][..block]);
         }
     }
     // A constant length makes each copy one move.
@@ -207,7 +207,7 @@ fn copy(to: (&mut [u8], usize), from: (&[u8], usize), count: usize, block: usize
                 .take(block.min(1024))
                 .step_by(CACHE_LINE)
                 .for_each(|it| prefetch_to_write(it));
-            to.0[nth * to.1..][..block].copy_from_slice(&from.0[nth * from.1..][..block]);
+            copy::slice(&mut to.0[nth * to.1..][..block], &from.0[nth * from.1..][..block]);
         }),
     }
 }

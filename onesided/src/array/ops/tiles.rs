@@ -2,6 +2,8 @@
 
 use std::{iter, ops::Range};
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use farside_os::cpu::copy;
 use farside_runtime::Result;
 
 use crate::array::{
@@ -120,8 +122,10 @@ fn tile_shape(local: &[usize], order: Order, mut room: usize) -> Vec<usize> {
 }
 
 /// Copies a row-major array of `shape` into one with its axes reversed.
-pub(super) fn reverse_axes<T: Copy>(from: &[T], shape: &[usize], to: &mut [T]) {
-    let &[rows, ref middle @ .., columns] = shape else { return to.copy_from_slice(from) };
+pub(super) fn reverse_axes<T: Pod>(from: &[T], shape: &[usize], to: &mut [T]) {
+    let &[rows, ref middle @ .., columns] = shape else {
+        return copy::slice(cast_slice_mut(to), cast_slice(from));
+    };
     let planes: usize = middle.iter().product();
     for plane in 0..planes {
         let digits = |(turned, rest), len: &usize| (turned * len + rest % len, rest / len);
