@@ -52,6 +52,33 @@ fn one_ranks_mistake_is_explained_to_all(job: &Job) -> Result<()> {
     Ok(())
 }
 
+/// Among three ranks blocks go straight to their ranks: in one round, in several, or by a schedule.
+fn a_mistake_among_few_ranks_is_explained_at_any_length(job: &Job) -> Result<()> {
+    let (bad, duplicate) = (usize::from(job.rank() == ERRING), job.duplicate()?);
+    for (team, len) in
+        [job, &duplicate].into_iter().flat_map(|it| [1, 2000, 20_000].map(|len| (it, len)))
+    {
+        let (own, all) = (vec![0_u8; len], vec![0_u8; 3 * len]);
+        for result in [
+            team.broadcast(3 * bad, &mut own.clone()),
+            team.reduce(3 * bad, &mut own.clone(), Op::Sum),
+            team.gather(ERRING, &own, &mut all.clone()[bad..]),
+            team.scatter(ERRING, &all[bad..], &mut own.clone()),
+            team.allgather(&own, &mut all.clone()[bad..]),
+            team.allgather_uneven(&own, &mut all.clone(), &[len; 3][bad..]),
+            team.all_to_all(&all[bad * (3 * len - 1)..], &mut all.clone()),
+        ] {
+            match result {
+                Err(Error::Argument { .. } | Error::NoSuchRank { .. }) if bad == 1 => {}
+                Err(Error::Refused { rank: ERRING, .. }) if bad == 0 => {}
+                other => panic!("{len} bytes: {other:?}"),
+            }
+        }
+        team.allgather(&own, &mut all.clone())?;
+    }
+    Ok(())
+}
+
 fn a_mistake_of_all_ranks_is_each_ones_own(job: &Job) -> Result<()> {
     let results = [job.broadcast(job.size(), &mut [0_u8]), job.rank_in_job(job.size()).map(drop)];
     assert!(results.iter().all(|it| matches!(it, Err(Error::NoSuchRank { .. }))), "{results:?}");
@@ -59,4 +86,5 @@ fn a_mistake_of_all_ranks_is_each_ones_own(job: &Job) -> Result<()> {
 }
 
 on_every_fabric!(sizes [super::SIZE]; one_ranks_mistake_is_explained_to_all);
+on_every_fabric!(sizes [3]; a_mistake_among_few_ranks_is_explained_at_any_length);
 on_every_fabric!(a_mistake_of_all_ranks_is_each_ones_own);

@@ -24,6 +24,11 @@ impl Blocks<'_> {
     pub(super) fn of(self, block: usize) -> Range<usize> {
         self.span(block..block + 1)
     }
+
+    /// The lengths of the first `count` blocks.
+    pub(super) fn lens(self, count: usize) -> impl Iterator<Item = usize> {
+        (0..count).map(move |block| self.of(block).len())
+    }
 }
 
 /// The cuts between blocks of `counts` elements.
@@ -75,4 +80,12 @@ pub(super) fn check_offers(offered: &[usize], expected: &[usize]) -> Result<()> 
         offered[rank], expected[rank]
     );
     Err(Error::Argument { problem })
+}
+
+/// Cuts `bytes` into consecutive blocks of these lengths, which must fit.
+pub(super) fn split(
+    mut bytes: &mut [u8],
+    lens: impl IntoIterator<Item = usize>,
+) -> impl Iterator<Item = &mut [u8]> {
+    lens.into_iter().map(move |len| bytes.split_off_mut(..len).expect("the lengths were checked"))
 }

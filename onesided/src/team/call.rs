@@ -33,6 +33,7 @@ tags! {
     FreeSymmetric "free_symmetric",
     Agreement "agreement",
     Retirement "retirement",
+    Piece "piece",
     Closing "closing",
     Count "count",
     Split "split",

@@ -15,20 +15,18 @@ use std::{
 use farside_dsm::{Barrier, Broken, Deadline, Failures, Hop, Node, Payload, Segment, Topology};
 use farside_runtime::{Name, Result};
 
-use super::{alarm::Alarm, call::Tag, members::Members, survivors::board::Board};
+use super::{
+    alarm::Alarm, call::Tag, members::Members, method::barrier_capacity, survivors::board::Board,
+};
 use crate::{timed_lock::lock_in_time, unpoisoned};
-
-/// The bytes that the barrier of the job's team carries. Other teams are many, so theirs carry less.
-const JOB_CAPACITY: usize = Barrier::CAPACITY;
-const TEAM_CAPACITY: usize = 256;
 
 /// The barrier, which one collective call at a time may use.
 #[derive(Debug)]
 pub(super) struct Channel {
     pub(super) barrier: Barrier,
     pub(super) alarm: Arc<Alarm>,
-    /// As long as the barrier's longest message.
-    pub(super) spare: Box<[u8]>,
+    /// Working space for a round. It grows on demand, to about two of the barrier's messages.
+    pub(super) spare: Vec<u8>,
     /// Names given to windows and teams so far.
     pub(super) names_issued: u64,
     /// Whether a non-blocking call was started since the last round.
@@ -43,10 +41,6 @@ fn barrier_offset(size: usize) -> usize {
     Board::footprint(size).next_multiple_of(Barrier::ALIGNMENT)
 }
 
-fn capacity(name: Name) -> usize {
-    if name == Name::WORLD { JOB_CAPACITY } else { TEAM_CAPACITY }
-}
-
 impl Channel {
     /// Exports the segment of a member of a team of at most `size`. It is smaller if the member's
     /// place among the `members` is known.
@@ -59,7 +53,8 @@ impl Channel {
         let neighbours = members.map_or(Topology::most_neighbours(size), |members| {
             members.topology.neighbours(members.rank).count()
         });
-        let len = barrier_offset(size) + Barrier::footprint_for(neighbours, capacity(name));
+        let len =
+            barrier_offset(size) + Barrier::footprint_for(neighbours, barrier_capacity(name, size));
         Ok(node.export_as(name.0, len)?)
     }
 
@@ -67,7 +62,7 @@ impl Channel {
         let (topology, offset) = (&members.topology, barrier_offset(members.size()));
         let import = |other| members.import(other, name);
         let barrier = Barrier::with_capacity(
-            capacity(name),
+            barrier_capacity(name, members.size()),
             topology,
             members.rank,
             segment,
@@ -76,7 +71,7 @@ impl Channel {
         )?;
         Ok(Self {
             alarm: Arc::new(Alarm::new(barrier.notices())),
-            spare: vec![0; barrier.capacity()].into(),
+            spare: Vec::new(),
             barrier,
             names_issued: 0,
             has_started: false,

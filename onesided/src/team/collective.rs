@@ -13,6 +13,7 @@ use super::{
     call::{Call, Tag},
     channel::Channel,
     context::TeamContext,
+    direct::Direct,
     fold,
     free_list::FreeList,
     reduction::Reduction,
@@ -26,7 +27,7 @@ pub(crate) struct Collective<'a> {
     pub(super) caller: Caller,
     _waiting: Option<Waiting<'a>>,
     _span: Option<Span>,
-    channel: MutexGuard<'a, Channel>,
+    pub(super) channel: MutexGuard<'a, Channel>,
 }
 
 impl<'a> Collective<'a> {
@@ -80,9 +81,29 @@ impl<'a> Collective<'a> {
         value: &mut [u8],
         fold: impl Fn(&mut [u8], &[u8]),
     ) -> Result<()> {
-        value.chunks_mut(self.capacity()).try_for_each(|piece| {
+        self.reduce_in_pieces(tag, value, self.capacity(), fold)
+    }
+
+    /// The same, in pieces of at most `most` bytes.
+    pub(super) fn reduce_in_pieces(
+        &mut self,
+        tag: Tag,
+        value: &mut [u8],
+        most: usize,
+        fold: impl Fn(&mut [u8], &[u8]),
+    ) -> Result<()> {
+        value.chunks_mut(most).try_for_each(|piece| {
             let folded = self.fold_round(tag.round_header(), piece, &fold);
             folded.map(drop).map_err(|broken| self.failure(broken))
+        })
+    }
+
+    /// Moves the blocks of a flat team, of which the longest on any rank has `load` bytes.
+    pub(super) fn move_in_pieces(&mut self, blocks: &mut Direct<'_>, load: usize) -> Result<()> {
+        let most = self.capacity();
+        (0..load).step_by(most).try_for_each(|start| {
+            blocks.select(self.team.members.rank, start..start + most);
+            self.round(Tag::Piece, blocks)
         })
     }
 
@@ -109,7 +130,10 @@ impl<'a> Collective<'a> {
     ) -> Result<[bool; 2], Broken> {
         self.channel.compare_counts(&**self.team)?;
         let (team, Channel { barrier, spare, .. }) = (&**self.team, &mut *self.channel);
-        let mut reduction = Reduction::new(team.members.rank, value, &mut spare[..], fold);
+        if spare.len() < value.len() {
+            spare.resize(value.len(), 0);
+        }
+        let mut reduction = Reduction::new(team.members.rank, value, spare, fold);
         let flags = barrier.exchange(round_header, &mut reduction, team)?;
         team.alarm.count_round();
         reduction.finish();

@@ -8,6 +8,7 @@ use super::{
     call::{Call, Operator, Tag},
     fold::{self, Fold},
     handle::Team,
+    method::Method,
     plan::{Operands, Plan},
 };
 
@@ -36,7 +37,9 @@ impl Team {
         let call = Call::on(Tag::Allreduce, values).by(Operator::builtin::<T>(op));
         let mut collective = self.begin(call)?;
         let values = cast_slice_mut(values);
-        if values.len() <= collective.capacity() && fold::commutes(op) {
+        // Beyond the opening's load, a started call would fold in another order.
+        let fits = |len| len <= collective.capacity() && Method::fits_opening(self.size(), len);
+        if fits(values.len()) && fold::commutes(op) {
             let fold = |left: &mut [u8], right: &[u8]| fold::scalars::<T>(op, left, right);
             return collective.reduce_bare(values, fold);
         }

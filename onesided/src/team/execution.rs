@@ -1,18 +1,26 @@
-//! What each collective does, blocking or not: it pools its data in the opening round if that fits,
-//! and otherwise runs a schedule of transfers.
+//! What each collective does, blocking or not, by each [`Method`].
+
+use std::iter;
 
 use bytemuck::{bytes_of_mut, cast_slice, cast_slice_mut};
 use farside_dsm::Op;
+use farside_os::cpu::copy;
 use farside_runtime::Result;
 
 use super::{
-    blocks::{Blocks, check_offers, check_own, cuts},
-    bulk::{FEW_RANKS, relayed_block, zeroed},
+    blocks::{Blocks, check_offers, check_own, cuts, split},
+    bulk::{FEW_RANKS, Schedule, relayed_block, zeroed},
+    call::Tag,
+    direct::Direct,
     fold::{self, Fold},
-    opening::{Execution, MEDIUM},
+    method::Method,
+    opening::Execution,
     plan::Operands,
     transfer::Transfer,
 };
+
+/// The unit of data that may be cut anywhere.
+const BYTE: Option<usize> = Some(1);
 
 impl Execution<'_, '_> {
     /// `checked` is the result of checking this rank's arguments.
@@ -52,19 +60,23 @@ impl Execution<'_, '_> {
                 self.scatter(checked, root, Blocks::Cut(&cuts), all, own).await
             }
             Operands::Allgather { own, all } => {
-                self.check(checked, own.len().saturating_mul(size)).await?;
-                self.allgather(Blocks::Even(own.len()), own, all).await
+                let blocks = Blocks::Even(own.len());
+                self.check(checked, self.load(blocks)).await?;
+                self.allgather(blocks, own, all).await
             }
             Operands::AllgatherUneven { own, all, counts } => {
-                self.check_first(checked, all.len()).await?;
-                self.allgather(Blocks::Cut(&cuts(counts, element_size)), own, all).await
+                self.check(checked, 0).await?;
+                let cuts = cuts(counts, element_size);
+                self.begin_at_barrier(self.load(Blocks::Cut(&cuts))).await?;
+                self.allgather(Blocks::Cut(&cuts), own, all).await
             }
             Operands::AllToAll { outgoing, incoming } => {
-                self.check_first(checked, outgoing.len().saturating_mul(size)).await?;
+                self.check(checked, 0).await?;
+                self.begin_at_barrier(self.all_to_all_load(outgoing.len())).await?;
                 self.all_to_all(outgoing, incoming).await
             }
             Operands::AllToAllUneven { mut outgoing, to, mut incoming, from } => {
-                self.check(checked, size * size * size_of::<usize>()).await?;
+                self.check(checked, self.all_to_all_load(size * size_of::<usize>())).await?;
                 let mut offered = vec![0_usize; size];
                 self.all_to_all(cast_slice(&to), cast_slice_mut(&mut offered)).await?;
                 let outgoing =
@@ -78,20 +90,29 @@ impl Execution<'_, '_> {
         }
     }
 
-    /// For a call whose `len` may be the bad argument, so that the rank which refuses it cannot tell
-    /// how the others open it. All then begin at the barrier.
-    async fn check_first(&mut self, checked: Result<()>, len: usize) -> Result<()> {
-        self.check(checked, 0).await?;
-        if self.overflows_barrier(len) { self.open_empty().await } else { Ok(()) }
+    /// For a call whose load may be the bad argument, so that the rank which refuses it cannot tell
+    /// how the others open it.
+    async fn begin_at_barrier(&mut self, load: usize) -> Result<()> {
+        if self.overflows_barrier(load) { self.open_empty().await } else { Ok(()) }
     }
 
     async fn broadcast(&mut self, root: usize, values: &mut [u8]) -> Result<()> {
-        if values.len() > MEDIUM {
-            return self.transfer(async |transfer| transfer.broadcast(root, values).await).await;
+        let (rank, size, load) = (self.members().rank, self.members().size(), values.len());
+        match self.choose(load, BYTE).await? {
+            Method::Schedule => self.schedule(async |it| it.broadcast(root, values).await).await,
+            Method::Pooled => {
+                let pool = self.open_from(root, load, values).await?;
+                copy::slice(values, &pool);
+                Ok(())
+            }
+            method if rank == root => {
+                let copies = (0..size).map(|to| if to == root { &[] } else { &*values });
+                self.move_direct(method, load, &mut Direct::new(copies, [])).await
+            }
+            method => {
+                self.move_direct(method, load, &mut Direct::new([], only(root, values))).await
+            }
         }
-        let pool = self.open_from(root, values.len(), values).await?;
-        values.copy_from_slice(&pool);
-        Ok(())
     }
 
     async fn reduce(
@@ -101,17 +122,28 @@ impl Execution<'_, '_> {
         values: &mut [u8],
         fold: &Fold<'_>,
     ) -> Result<()> {
+        let (rank, size) = (self.members().rank, self.members().size());
         // A round folds host by host.
         let is_in_order = fold.commutes || self.members().topology.is_in_order();
-        let fits = values.len() <= MEDIUM && is_in_order;
-        self.check(checked, if fits { values.len() } else { 0 }).await?;
-        match root {
-            Some(root) if !fits => {
-                self.transfer(async |it| it.reduce(root, values, fold).await).await
+        let load = if is_in_order { values.len() } else { usize::MAX };
+        self.check(checked, load).await?;
+        // Among more than two, sending all elements to every rank would move more than a schedule does.
+        let unit = Some(fold.element_size).filter(|_| size <= 2 && root.is_none());
+        match (self.choose(load, unit).await?, root, &mut *self) {
+            (Method::Pieces, _, Self::Blocking(collective)) => {
+                let piece = collective.capacity() / fold.element_size * fold.element_size;
+                collective.reduce_in_pieces(Tag::Piece, values, piece, &fold.apply)
             }
-            None if !fits => self.transfer(async |it| it.allreduce(values, fold).await).await,
-            Some(root) if root != self.members().rank => {
-                self.open(&mut values.to_vec(), &fold.apply).await
+            (Method::Schedule, Some(root), _) => {
+                self.schedule(async |it| it.reduce(root, values, fold).await).await
+            }
+            (Method::Schedule, None, _) => {
+                self.schedule(async |it| it.allreduce(values, fold).await).await
+            }
+            (_, Some(root), _) if root != rank => {
+                let mut scratch = Vec::new();
+                copy::append(&mut scratch, values);
+                self.open(&mut scratch, &fold.apply).await
             }
             _ => self.open(values, &fold.apply).await,
         }
@@ -132,25 +164,25 @@ impl Execution<'_, '_> {
         };
         let blocks = Blocks::Even(values.len());
         let total = self.total(blocks);
-        if total > MEDIUM {
-            let schedule = async |transfer: &Transfer| {
+        if self.choose(total, None).await? == Method::Schedule {
+            let steps = async |schedule: &Schedule<'_, Transfer>| {
                 if start.is_some() {
-                    transfer.shift(values).await?;
+                    schedule.shift(values).await?;
                     begin(values);
                 }
-                transfer.scan(values, fold).await
+                schedule.scan(values, fold).await
             };
-            return self.transfer(schedule).await;
+            return self.schedule(steps).await;
         }
         let fill = |pool: &mut [u8]| {
             let place = rank + usize::from(start.is_some());
             if place < size {
-                pool[blocks.of(place)].copy_from_slice(values);
+                copy::slice(&mut pool[blocks.of(place)], values);
             }
             begin(&mut pool[blocks.of(0)]);
         };
         let pool = self.open_shared(total, fill).await?;
-        values.copy_from_slice(&pool[blocks.of(0)]);
+        copy::slice(values, &pool[blocks.of(0)]);
         (1..=rank).for_each(|place| (fold.apply)(values, &pool[blocks.of(place)]));
         Ok(())
     }
@@ -178,16 +210,25 @@ impl Execution<'_, '_> {
         own: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let (rank, total) = (self.members().rank, self.total(blocks));
-        self.check(checked, total).await?;
-        if total > MEDIUM {
-            return self.transfer(async |it| it.gather(root, blocks, own, all).await).await;
+        let (rank, load) = (self.members().rank, self.load(blocks));
+        self.check(checked, load).await?;
+        match self.choose(load, BYTE).await? {
+            Method::Schedule => {
+                self.schedule(async |it| it.gather(root, blocks, own, all).await).await
+            }
+            Method::Pooled => {
+                let pool = self.pool(blocks, own).await?;
+                if rank == root {
+                    copy::slice(all, &pool);
+                }
+                Ok(())
+            }
+            method => {
+                let senders = if rank == root { self.members().size() } else { 0 };
+                let direct = &mut Direct::new(only(root, own), split(all, blocks.lens(senders)));
+                self.move_direct(method, load, direct).await
+            }
         }
-        let pool = self.pool(blocks, own).await?;
-        if rank == root {
-            all.copy_from_slice(&pool);
-        }
-        Ok(())
     }
 
     async fn scatter(
@@ -198,34 +239,61 @@ impl Execution<'_, '_> {
         all: &[u8],
         own: &mut [u8],
     ) -> Result<()> {
-        let (rank, total) = (self.members().rank, self.total(blocks));
-        self.check(checked, total).await?;
-        if total > MEDIUM {
-            return self.transfer(async |it| it.scatter(root, blocks, all, own).await).await;
+        let (rank, load) = (self.members().rank, self.load(blocks));
+        self.check(checked, load).await?;
+        match self.choose(load, BYTE).await? {
+            Method::Schedule => {
+                self.schedule(async |it| it.scatter(root, blocks, all, own).await).await
+            }
+            Method::Pooled => {
+                copy::slice(own, &self.open_from(root, load, all).await?[blocks.of(rank)]);
+                Ok(())
+            }
+            method => {
+                let receivers = 0..if rank == root { self.members().size() } else { 0 };
+                let outgoing = receivers.map(|to| &all[blocks.of(to)]);
+                self.move_direct(method, load, &mut Direct::new(outgoing, only(root, own))).await
+            }
         }
-        own.copy_from_slice(&self.open_from(root, total, all).await?[blocks.of(rank)]);
-        Ok(())
     }
 
     async fn allgather(&mut self, blocks: Blocks<'_>, own: &[u8], all: &mut [u8]) -> Result<()> {
-        if all.len() > MEDIUM {
-            return self.transfer(async |it| it.allgather(blocks, own, all).await).await;
+        let (size, load) = (self.members().size(), self.load(blocks));
+        match self.choose(load, BYTE).await? {
+            Method::Schedule => {
+                self.schedule(async |it| it.allgather(blocks, own, all).await).await
+            }
+            Method::Pooled => self.pool(blocks, own).await.map(|pool| copy::slice(all, &pool)),
+            method => {
+                let direct =
+                    &mut Direct::new(iter::repeat_n(own, size), split(all, blocks.lens(size)));
+                self.move_direct(method, load, direct).await
+            }
         }
-        all.copy_from_slice(&self.pool(blocks, own).await?);
-        Ok(())
     }
 
     async fn all_to_all(&mut self, outgoing: &[u8], incoming: &mut [u8]) -> Result<()> {
         let (rank, size) = (self.members().rank, self.members().size());
         let (rows, blocks) = (Blocks::Even(outgoing.len()), Blocks::Even(outgoing.len() / size));
-        if self.total(rows) > MEDIUM {
-            return self.transfer(async |it| it.all_to_all(outgoing, incoming).await).await;
+        let load = self.all_to_all_load(outgoing.len());
+        match self.choose(load, BYTE).await? {
+            Method::Schedule => {
+                self.schedule(async |it| it.all_to_all(outgoing, incoming).await).await
+            }
+            Method::Pooled => {
+                let pool = self.pool(rows, outgoing).await?;
+                for from in 0..size {
+                    let block = &pool[rows.of(from)][blocks.of(rank)];
+                    copy::slice(&mut incoming[blocks.of(from)], block);
+                }
+                Ok(())
+            }
+            method => {
+                let outgoing = (0..size).map(|to| &outgoing[blocks.of(to)]);
+                let direct = &mut Direct::new(outgoing, split(incoming, blocks.lens(size)));
+                self.move_direct(method, load, direct).await
+            }
         }
-        let pool = self.pool(rows, outgoing).await?;
-        for from in 0..size {
-            incoming[blocks.of(from)].copy_from_slice(&pool[rows.of(from)][blocks.of(rank)]);
-        }
-        Ok(())
     }
 
     /// An all-to-all of blocks of any lengths. Among many ranks short ones are padded and relayed,
@@ -238,43 +306,66 @@ impl Execution<'_, '_> {
     ) -> Result<()> {
         self.check(checked, 0).await?;
         let size = self.members().size();
-        if size > FEW_RANKS {
-            let mut longest = outgoing.iter().map(|block| block.len()).max().unwrap_or(0);
-            let keep_longer =
-                |left: &mut [u8], right: &[u8]| fold::scalars::<usize>(Op::Max, left, right);
-            self.open(bytes_of_mut(&mut longest), &keep_longer).await?;
-            if (1..=relayed_block(size)).contains(&longest) {
-                let schedule = async |transfer: &Transfer| {
-                    let (mut sent, mut received) =
-                        (zeroed(size * longest)?, zeroed(size * longest)?);
-                    for (padded, block) in sent.chunks_mut(longest).zip(outgoing) {
-                        padded[..block.len()].copy_from_slice(block);
-                    }
-                    transfer.all_to_all(&sent, &mut received).await?;
-                    for (padded, block) in received.chunks(longest).zip(incoming) {
-                        block.copy_from_slice(&padded[..block.len()]);
-                    }
-                    Ok(())
-                };
-                return self.transfer(schedule).await;
+        let mut longest = outgoing.iter().map(|block| block.len()).max().unwrap_or(0);
+        let keep_longer =
+            |left: &mut [u8], right: &[u8]| fold::scalars::<usize>(Op::Max, left, right);
+        self.open(bytes_of_mut(&mut longest), &keep_longer).await?;
+        if self.members().topology.is_flat() {
+            let method = self.choose(longest, BYTE).await?;
+            if method != Method::Schedule {
+                return self
+                    .move_direct(method, longest, &mut Direct::new(outgoing, incoming))
+                    .await;
             }
+        } else if size > FEW_RANKS && (1..=relayed_block(size)).contains(&longest) {
+            let steps = async |schedule: &Schedule<'_, Transfer>| {
+                let (mut sent, mut received) = (zeroed(size * longest)?, zeroed(size * longest)?);
+                for (padded, block) in sent.chunks_mut(longest).zip(outgoing) {
+                    copy::slice(&mut padded[..block.len()], block);
+                }
+                schedule.all_to_all(&sent, &mut received).await?;
+                for (padded, block) in received.chunks(longest).zip(incoming) {
+                    copy::slice(block, &padded[..block.len()]);
+                }
+                Ok(())
+            };
+            return self.schedule(steps).await;
         }
-        self.transfer(async |it| it.swap_in_pairs(&outgoing, &mut incoming).await).await
+        self.schedule(async |it| it.swap_in_pairs(&outgoing, &mut incoming).await).await
     }
 
     /// Opens the call, and gives all ranks each one's block.
     async fn pool(&mut self, blocks: Blocks<'_>, own: &[u8]) -> Result<Vec<u8>> {
         let place = blocks.of(self.members().rank);
-        self.open_shared(self.total(blocks), |pool| pool[place].copy_from_slice(own)).await
+        self.open_shared(self.total(blocks), |pool| copy::slice(&mut pool[place], own)).await
     }
 
     /// Opens the call, and gives all ranks the root's `len` bytes.
     async fn open_from(&mut self, root: usize, len: usize, bytes: &[u8]) -> Result<Vec<u8>> {
         let own = if self.members().rank == root { bytes } else { &[] };
-        self.open_shared(len, |pool| pool[..own.len()].copy_from_slice(own)).await
+        self.open_shared(len, |pool| copy::slice(&mut pool[..own.len()], own)).await
     }
 
     fn total(&self, blocks: Blocks<'_>) -> usize {
         blocks.span(0..self.members().size()).len()
     }
+
+    /// That of a call with a block for each rank.
+    fn load(&self, blocks: Blocks<'_>) -> usize {
+        match self.members().topology.is_flat() {
+            true => blocks.lens(self.members().size()).max().unwrap_or(0),
+            false => self.total(blocks),
+        }
+    }
+
+    /// The same if each rank sends a `row` of such blocks.
+    fn all_to_all_load(&self, row: usize) -> usize {
+        let size = self.members().size();
+        if self.members().topology.is_flat() { row / size } else { row.saturating_mul(size) }
+    }
+}
+
+/// Blocks by rank, all empty but that of `rank`.
+fn only<B: Default>(rank: usize, block: B) -> impl Iterator<Item = B> {
+    iter::repeat_with(B::default).take(rank).chain([block])
 }

@@ -5,29 +5,31 @@
 //! completes anywhere has found all calls equal.
 
 use std::{
+    mem,
     pin::pin,
     task::{Context, Poll, Waker},
 };
 
 use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Hop, Payload, RoundHeader};
+use farside_os::cpu::copy;
 use farside_runtime::{Error, Result};
 
 use super::{
     agreement::Reason,
+    bulk::Schedule,
     call::{Call, Extent, Tag},
     collective::Collective,
+    direct::Direct,
     fold,
     members::Members,
+    method::Method,
     plan::Operands,
     reduction::Reduction,
     transfer::Transfer,
 };
 
 const NOBODY: u32 = u32::MAX;
-
-/// The most bytes of data that an opening round carries.
-pub(super) const MEDIUM: usize = 8 << 10;
 
 /// The part of a call that the round header has no room for.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -41,11 +43,9 @@ struct CallHeader {
     refuser: u32,
 }
 
-type Folding<'a> = Reduction<'a, &'a dyn Fn(&mut [u8], &[u8])>;
-
 struct Opening<'a> {
     header: CallHeader,
-    data: Folding<'a>,
+    data: &'a mut dyn Payload,
     /// Room for the header and the data.
     message: &'a mut [u8],
 }
@@ -55,7 +55,7 @@ impl Payload for Opening<'_> {
         let data = if self.header.refuser == NOBODY { self.data.load(hop, to) } else { &[] };
         let (header, rest) = self.message.split_at_mut(size_of::<CallHeader>());
         header.copy_from_slice(bytemuck::bytes_of(&self.header));
-        rest[..data.len()].copy_from_slice(data);
+        copy::slice(&mut rest[..data.len()], data);
         &self.message[..size_of::<CallHeader>() + data.len()]
     }
 
@@ -104,34 +104,96 @@ impl Execution<'_, '_> {
         }
     }
 
-    /// Whether this is a blocking call whose opening, with `len` bytes of data, goes by messages.
+    /// Whether this is a blocking call whose opening, with a load of `len`, goes by messages.
     /// One with too much data for that opens without it.
     pub(super) fn overflows_barrier(&self, len: usize) -> bool {
         let Self::Blocking(collective) = self else { return false };
-        len > collective.capacity() - size_of::<CallHeader>() && len <= MEDIUM
+        len > collective.capacity() - size_of::<CallHeader>()
+            && Method::fits_opening(self.members().size(), len)
     }
 
     /// Passes on the result of checking this rank's arguments. If they are bad it takes the place
-    /// of an opening with `len` bytes of data, and the other ranks get [`Error::Refused`].
+    /// of an opening with a load of `len`, and the other ranks get [`Error::Refused`].
     pub(super) async fn check(&mut self, checked: Result<()>, len: usize) -> Result<()> {
         if let Err(error) = &checked {
             // This rank's own error says more than whatever else went wrong.
-            _ = self.open_with(Some(error), len, &mut [], &fold::or).await;
+            _ = self.open_with(Some(error), len, &mut (), &mut [0; size_of::<CallHeader>()]).await;
         }
         checked
     }
 
-    /// Opens the call, and folds all ranks' `value`, of at most [`MEDIUM`] bytes, into one.
+    /// The method for a call with this load. If the data does not fit the opening round, this makes
+    /// that round. Pieces would have to be multiples of `unit`, or with `None` are of no use.
+    pub(super) async fn choose(&mut self, load: usize, unit: Option<usize>) -> Result<Method> {
+        let Members { topology, .. } = self.members();
+        let is_flat = topology.is_flat();
+        if let Some(method) = Method::in_opening(topology, self.members().size(), load) {
+            return Ok(method);
+        }
+        let (Self::Blocking(collective), Some(unit), true) = (&*self, unit, is_flat) else {
+            return self.open_empty().await.map(|()| Method::Schedule);
+        };
+        let piece = collective.capacity() / unit * unit;
+        // Each rank knows only how it reaches the others.
+        let mut is_distant = [u8::from(!collective.channel.barrier.is_in_shared_memory())];
+        self.open(&mut is_distant, &fold::or).await?;
+        Ok(Method::after_opening(load, piece, is_distant == [0]))
+    }
+
+    /// Opens the call, and folds all ranks' `value`, which must fit the round, into one.
     pub(super) async fn open(
         &mut self,
         value: &mut [u8],
         fold: &dyn Fn(&mut [u8], &[u8]),
     ) -> Result<()> {
-        self.open_with(None, value.len(), value, fold).await
+        let len = value.len();
+        let mut space = self.take_space(2 * len);
+        let (spare, message) = space.split_at_mut(len);
+        let mut reduction = Reduction::new(self.members().rank, value, spare, fold);
+        self.open_with(None, len, &mut reduction, message).await?;
+        reduction.finish();
+        self.keep_space(space);
+        Ok(())
     }
 
     pub(super) async fn open_empty(&mut self) -> Result<()> {
-        self.open(&mut [], &fold::or).await
+        self.open_with(None, 0, &mut (), &mut [0; size_of::<CallHeader>()]).await
+    }
+
+    /// Moves the blocks of a flat team by the `method` that was chosen for `load`.
+    pub(super) async fn move_direct(
+        &mut self,
+        method: Method,
+        load: usize,
+        blocks: &mut Direct<'_>,
+    ) -> Result<()> {
+        if let (Self::Blocking(collective), Method::Pieces) = (&mut *self, method) {
+            return collective.move_in_pieces(blocks, load);
+        }
+        let mut message = self.take_space(load);
+        blocks.select(self.members().rank, 0..load);
+        self.open_with(None, load, blocks, &mut message).await?;
+        self.keep_space(message);
+        Ok(())
+    }
+
+    /// Room for a call header and at least `len` more bytes.
+    fn take_space(&mut self, len: usize) -> Vec<u8> {
+        let mut space = match self {
+            Self::Blocking(collective) => mem::take(&mut collective.channel.spare),
+            Self::Started(_) => Vec::new(),
+        };
+        space.resize(space.len().max(size_of::<CallHeader>() + len), 0);
+        space
+    }
+
+    /// Keeps it for the next call, unless it is larger than the barrier's rounds need.
+    fn keep_space(&mut self, space: Vec<u8>) {
+        if let Self::Blocking(collective) = self
+            && space.len() <= 2 * collective.capacity()
+        {
+            collective.channel.spare = space;
+        }
     }
 
     /// Opens the call, and gives all ranks `len` bytes of which each has filled in its own share.
@@ -145,21 +207,20 @@ impl Execution<'_, '_> {
         self.open(&mut pool, &fold::or).await.map(|()| pool)
     }
 
-    /// Moves data that is too large for a round, between an opening round and a closing one. The
-    /// latter keeps all ranks in the call, to pass alarms on, while any still transfers.
-    pub(super) async fn transfer(
+    /// Runs a schedule after the opening round, and then a closing round. That keeps all ranks in the
+    /// call, to pass alarms on, while any still transfers.
+    pub(super) async fn schedule(
         &mut self,
-        body: impl AsyncFnOnce(&Transfer) -> Result<()>,
+        body: impl AsyncFnOnce(&Schedule<'_, Transfer>) -> Result<()>,
     ) -> Result<()> {
-        self.open_empty().await?;
         match self {
             Self::Blocking(collective) => {
                 let transfer = Transfer::new(collective.team, collective.call, collective.caller)?;
-                transfer.block_on(body(&transfer))?;
+                transfer.block_on(body(&Schedule::of(&transfer)))?;
                 collective.round(Tag::Closing, &mut ()).inspect(|()| transfer.finish())
             }
             Self::Started(transfer) => {
-                body(transfer).await?;
+                body(&Schedule::of(transfer)).await?;
                 transfer.round(Tag::Closing.round_header(), false, &mut ()).await.map(drop)
             }
         }
@@ -169,8 +230,8 @@ impl Execution<'_, '_> {
         &mut self,
         error: Option<&Error>,
         len: usize,
-        value: &mut [u8],
-        fold: &dyn Fn(&mut [u8], &[u8]),
+        data: &mut dyn Payload,
+        message: &mut [u8],
     ) -> Result<()> {
         let (call, member) = (self.call(), self.members().rank);
         let rank = self.members().in_job(member) as u32;
@@ -184,14 +245,10 @@ impl Execution<'_, '_> {
             root: call.root.unwrap_or(0) as u32,
             refuser: error.map_or(NOBODY, |_| rank),
         };
-        let mut space = vec![0; 2 * value.len() + size_of::<CallHeader>()];
-        let (spare, message) = space.split_at_mut(value.len());
-        let mut opening =
-            Opening { header, data: Reduction::new(member, value, spare, fold), message };
+        let mut opening = Opening { header, data, message };
         self.round(call.round_header(true), len, &mut opening).await?;
         let refuser = opening.header.refuser;
         if refuser == NOBODY {
-            opening.data.finish();
             return Ok(());
         }
         let own = error.filter(|_| refuser == rank);

@@ -1,9 +1,10 @@
-//! A small reduction that is carried by one round of a barrier.
+//! A reduction that is carried by one round of a barrier.
 //!
 //! Every root folds the roots' partial results in the same order, and hands the total down, so all
 //! ranks get the same bits.
 
 use farside_dsm::{Hop, Payload};
+use farside_os::cpu::copy;
 
 pub(super) struct Reduction<'a, F> {
     rank: usize,
@@ -26,7 +27,7 @@ impl<'a, F: Fn(&mut [u8], &[u8])> Reduction<'a, F> {
     pub(super) fn finish(&mut self) {
         if std::mem::take(&mut self.has_lower_roots) {
             (self.fold)(self.lower_roots, self.value);
-            self.value.copy_from_slice(self.lower_roots);
+            copy::slice(self.value, self.lower_roots);
         }
     }
 }
@@ -44,12 +45,12 @@ impl<F: Fn(&mut [u8], &[u8])> Payload for Reduction<'_, F> {
             return false;
         }
         match hop {
-            Hop::Down => self.value.copy_from_slice(bytes),
+            Hop::Down => copy::slice(self.value, bytes),
             Hop::Across if from < self.rank && self.has_lower_roots => {
                 (self.fold)(self.lower_roots, bytes);
             }
             Hop::Across if from < self.rank => {
-                self.lower_roots.copy_from_slice(bytes);
+                copy::slice(self.lower_roots, bytes);
                 self.has_lower_roots = true;
             }
             Hop::Up | Hop::Across => {
@@ -58,5 +59,18 @@ impl<F: Fn(&mut [u8], &[u8])> Payload for Reduction<'_, F> {
             }
         }
         true
+    }
+
+    #[inline]
+    fn room(&mut self, hop: Hop, from: usize, len: usize) -> Option<&mut [u8]> {
+        match hop {
+            _ if len != self.value.len() => None,
+            Hop::Down => Some(self.value),
+            Hop::Across if from < self.rank && !self.has_lower_roots => {
+                self.has_lower_roots = true;
+                Some(self.lower_roots)
+            }
+            Hop::Up | Hop::Across => None,
+        }
     }
 }

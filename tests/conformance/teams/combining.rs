@@ -4,7 +4,9 @@ use std::fmt::Debug;
 
 use farside::{Job, Located, Op, Pod, Result, Scalar, Team, bytemuck};
 
-use super::{BARRIER, CHUNK, LARGE_BLOCK, MANY_CHUNKS, MEDIUM, in_both_orders, lengths, noise};
+use super::{
+    BARRIER, CHUNK, LARGE_BLOCK, MANY_CHUNKS, MEDIUM, in_both_orders, job_limits, lengths, noise,
+};
 
 const OPS: [Op; 9] =
     [Op::Sum, Op::Product, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor, Op::Replace, Op::Keep];
@@ -62,6 +64,7 @@ impl<T, V: Fn(usize, usize) -> T, C: Fn(T, T) -> T> Serial<V, C> {
 
 fn reduction_lengths<T>(team: &Team) -> Vec<usize> {
     let limits = BARRIER.into_iter().chain([MEDIUM, LARGE_BLOCK * team.size(), CHUNK]);
+    let limits = limits.chain(job_limits(team.size()));
     [lengths::<T>(limits), vec![2 * MANY_CHUNKS / size_of::<T>() + 3]].concat()
 }
 
@@ -150,7 +153,7 @@ fn floats_get_the_same_bits_everywhere_and_every_time(job: &Job) -> Result<()> {
         (_, bits) => (bits as i32 as f64 / 3.0) * 10_f64.powi((bits >> 60) as i32),
     };
     for op in [Op::Sum, Op::Min] {
-        for len in [1, 100, 200, 10_000] {
+        for len in [1, 100, job_limits(job.size())[1] / 8, 10_001] {
             let serial = Serial { len, value: awkward, combine: |a: f64, b| a.combine(op, b) };
             let mut first = serial.of(job.rank());
             job.allreduce(&mut first, op)?;
@@ -205,7 +208,7 @@ fn an_extreme_comes_with_its_lowest_place(job: &Job) -> Result<()> {
 on_every_fabric!(sizes [3]; an_extreme_comes_with_its_lowest_place);
 on_every_fabric!(sizes crate::teams::SIZES; reductions_match_a_serial_fold, scans_match_a_serial_fold);
 on_every_fabric!(
-    sizes [3, 6];
+    sizes [2, 3, 6];
     every_op_works_on_integers_and_floats,
     floats_get_the_same_bits_everywhere_and_every_time,
 );

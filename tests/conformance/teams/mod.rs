@@ -9,18 +9,25 @@ use farside::{Job, Result, Team};
 
 use crate::support::Fabric;
 
-const SIZES: [usize; 5] = [1, 2, 3, 5, 7];
+const SIZES: [usize; 6] = [1, 2, 3, 4, 5, 7];
 
 // The sizes in bytes at which the library changes its method.
-/// What the barrier of a job and that of another team carry, with and without a header.
-const BARRIER: [usize; 4] = [1000, 1024, 232, 256];
-/// What a round of messages carries.
+/// What the barrier of a team other than the job's carries, with and without a header.
+const BARRIER: [usize; 2] = [488, 512];
+/// What an opening round carries in a team of any size.
 const MEDIUM: usize = 8 << 10;
 const RELAYED_BLOCK: usize = 512;
 const LARGE_BLOCK: usize = 8 << 10;
 const CHUNK: usize = 64 << 10;
 /// Enough to reuse every slot in which chunks are staged.
 const MANY_CHUNKS: usize = 5 * CHUNK;
+
+/// What the barrier of a job of `size` carries: in an opening round, and in a piece. Three pieces go that
+/// way on any transport.
+fn job_limits(size: usize) -> [usize; 3] {
+    let capacity = (32 << 10) / (size - 1).clamp(1, 19) / 64 * 64;
+    [if size > 4 { capacity - 24 } else { capacity - 64 }, capacity, 3 * capacity]
+}
 
 /// 0, 1, and the counts of `T` on both sides of each limit in bytes.
 fn lengths<T>(limits: impl IntoIterator<Item = usize>) -> Vec<usize> {
@@ -40,10 +47,14 @@ fn noise(rank: usize, at: usize) -> u64 {
     mixed ^ mixed >> 29
 }
 
-/// Runs `check` on the job. Where even and odd ranks have a host each, it runs again on a team that
-/// has each host's ranks in a row.
+/// Runs `check` on the job, and on a duplicate of a job of three. Where even and odd ranks have a host
+/// each, it runs again on a team that has each host's ranks in a row.
 fn in_both_orders(job: &Job, check: fn(&Team) -> Result<()>) -> Result<()> {
     check(job)?;
+    if job.size() == 3 {
+        // Its barrier carries less, so it takes other ways.
+        check(&job.duplicate()?)?;
+    }
     // Hosts may differ in size, and all ranks must decide alike.
     let mut is_mixed = [u8::from((2..job.size()).contains(&job.split_by_host()?.size()))];
     job.allreduce(&mut is_mixed, farside::Op::Or)?;

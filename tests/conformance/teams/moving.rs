@@ -3,7 +3,8 @@
 use farside::{Job, Result, Team};
 
 use super::{
-    BARRIER, CHUNK, LARGE_BLOCK, MANY_CHUNKS, MEDIUM, RELAYED_BLOCK, in_both_orders, lengths, noise,
+    BARRIER, CHUNK, LARGE_BLOCK, MANY_CHUNKS, MEDIUM, RELAYED_BLOCK, in_both_orders, job_limits,
+    lengths, noise,
 };
 
 /// Its size divides no buffer's.
@@ -31,8 +32,18 @@ fn check(expected: &[Item], call: impl FnOnce(&mut [Item]) -> Result<()>) -> Res
     Ok(())
 }
 
+/// The sizes of one block at which a call with so many `blocks` changes its method. Up to four ranks
+/// do not pool them.
+fn block_limits(size: usize, blocks: usize) -> Vec<usize> {
+    match size {
+        ..=4 => [&BARRIER[..1], &job_limits(size)].concat(),
+        _ => vec![BARRIER[0] / blocks, job_limits(size)[0] / blocks, MEDIUM / blocks],
+    }
+}
+
 pub fn broadcasts(team: &Team) -> Result<()> {
     let limits = [BARRIER[0], MEDIUM, LARGE_BLOCK * team.size(), CHUNK, 2 * MANY_CHUNKS];
+    let limits = limits.into_iter().chain(job_limits(team.size()));
     for (turn, len) in lengths::<Item>(limits).into_iter().enumerate() {
         let (root, values) = (turn % team.size(), items(turn, len));
         check(&values, |buffer| {
@@ -48,7 +59,7 @@ pub fn broadcasts(team: &Team) -> Result<()> {
 pub fn gathers_and_scatters(team: &Team) -> Result<()> {
     let (rank, size) = (team.rank(), team.size());
     let lengths = [
-        lengths::<Item>([BARRIER[0] / size, MEDIUM / size, LARGE_BLOCK]),
+        lengths::<Item>([LARGE_BLOCK].into_iter().chain(block_limits(size, size))),
         vec![MANY_CHUNKS / size],
     ]
     .concat();
@@ -75,7 +86,7 @@ pub fn gathers_and_scatters(team: &Team) -> Result<()> {
 pub fn all_to_alls(team: &Team) -> Result<()> {
     let (rank, size) = (team.rank(), team.size());
     let lengths = [
-        lengths::<Item>([BARRIER[0] / size / size, MEDIUM / size / size, RELAYED_BLOCK]),
+        lengths::<Item>([RELAYED_BLOCK].into_iter().chain(block_limits(size, size * size))),
         vec![MANY_CHUNKS / size],
     ]
     .concat();
@@ -98,7 +109,7 @@ pub fn all_to_alls(team: &Team) -> Result<()> {
 }
 
 fn a_broadcast_reaches_every_rank(job: &Job) -> Result<()> {
-    broadcasts(job)
+    in_both_orders(job, broadcasts)
 }
 
 fn gathers_and_scatters_keep_rank_order(job: &Job) -> Result<()> {
@@ -106,7 +117,7 @@ fn gathers_and_scatters_keep_rank_order(job: &Job) -> Result<()> {
 }
 
 fn an_all_to_all_transposes(job: &Job) -> Result<()> {
-    all_to_alls(job)
+    in_both_orders(job, all_to_alls)
 }
 
 /// From 17 ranks on, short uneven blocks are padded and relayed.

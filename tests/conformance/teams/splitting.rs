@@ -157,6 +157,7 @@ fn await_segments(job: &Job, count: usize) {
 fn dropped_teams_are_freed_while_their_siblings_live(job: &Job) -> Result<()> {
     // The rings between ranks belong to no team, so they are made first.
     job.all_to_all_vecs(&vec![[0_u8]; job.size()])?;
+    job.start_barrier()?.wait()?;
     // On real hardware this job has run other cases, whose memory the barrier frees.
     job.barrier()?;
     let before = segments(job);

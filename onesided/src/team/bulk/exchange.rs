@@ -8,8 +8,10 @@ use std::{collections::VecDeque, mem, ops::Range, ptr, slice, sync::Mutex};
 use bytemuck::Pod;
 use farside_dsm::Broken;
 use farside_msg::{Completion, Endpoint, Request, Target};
+use farside_os::cpu::copy;
 use farside_runtime::{Error, Result};
 
+use super::schedule::Exchange;
 use crate::{
     team::{
         fold::{self, Fold},
@@ -28,7 +30,7 @@ const HEAD_START: usize = 2;
 
 /// Bytes that go to or come from one rank. Both ends must give pieces of the same lengths.
 #[derive(Default)]
-pub(super) struct Leg {
+pub(in crate::team) struct Leg {
     pub(super) rank: usize,
     pub(super) pieces: [Range<usize>; 2],
 }
@@ -38,11 +40,11 @@ impl Leg {
         Self { rank, pieces: [bytes, 0..0] }
     }
 
-    fn is_short(&self) -> bool {
+    pub(super) fn is_short(&self) -> bool {
         self.pieces.iter().map(Range::len).sum::<usize>() <= Endpoint::MAX_URGENT
     }
 
-    fn messages(&self, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    pub(super) fn messages(&self, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
         self.pieces.iter().flat_map(move |piece| {
             piece.clone().step_by(most).map(move |start| start..start + most.min(piece.end - start))
         })
@@ -59,7 +61,7 @@ impl Leg {
 }
 
 /// What the legs of an exchange index.
-pub(super) enum Buffers<'a> {
+pub(in crate::team) enum Buffers<'a> {
     /// The legs are disjoint, or equal and staged. If equal, each byte is sent before it is changed.
     Same(&'a mut [u8]),
     Apart(&'a [u8], &'a mut [u8]),
@@ -68,7 +70,7 @@ pub(super) enum Buffers<'a> {
 /// What becomes of bytes that arrive. Unless they go direct they are staged, in chunks that stay in
 /// the cache. Both ends must agree on which.
 #[derive(Clone, Copy)]
-pub(super) enum Arrival<'a> {
+pub(in crate::team) enum Arrival<'a> {
     /// They go straight to their place.
     Direct,
     Replaces,
@@ -79,46 +81,26 @@ pub(super) enum Arrival<'a> {
 }
 
 impl Arrival<'_> {
+    /// A chunk has whole elements where they fit, so that it can be folded on arrival.
+    pub(super) fn longest_message(self, element_size: usize) -> usize {
+        match self {
+            Self::Direct => usize::MAX,
+            _ => CHUNK - CHUNK % element_size.clamp(1, CHUNK),
+        }
+    }
+
     fn apply(self, staged: &mut [u8], place: &mut [u8]) {
         match self {
             Self::Follows(fold) => return (fold.apply)(place, staged),
             Self::Precedes(fold) => (fold.apply)(staged, place),
             Self::Direct | Self::Replaces => {}
         }
-        place.copy_from_slice(staged);
+        copy::slice(place, staged);
     }
 }
 
-impl Transfer {
-    pub(super) async fn send(&self, to: usize, bytes: &[u8], arrival: Arrival<'_>) -> Result<()> {
-        let outgoing = Leg::new(to, 0..bytes.len());
-        self.exchange(Buffers::Apart(bytes, &mut []), outgoing, Leg::default(), arrival).await
-    }
-
-    pub(super) async fn receive(
-        &self,
-        from: usize,
-        bytes: &mut [u8],
-        arrival: Arrival<'_>,
-    ) -> Result<()> {
-        self.pass(from, false, bytes, arrival).await
-    }
-
-    /// Sends `bytes` if they are outgoing, and otherwise receives them.
-    pub(super) async fn pass(
-        &self,
-        rank: usize,
-        is_outgoing: bool,
-        bytes: &mut [u8],
-        arrival: Arrival<'_>,
-    ) -> Result<()> {
-        let (leg, none) = (Leg::new(rank, 0..bytes.len()), Leg::default());
-        let (outgoing, incoming) = if is_outgoing { (leg, none) } else { (none, leg) };
-        self.exchange(Buffers::Same(bytes), outgoing, incoming, arrival).await
-    }
-
-    /// Sends and receives at once, so that ranks may do it in a ring.
-    pub(super) async fn exchange(
+impl Exchange for Transfer {
+    async fn exchange(
         &self,
         buffers: Buffers<'_>,
         outgoing: Leg,
@@ -138,9 +120,7 @@ impl Transfer {
             Buffers::Apart(source, target) => (source, target),
         };
         assert!(outgoing.fits(source.len()) && incoming.fits(target.len()));
-        // Whole elements where they fit, so that each chunk can be folded on arrival.
-        let chunk = CHUNK - CHUNK % self.call.element_size.clamp(1, CHUNK);
-        let most = if is_staged { chunk } else { usize::MAX };
+        let most = arrival.longest_message(self.call.element_size);
         let (mut unsent, mut unposted) =
             (outgoing.messages(most), incoming.messages(most).enumerate());
         let mut staging = Staging::take(is_staged && incoming.messages(most).next().is_some())?;
@@ -204,7 +184,9 @@ impl Transfer {
         }
         Ok(())
     }
+}
 
+impl Transfer {
     fn say_ready(&self, to: usize) -> Result<Request<'static>> {
         // SAFETY: the payload is static.
         let started = unsafe { self.start_send(to, Purpose::Ready, (&[][..]).into()) };

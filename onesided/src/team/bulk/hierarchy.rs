@@ -2,13 +2,18 @@
 
 use std::ops::Range;
 
+use farside_os::cpu::copy;
 use farside_runtime::Result;
 
 use super::{
     exchange::{Arrival, zeroed},
+    schedule::{Exchange, Schedule},
     subgroup::{LARGE_BLOCK, Subgroup},
 };
-use crate::team::{blocks::Blocks, fold::Fold, members::Members, transfer::Transfer};
+use crate::team::{
+    blocks::{Blocks, split},
+    fold::Fold,
+};
 
 struct Levels {
     /// The ranks of this host. Its root leads it.
@@ -20,14 +25,14 @@ struct Levels {
 
 impl Levels {
     /// `root` leads its host, and the leaders. Any other host is led by its lowest rank.
-    fn new(members: &Members, root: usize) -> Self {
+    fn new(schedule: &Schedule<'_, impl Exchange>, root: usize) -> Self {
         let group = |ranks: Vec<usize>| {
             let find = |wanted| ranks.iter().position(|&rank| rank == wanted);
-            let (place, root) = (find(members.rank)?, find(root).unwrap_or(0));
+            let (place, root) = (find(schedule.rank)?, find(root).unwrap_or(0));
             Some(Subgroup { ranks, place, root })
         };
-        let hosts = || members.topology.hosts();
-        let own = hosts().find(|host| host.contains(&members.rank));
+        let hosts = || schedule.topology.hosts();
+        let own = hosts().find(|host| host.contains(&schedule.rank));
         let leaders = hosts().map(|host| if host.contains(&root) { root } else { host[0] });
         let spans_hosts = hosts().len() > 1;
         Self {
@@ -38,11 +43,11 @@ impl Levels {
     }
 
     /// One level of all ranks, if going host by host would fold them in a wrong order.
-    fn for_fold(members: &Members, root: usize, fold: &Fold<'_>) -> Self {
-        if fold.commutes || members.topology.is_in_order() {
-            return Self::new(members, root);
+    fn for_fold(schedule: &Schedule<'_, impl Exchange>, root: usize, fold: &Fold<'_>) -> Self {
+        if fold.commutes || schedule.topology.is_in_order() {
+            return Self::new(schedule, root);
         }
-        let host = Subgroup { ranks: (0..members.size()).collect(), place: members.rank, root };
+        let host = Subgroup { ranks: (0..schedule.size).collect(), place: schedule.rank, root };
         Self { host, leaders: None, spans_hosts: false }
     }
 }
@@ -57,15 +62,15 @@ struct HostOrder {
 }
 
 impl HostOrder {
-    fn new(members: &Members, blocks: Blocks<'_>) -> Self {
-        let mut order = Self { by_rank: vec![0..0; members.size()], host: vec![], hosts: vec![0] };
+    fn new(schedule: &Schedule<'_, impl Exchange>, blocks: Blocks<'_>) -> Self {
+        let mut order = Self { by_rank: vec![0..0; schedule.size], host: vec![], hosts: vec![0] };
         let mut end = 0;
-        for host in members.topology.hosts() {
+        for host in schedule.topology.hosts() {
             for &rank in host {
                 order.by_rank[rank] = end..end + blocks.of(rank).len();
                 end = order.by_rank[rank].end;
             }
-            if host.contains(&members.rank) {
+            if host.contains(&schedule.rank) {
                 let starts = host.iter().map(|&rank| order.by_rank[rank].start);
                 order.host = starts.chain([end]).collect();
             }
@@ -76,14 +81,14 @@ impl HostOrder {
 
     fn unpack(&self, by_host: &[u8], blocks: Blocks<'_>, all: &mut [u8]) {
         for (rank, bytes) in self.by_rank.iter().enumerate() {
-            all[blocks.of(rank)].copy_from_slice(&by_host[bytes.clone()]);
+            copy::slice(&mut all[blocks.of(rank)], &by_host[bytes.clone()]);
         }
     }
 }
 
-impl Transfer {
+impl<E: Exchange> Schedule<'_, E> {
     pub(in crate::team) async fn broadcast(&self, root: usize, data: &mut [u8]) -> Result<()> {
-        let levels = Levels::new(self.members(), root);
+        let levels = Levels::new(self, root);
         if let Some(leaders) = &levels.leaders {
             leaders.broadcast(self, data).await?;
         }
@@ -96,15 +101,15 @@ impl Transfer {
         data: &mut [u8],
         fold: &Fold<'_>,
     ) -> Result<()> {
-        let mut copy;
-        let data = if self.members().rank == root {
+        let mut scratch;
+        let data = if self.rank == root {
             data
         } else {
-            copy = zeroed(data.len())?;
-            copy.copy_from_slice(data);
-            &mut copy[..]
+            scratch = zeroed(data.len())?;
+            copy::slice(&mut scratch, data);
+            &mut scratch[..]
         };
-        let levels = Levels::for_fold(self.members(), root, fold);
+        let levels = Levels::for_fold(self, root, fold);
         levels.host.reduce(self, data, fold).await?;
         if let Some(leaders) = &levels.leaders {
             leaders.reduce(self, data, fold).await?;
@@ -113,7 +118,7 @@ impl Transfer {
     }
 
     pub(in crate::team) async fn allreduce(&self, data: &mut [u8], fold: &Fold<'_>) -> Result<()> {
-        let levels = Levels::for_fold(self.members(), 0, fold);
+        let levels = Levels::for_fold(self, 0, fold);
         if !levels.spans_hosts {
             return levels.host.allreduce(self, data, fold).await;
         }
@@ -131,23 +136,22 @@ impl Transfer {
         own: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let (rank, size) = (self.members().rank, self.members().size());
+        let (rank, size) = (self.rank, self.size);
         let total = blocks.span(0..size).len();
         // The root's link is the limit then, and relaying would only add copies.
         if total / size >= LARGE_BLOCK {
             if rank != root {
                 return self.send(root, own, Arrival::Direct).await;
             }
-            all[blocks.of(rank)].copy_from_slice(own);
+            copy::slice(&mut all[blocks.of(rank)], own);
             for other in (0..size).filter(|&other| other != root) {
                 self.receive(other, &mut all[blocks.of(other)], Arrival::Direct).await?;
             }
             return Ok(());
         }
-        let (levels, order) =
-            (Levels::new(self.members(), root), HostOrder::new(self.members(), blocks));
+        let (levels, order) = (Levels::new(self, root), HostOrder::new(self, blocks));
         let mut by_host = zeroed(total)?;
-        by_host[order.by_rank[rank].clone()].copy_from_slice(own);
+        copy::slice(&mut by_host[order.by_rank[rank].clone()], own);
         levels.host.gather(self, Blocks::Cut(&order.host), &mut by_host).await?;
         if let Some(leaders) = &levels.leaders {
             leaders.gather(self, Blocks::Cut(&order.hosts), &mut by_host).await?;
@@ -165,31 +169,30 @@ impl Transfer {
         all: &[u8],
         own: &mut [u8],
     ) -> Result<()> {
-        let (rank, size) = (self.members().rank, self.members().size());
+        let (rank, size) = (self.rank, self.size);
         let total = blocks.span(0..size).len();
         if total / size >= LARGE_BLOCK {
             if rank != root {
                 return self.receive(root, own, Arrival::Direct).await;
             }
-            own.copy_from_slice(&all[blocks.of(rank)]);
+            copy::slice(own, &all[blocks.of(rank)]);
             for other in (0..size).filter(|&other| other != root) {
                 self.send(other, &all[blocks.of(other)], Arrival::Direct).await?;
             }
             return Ok(());
         }
-        let (levels, order) =
-            (Levels::new(self.members(), root), HostOrder::new(self.members(), blocks));
+        let (levels, order) = (Levels::new(self, root), HostOrder::new(self, blocks));
         let mut by_host = zeroed(total)?;
         if rank == root {
             for (other, bytes) in order.by_rank.iter().enumerate() {
-                by_host[bytes.clone()].copy_from_slice(&all[blocks.of(other)]);
+                copy::slice(&mut by_host[bytes.clone()], &all[blocks.of(other)]);
             }
         }
         if let Some(leaders) = &levels.leaders {
             leaders.scatter(self, Blocks::Cut(&order.hosts), &mut by_host).await?;
         }
         levels.host.scatter(self, Blocks::Cut(&order.host), &mut by_host).await?;
-        own.copy_from_slice(&by_host[order.by_rank[rank].clone()]);
+        copy::slice(own, &by_host[order.by_rank[rank].clone()]);
         Ok(())
     }
 
@@ -199,8 +202,13 @@ impl Transfer {
         own: &[u8],
         all: &mut [u8],
     ) -> Result<()> {
-        let order = HostOrder::new(self.members(), blocks);
-        if self.members().topology.is_in_order() {
+        // Other cores read `own` faster than a copy that this one has just written.
+        if self.topology.is_flat() {
+            let incoming = &mut Vec::from_iter(split(all, blocks.lens(self.size)));
+            return self.swap_in_pairs(&vec![own; self.size], incoming).await;
+        }
+        let order = HostOrder::new(self, blocks);
+        if self.topology.is_in_order() {
             return self.allgather_by_host(&order, own, all).await;
         }
         let mut by_host = zeroed(all.len())?;
@@ -215,8 +223,8 @@ impl Transfer {
         own: &[u8],
         by_host: &mut [u8],
     ) -> Result<()> {
-        by_host[order.by_rank[self.members().rank].clone()].copy_from_slice(own);
-        let levels = Levels::new(self.members(), 0);
+        copy::slice(&mut by_host[order.by_rank[self.rank].clone()], own);
+        let levels = Levels::new(self, 0);
         if !levels.spans_hosts {
             return levels.host.allgather(self, Blocks::Cut(&order.host), by_host).await;
         }

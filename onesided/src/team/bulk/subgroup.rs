@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use farside_runtime::Result;
 
-use super::exchange::{Arrival, Buffers, Leg, zeroed};
-use crate::team::{blocks::Blocks, fold::Fold, transfer::Transfer};
+use super::{
+    exchange::{Arrival, Buffers, Leg, zeroed},
+    schedule::{Exchange, Schedule},
+};
+use crate::team::{blocks::Blocks, fold::Fold};
 
 /// From this many bytes for each rank, moving the data costs more than starting a transfer.
 pub(super) const LARGE_BLOCK: usize = 8 << 10;
@@ -27,70 +30,82 @@ struct Branch {
 }
 
 impl Subgroup {
-    pub(super) async fn broadcast(&self, transfer: &Transfer, data: &mut [u8]) -> Result<()> {
+    pub(super) async fn broadcast(
+        &self,
+        schedule: &Schedule<'_, impl Exchange>,
+        data: &mut [u8],
+    ) -> Result<()> {
         if self.is_worth_dividing(data) {
             let cuts = self.divide(data, 1);
-            self.scatter(transfer, Blocks::Cut(&cuts), data).await?;
-            return self.allgather(transfer, Blocks::Cut(&cuts), data).await;
+            self.scatter(schedule, Blocks::Cut(&cuts), data).await?;
+            return self.allgather(schedule, Blocks::Cut(&cuts), data).await;
         }
         let whole = 0..data.len();
-        self.descend(transfer, data, |_| whole.clone()).await
+        self.descend(schedule, data, |_| whole.clone()).await
     }
 
     /// Only the root's data means anything afterwards.
     pub(super) async fn reduce(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         data: &mut [u8],
         fold: &Fold<'_>,
     ) -> Result<()> {
         if self.is_worth_dividing(data) {
             let cuts = self.divide(data, fold.element_size);
-            self.reduce_scatter(transfer, Blocks::Cut(&cuts), data, fold).await?;
-            return self.gather(transfer, Blocks::Cut(&cuts), data).await;
+            self.reduce_scatter(schedule, Blocks::Cut(&cuts), data, fold).await?;
+            return self.gather(schedule, Blocks::Cut(&cuts), data).await;
         }
         for Branch { rank, leads_to_parent, subtree } in self.branches().into_iter().rev() {
             let is_below = subtree.start < self.place;
             let arrival = if is_below { Arrival::Precedes(fold) } else { Arrival::Follows(fold) };
-            transfer.pass(rank, leads_to_parent, data, arrival).await?;
+            schedule.pass(rank, leads_to_parent, data, arrival).await?;
         }
         Ok(())
     }
 
-    /// Each element is finished by one rank and copied to the rest, so all get the same bits.
+    /// All get the same bits: two ranks fold in the same order, and among more each element is finished
+    /// by one rank and copied to the rest.
     pub(super) async fn allreduce(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         data: &mut [u8],
         fold: &Fold<'_>,
     ) -> Result<()> {
+        // It moves as many bytes as two steps on halves would.
+        if self.size() == 2 {
+            let [out, back] = [(); 2].map(|()| Leg::new(self.ranks[self.ahead(1)], 0..data.len()));
+            let arrival =
+                if self.place == 0 { Arrival::Follows(fold) } else { Arrival::Precedes(fold) };
+            return schedule.link.exchange(Buffers::Same(data), out, back, arrival).await;
+        }
         if !fold.commutes && data.len() / self.size() < LARGE_BLOCK {
-            self.reduce(transfer, data, fold).await?;
-            return self.broadcast(transfer, data).await;
+            self.reduce(schedule, data, fold).await?;
+            return self.broadcast(schedule, data).await;
         }
         let cuts = self.divide(data, fold.element_size);
-        self.reduce_scatter(transfer, Blocks::Cut(&cuts), data, fold).await?;
-        self.allgather(transfer, Blocks::Cut(&cuts), data).await
+        self.reduce_scatter(schedule, Blocks::Cut(&cuts), data, fold).await?;
+        self.allgather(schedule, Blocks::Cut(&cuts), data).await
     }
 
     pub(super) async fn scatter(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         blocks: Blocks<'_>,
         data: &mut [u8],
     ) -> Result<()> {
-        self.descend(transfer, data, |subtree| blocks.span(subtree)).await
+        self.descend(schedule, data, |subtree| blocks.span(subtree)).await
     }
 
     pub(super) async fn gather(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         blocks: Blocks<'_>,
         data: &mut [u8],
     ) -> Result<()> {
         for Branch { rank, leads_to_parent, subtree } in self.branches().into_iter().rev() {
             let bytes = &mut data[blocks.span(subtree)];
-            transfer.pass(rank, leads_to_parent, bytes, Arrival::Direct).await?;
+            schedule.pass(rank, leads_to_parent, bytes, Arrival::Direct).await?;
         }
         Ok(())
     }
@@ -98,13 +113,13 @@ impl Subgroup {
     /// Each step doubles the run of blocks that a rank has, from its own on round the ring.
     pub(super) async fn allgather(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         blocks: Blocks<'_>,
         data: &mut [u8],
     ) -> Result<()> {
         for distance in doublings(self.size()) {
             let (behind, ahead) = self.ring_legs(blocks, distance);
-            transfer.exchange(Buffers::Same(data), behind, ahead, Arrival::Direct).await?;
+            schedule.link.exchange(Buffers::Same(data), behind, ahead, Arrival::Direct).await?;
         }
         Ok(())
     }
@@ -112,18 +127,21 @@ impl Subgroup {
     /// Leaves each rank the finished block of its place. It sends each other block once.
     async fn reduce_scatter(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         blocks: Blocks<'_>,
         data: &mut [u8],
         fold: &Fold<'_>,
     ) -> Result<()> {
         if !fold.commutes {
-            return self.reduce_scatter_in_order(transfer, blocks, data, fold).await;
+            return self.reduce_scatter_in_order(schedule, blocks, data, fold).await;
         }
         // An allgather run backwards.
         for distance in doublings(self.size()).rev() {
             let (behind, ahead) = self.ring_legs(blocks, distance);
-            transfer.exchange(Buffers::Same(data), ahead, behind, Arrival::Follows(fold)).await?;
+            schedule
+                .link
+                .exchange(Buffers::Same(data), ahead, behind, Arrival::Follows(fold))
+                .await?;
         }
         Ok(())
     }
@@ -131,7 +149,7 @@ impl Subgroup {
     /// A rank receives from the places below it in falling order, and then those above it likewise.
     async fn reduce_scatter_in_order(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         blocks: Blocks<'_>,
         data: &mut [u8],
         fold: &Fold<'_>,
@@ -147,7 +165,8 @@ impl Subgroup {
             };
             let arrival = if from == last { Arrival::Replaces } else { Arrival::Precedes(fold) };
             let outgoing = Leg::new(self.ranks[to], blocks.of(to));
-            transfer
+            schedule
+                .link
                 .exchange(buffers, outgoing, Leg::new(self.ranks[from], bytes), arrival)
                 .await?;
         }
@@ -173,13 +192,13 @@ impl Subgroup {
 
     async fn descend(
         &self,
-        transfer: &Transfer,
+        schedule: &Schedule<'_, impl Exchange>,
         data: &mut [u8],
         bytes_for: impl Fn(Range<usize>) -> Range<usize>,
     ) -> Result<()> {
         for Branch { rank, leads_to_parent, subtree } in self.branches() {
             let bytes = &mut data[bytes_for(subtree)];
-            transfer.pass(rank, !leads_to_parent, bytes, Arrival::Direct).await?;
+            schedule.pass(rank, !leads_to_parent, bytes, Arrival::Direct).await?;
         }
         Ok(())
     }
