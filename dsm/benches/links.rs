@@ -107,7 +107,8 @@ fn threads(config: &Config, count: usize) -> Result<f64> {
 }
 
 fn main() -> Result<()> {
-    let (flags, prefixes): (Vec<_>, _) = std::env::args().skip(1).partition(|it| it.starts_with('-'));
+    let (flags, prefixes): (Vec<_>, _) =
+        std::env::args().skip(1).partition(|it| it.starts_with('-'));
     let (rows, mut config) = (Rows(prefixes), Config::new(Key::random()?));
     config.transport = Transport::Udp;
     config.trusted_network = flags.iter().any(|flag| flag == "--trusted");

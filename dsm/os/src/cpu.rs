@@ -8,6 +8,16 @@ pub mod lanes;
 /// The bytes in a cache line. Layouts that processes share are made of these.
 pub const CACHE_LINE: usize = 64;
 
+/// Whether the processor has the AES instructions that the `aegis` crate uses.
+pub fn has_aes() -> bool {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    return is_x86_feature_detected!("aes") && is_x86_feature_detected!("avx");
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("aes");
+    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
+    false
+}
+
 /// Starts to fetch the line at `address`, in a state that this core may write.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub fn prefetch_to_write(address: *const u8) {

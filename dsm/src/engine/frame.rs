@@ -1,4 +1,5 @@
-//! The requests and replies inside a stream's chunks. A frame never spans two chunks.
+//! The requests and replies inside a stream's chunks. A frame never spans two chunks, or
+//! two records.
 //!
 //! A frame is a type byte and its fields, most of them varints. Type 0 pads the rest of a chunk.
 
@@ -9,7 +10,7 @@ use farside_os::cpu::copy;
 use super::calls::{CallId, Outcome, Status};
 use crate::{
     Gate, LockMode, LockSite, Op,
-    codec::{MAX_VARINT, Reader},
+    codec::{MAX_VARINT, Reader, put_varint},
     compound::{LockChange, Steps},
     memory::Accumulation,
     scalar::{Kind, Update},
@@ -161,7 +162,7 @@ impl Writer<'_> {
         self.len += bytes.len();
     }
 
-    /// As [`crate::codec::put_varint`].
+    /// As [`put_varint`].
     #[inline(always)]
     fn word(&mut self, mut value: u64) -> &mut Self {
         while value >= 0x80 {
@@ -307,9 +308,14 @@ impl<'a> Frame<'a> {
         };
     }
 
-    /// Starts a [`Frame::Data`] whose `len` bytes the caller appends.
-    pub(super) fn write_data_fields(call: CallId, len: usize, out: &mut Vec<u8>) {
-        Writer::append(out, PIECE_FIELDS, |out| _ = out.byte(code::DATA).size(call.0).size(len));
+    /// Starts a frame that ends with its data, and is given here with none. The caller appends
+    /// `len` bytes.
+    #[inline]
+    pub(super) fn write_head(&self, len: usize, out: &mut Vec<u8>) {
+        self.write(out);
+        // That is the length of no data.
+        out.pop();
+        put_varint(out, len as u64);
     }
 
     /// Whether another frame follows.

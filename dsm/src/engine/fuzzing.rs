@@ -14,12 +14,14 @@ use crate::{Key, NodeId, codec::Reader, memory::Memory, table::Table, transport:
 
 const SEGMENT_LEN: usize = 3 * 4096 + 5;
 const SINK_LEN: usize = 40;
+const MAX_RECORD: usize = 4096;
+const SMALLEST_BARE_PIECE: usize = 128;
 const UNTOUCHED: u8 = 0xa5;
 
 /// Feeds datagrams, as they are after decryption, through the stream, the frame decoder and the
 /// server, against a real segment whose name and serial number are 1.
 ///
-/// The input is a list of records: a control byte, a 16-bit length, and that many bytes. The low
+/// The input is a list of entries: a control byte, a 16-bit length, and that many bytes. The low
 /// two bits of the control byte say what they are, and the others how much time passes first.
 pub fn fuzz_datagrams(input: &[u8]) {
     let mut buffer = [UNTOUCHED; 2 * SINK_LEN];
@@ -39,14 +41,27 @@ pub fn fuzz_datagrams(input: &[u8]) {
         now += Duration::from_micros(u64::from(control >> 2).pow(3));
         let link = &mut worker.links[id];
         let mut datagram = match control & 3 {
-            0 | 1 => forger.in_order(&link.stream, bytes),
+            0 => forger.in_order(&link.stream, bytes),
+            1 => {
+                // The last bytes may say how to damage it. A trusted network lets that through.
+                let mut record = forger.record(&link.stream, &bytes[..len.min(MAX_RECORD)]);
+                if let [.., 0xff, at, flip] = *bytes {
+                    record.get_mut(usize::from(at)).into_iter().for_each(|byte| *byte ^= flip);
+                }
+                record
+            }
             2 => forger.raw(bytes),
             _ => {
                 link.stream.set_largest_datagram(64 * len);
                 bytes.to_vec()
             }
         };
-        let _ = worker.deliver(now, id, &mut datagram, &mut None);
+        // Every other one arrives in two parts.
+        let cut = if control & 4 == 0 { 0 } else { datagram.len().min(SMALLEST_BARE_PIECE) };
+        let (start, rest) = datagram.split_at_mut(if control & 3 == 1 { cut } else { 0 });
+        for unit in [start, rest] {
+            let _ = worker.deliver(now, id, unit, &mut None);
+        }
         worker.retry_parked(now);
         worker.links.transmit(id, now);
         let deadline = worker.links[id].stream.deadline();
@@ -64,6 +79,7 @@ fn worker() -> Worker {
         key: Key::from_bytes([0; 32]),
         local: node,
         protection: Protection::Trusted,
+        has_aes: true,
         datagram_size: 1472,
         receive_window: 16,
         peer_timeout: Duration::from_secs(10),
@@ -79,11 +95,11 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn plausible_records_break_nothing(
-            records in vec((any::<u8>(), vec(prop_oneof![4 => 0..7_u8, 1 => 32..39_u8, 1 => any::<u8>()], 0..40)), 0..30),
+        fn plausible_entries_break_nothing(
+            entries in vec((any::<u8>(), vec(prop_oneof![4 => 0..7_u8, 1 => 32..39_u8, 1 => any::<u8>()], 0..40)), 0..30),
         ) {
             let framed = |(control, bytes): &(u8, Vec<u8>)| [&[*control, bytes.len() as u8, 0], &bytes[..]].concat();
-            super::fuzz_datagrams(&records.iter().flat_map(framed).collect::<Vec<_>>());
+            super::fuzz_datagrams(&entries.iter().flat_map(framed).collect::<Vec<_>>());
         }
     }
 }

@@ -10,7 +10,12 @@ use super::{
     stream::{Settings, Stream},
 };
 use crate::{
-    Departure, Peer, Transport, host::Pings, layout::Described, memory::Memory, table::Serial,
+    Departure, Peer, Placement, Transport,
+    codec::MAX_VARINT,
+    host::Pings,
+    layout::Described,
+    memory::{Accumulation, Memory},
+    table::Serial,
 };
 
 /// A large put or get starts in the open chunk only if that has room for this much of it.
@@ -110,11 +115,59 @@ impl Link {
     /// Writes a put of any length, whether or not the stream has room.
     pub(super) fn put(&mut self, serial: Serial, mut offset: usize, mut data: &[u8]) {
         while !data.is_empty() {
-            let piece;
-            (piece, data) = data.split_at(self.next_piece(data.len()));
-            self.write(Frame::Post(serial, Posted::Put { offset, data: piece }));
-            offset += piece.len();
+            self.put_batch(serial, &mut offset, &mut data);
         }
+    }
+
+    /// Writes the start of a put, until a batch is full, and takes that off `data`.
+    #[inline]
+    pub(super) fn put_batch(&mut self, serial: Serial, offset: &mut usize, data: &mut &[u8]) {
+        loop {
+            let record_len = self.next_record(data.len());
+            let piece;
+            (piece, *data) =
+                data.split_at(record_len.unwrap_or_else(|| self.next_piece(data.len())));
+            let frame = |data| Frame::Post(serial, Posted::Put { offset: *offset, data });
+            match record_len {
+                Some(_) => self.write_record(frame(&[]), piece),
+                None => self.write(frame(piece)),
+            }
+            *offset += piece.len();
+            if data.is_empty() || self.stream.has_full_batch() {
+                return;
+            }
+        }
+    }
+
+    /// Writes the next frame of a put or an accumulate along a layout, and moves `position` on. The
+    /// frame describes the places of its own data.
+    pub(super) fn scatter(
+        &mut self,
+        (serial, how): (Serial, Option<Accumulation>),
+        (place, position): (Placement<'_>, &mut usize),
+        data: &[u8],
+        description: &mut Vec<u8>,
+    ) {
+        let record_room = self.stream.record_room(data.len() - *position);
+        let room = record_room.unwrap_or(self.stream.chunk_capacity()) - PIECE_FIELDS - MAX_VARINT;
+        let len = place.describe(*position..data.len(), room, true, description);
+        let frame = |data| Frame::Post(serial, Posted::Scatter { description, how, data });
+        match record_room {
+            Some(_) => self.write_record(frame(&[]), &data[*position..][..len]),
+            None => self.write(frame(&data[*position..][..len])),
+        }
+        *position += len;
+    }
+
+    /// How much of `len` bytes the next frame should carry, if that goes in a record.
+    #[inline(always)]
+    fn next_record(&self, len: usize) -> Option<usize> {
+        self.stream.record_room(len).map(|room| len.min(room - PIECE_FIELDS))
+    }
+
+    /// Writes a frame that is given without its `data`.
+    fn write_record(&mut self, frame: Frame<'_>, data: &[u8]) {
+        self.stream.write_record(|head| frame.write_head(data.len(), head), data);
     }
 
     pub(super) fn give_back_unwanted_loans(&mut self) {
@@ -132,14 +185,14 @@ impl Link {
 
     /// How much of `len` bytes the next frame should carry, so that chunks come out full.
     #[inline(always)]
-    pub(super) fn next_piece(&mut self, len: usize) -> usize {
+    fn next_piece(&mut self, len: usize) -> usize {
         let capacity = self.stream.chunk_capacity();
         let used = self.stream.chunk(PIECE_FIELDS + len.min(LEAST_PIECE)).len();
         len.min(capacity - used - PIECE_FIELDS)
     }
 
     /// Moves about one batch of replies into the stream. Returns whether it moved any.
-    pub(super) fn write_replies(&mut self) -> bool {
+    pub(super) fn write_replies(&mut self, scratch: &mut [u8]) -> bool {
         let mut wrote = false;
         while self.stream.has_room() && (!wrote || !self.stream.has_full_batch()) {
             match self.replies.pop_front() {
@@ -148,7 +201,7 @@ impl Link {
                     self.write(Frame::Done(call, Outcome::of(Status::Withdrawn)));
                 }
                 Some(Reply::Done(call, outcome)) => self.write(Frame::Done(call, outcome)),
-                Some(Reply::Data(reading)) => self.write_data(reading),
+                Some(Reply::Data(reading)) => self.write_data(reading, scratch),
                 Some(Reply::Bytes(call, bytes)) => {
                     let mut rest = &bytes[..];
                     while !rest.is_empty() {
@@ -170,14 +223,23 @@ impl Link {
         wrote
     }
 
-    fn write_data(&mut self, mut reading: Reading) {
+    fn write_data(&mut self, mut reading: Reading, scratch: &mut [u8]) {
         let Reading { call, memory, place, left } = &mut reading;
         while *left > 0 {
-            let len = self.next_piece(*left);
-            let chunk = self.stream.chunk(PIECE_FIELDS + len);
-            Frame::write_data_fields(*call, len, chunk);
             // The place was checked when the request came.
-            memory.gather_onto(place.placement(), place.position, len, chunk);
+            let (frame, placement) = (Frame::Data(*call, &[]), place.placement());
+            let len = if let Some(len) = self.next_record(*left) {
+                // The cipher must not read bytes that others may be writing.
+                memory.gather(placement, place.position, &mut scratch[..len]);
+                self.write_record(frame, &scratch[..len]);
+                len
+            } else {
+                let len = self.next_piece(*left);
+                let chunk = self.stream.chunk(PIECE_FIELDS + len);
+                frame.write_head(len, chunk);
+                memory.gather_onto(placement, place.position, len, chunk);
+                len
+            };
             place.position += len;
             *left -= len;
             if self.stream.has_full_batch() || !self.stream.has_room() {

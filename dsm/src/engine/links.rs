@@ -77,9 +77,9 @@ impl Links {
     }
 
     pub(super) fn statistics(&self) -> Statistics {
-        let retransmitted = self.iter().map(|link| link.stream.retransmissions()).sum();
-        let acknowledgements = self.iter().map(|link| link.stream.bare_acks()).sum();
-        Statistics { retransmitted, acknowledgements, ..self.statistics }
+        let mut statistics = self.statistics;
+        self.iter().for_each(|link| link.stream.count_into(&mut statistics));
+        statistics
     }
 
     /// The transport that the link to a node has or would get. Unless it `takes_any`, only that of
@@ -179,7 +179,12 @@ impl Links {
         if node == self.settings.local {
             return Err(Rejected::Replayed);
         }
-        Stream::new(&self.settings, node, now).receive(now, &mut datagram.to_vec(), |_| true)?;
+        Stream::new(&self.settings, node, now).receive(
+            now,
+            &mut datagram.to_vec(),
+            &mut [],
+            |_| true,
+        )?;
         let is_accepted = self.interfaces[interface].0.accept(LinkId(self.all.len()));
         is_accepted.then(|| self.add(node, Some(interface))).ok_or(Rejected::Replayed)
     }
@@ -222,12 +227,13 @@ impl Links {
     pub(super) fn transmit(&mut self, id: LinkId, now: Instant) {
         let link = &mut self.all[id.0];
         let mut interface = link.interface.map(|nth| &mut self.interfaces[nth].0);
-        let before = self.statistics.sent;
+        let mut has_sent = false;
         loop {
-            let wrote = !link.replies.is_empty() && link.write_replies();
+            let wrote = !link.replies.is_empty() && link.write_replies(&mut self.outbox);
             while let Some(batch) = link.stream.transmit(now, &mut self.outbox) {
-                let (bytes, stride) = (&self.outbox[..batch.len], batch.segment_size);
-                self.statistics.sent += batch.len.div_ceil(stride) as u64;
+                let (bytes, stride) =
+                    (link.stream.datagrams(batch, &self.outbox), batch.segment_size);
+                has_sent = true;
                 let delivery = batch.has_data.then(|| link.stream.delivery());
                 let batch = Datagrams { bytes, stride, now, delivery };
                 if let Some(largest) = interface.as_mut().and_then(|it| it.send(id, batch)) {
@@ -239,7 +245,7 @@ impl Links {
             }
         }
         self.alarm = earliest(self.alarm, link.stream.deadline());
-        if self.statistics.sent > before
+        if has_sent
             && let Some((nth, interface)) = link.interface.zip(interface)
             && interface.flush(id).is_err()
         {

@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_os::poll::Event;
+use farside_os::{cpu, poll::Event};
 
 use super::{
     Statistics,
@@ -115,6 +115,7 @@ impl Engine {
             } else {
                 Protection::Encrypted
             },
+            has_aes: cpu::has_aes(),
             // A link keeps both if it falls back.
             datagram_size: attributes().map(|it| it.datagram_size).min().unwrap_or(0),
             receive_window: last_network.or(attributes().next()).map_or(0, |it| it.window),

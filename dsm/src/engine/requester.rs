@@ -112,29 +112,29 @@ impl Requester {
     fn put_in_pieces(&self, mut offset: usize, mut data: &[u8]) -> Result<()> {
         while !data.is_empty() {
             self.write(self.engine.worker(), Urgency::Coalesce, |link| {
-                loop {
-                    let piece;
-                    (piece, data) = data.split_at(link.next_piece(data.len()));
-                    link.write(Frame::Post(self.serial, Posted::Put { offset, data: piece }));
-                    offset += piece.len();
-                    if data.is_empty() || link.stream.has_full_batch() {
-                        break;
-                    }
-                }
+                link.put_batch(self.serial, &mut offset, &mut data);
             })?;
         }
         Ok(())
     }
 
-    /// Puts without waiting for room, so the caller must bound how much.
-    pub(super) fn put_over_limit(&self, offset: usize, data: &[u8]) {
-        let mut worker = self.engine.worker();
-        let link = &mut worker.links[self.link];
-        let before = link.stream.unsent_chunks();
-        link.put(self.serial, offset, data);
-        self.count_write();
-        if link.stream.has_full_batch() && link.stream.unsent_chunks() > before {
-            self.engine.send(worker, self.link, Urgency::Coalesce);
+    /// Puts without waiting for room, so the caller must bound how much. Even an empty put makes
+    /// the next flush ask the owner.
+    pub(super) fn put_over_limit(&self, mut offset: usize, mut data: &[u8]) {
+        loop {
+            let mut worker = self.engine.worker();
+            let link = &mut worker.links[self.link];
+            let before = link.stream.unsent_chunks();
+            if !data.is_empty() {
+                link.put_batch(self.serial, &mut offset, &mut data);
+            }
+            self.count_write();
+            if link.stream.has_full_batch() && link.stream.unsent_chunks() > before {
+                self.engine.send(worker, self.link, Urgency::Coalesce);
+            }
+            if data.is_empty() {
+                return;
+            }
         }
     }
 
@@ -167,19 +167,18 @@ impl Requester {
         })?
     }
 
-    /// Puts or accumulates along a layout. Each frame describes the places of its own data.
+    /// Puts or accumulates along a layout.
     pub(super) fn scatter(
         &self,
         place: Placement<'_>,
         how: Option<Accumulation>,
         data: &[u8],
     ) -> Result<()> {
-        let (room, mut description, mut position) = (self.frame_room(), Vec::new(), 0);
+        let (mut description, mut position) = (Vec::new(), 0);
         while position < data.len() {
-            let len = place.describe(position..data.len(), room, true, &mut description);
-            let data = &data[position..][..len];
-            self.post(Urgency::Coalesce, Posted::Scatter { description: &description, how, data })?;
-            position += len;
+            self.write(self.engine.worker(), Urgency::Coalesce, |link| {
+                link.scatter((self.serial, how), (place, &mut position), data, &mut description);
+            })?;
         }
         Ok(())
     }

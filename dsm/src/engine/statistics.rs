@@ -26,12 +26,13 @@ pub struct Statistics {
 
 impl Statistics {
     pub(super) fn count(&mut self, rejected: Rejected) {
-        tracing::trace!(?rejected, "datagram dropped");
         *match rejected {
+            Rejected::Unproven => return,
             Rejected::Malformed => &mut self.malformed,
             Rejected::WrongVersion => &mut self.wrong_version,
             Rejected::WrongKey => &mut self.wrong_key,
             Rejected::Replayed => &mut self.replayed,
         } += 1;
+        tracing::trace!(?rejected, "datagram dropped");
     }
 }

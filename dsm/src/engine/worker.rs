@@ -11,10 +11,10 @@ use super::{
     links::Links,
     revoke::Revocations,
     serve::{Parked, Server},
-    stream::{self, Rejected, Shares, Stream, earliest},
+    stream::{self, MAX_BATCH_BYTES, Rejected, Shares, Stream, earliest},
 };
 use crate::{
-    Departure, Peer,
+    Departure, NodeId, Peer,
     memory::{Contender, Memory},
     table::{Serial, Table},
     transport::{
@@ -51,6 +51,8 @@ pub(super) struct Worker {
     surveyed_at: Instant,
     received_at: Instant,
     inbox: Vec<u8>,
+    /// Where records are opened.
+    scratch: Vec<u8>,
 }
 
 /// Keeps a link's requests back until the native accesses that they must follow have landed.
@@ -76,6 +78,7 @@ impl Worker {
             surveyed_at: now,
             received_at: now,
             inbox: vec![0; INBOX_BYTES],
+            scratch: vec![0; MAX_BATCH_BYTES],
         }
     }
 
@@ -164,21 +167,22 @@ impl Worker {
             if let Some(from) = from {
                 self.links.welcome(&from);
             }
-            let (len, mut rest) = (bytes.len(), &mut inbox[bytes]);
+            let mut rest = &mut inbox[bytes];
             loop {
-                let datagram;
-                (datagram, rest) = rest.split_at_mut(stream::first_datagram_len(rest));
-                match self.accept(now, interface, datagram, &mut recent) {
+                let accepted = stream::first_unit(rest).and_then(|(node, len)| {
+                    let unit = rest.split_off_mut(..len).unwrap_or_default();
+                    self.accept(now, (interface, node), unit, &mut recent)
+                });
+                match accepted {
                     Ok(link) => {
-                        self.links.statistics.received += 1;
                         if let Some(other) = unanswered.replace(link).filter(|&it| it != link) {
                             self.links.answer(other, interface, now);
                         }
                     }
                     Err(rejected) => {
                         self.links.statistics.count(rejected);
-                        // Only an authentic length says where the next datagram begins.
-                        if rejected != Rejected::Replayed {
+                        // A stranger's length does not say where the next datagram begins.
+                        if !matches!(rejected, Rejected::Replayed | Rejected::Unproven) {
                             break;
                         }
                     }
@@ -189,7 +193,7 @@ impl Worker {
             }
             if let Some(link) = unanswered.take_if(|_| !has_more) {
                 if self.links.interfaces[interface].1.is_window_shared {
-                    self.shares.allot(now, &mut self.links[link].stream, len);
+                    self.shares.allot(now, &mut self.links[link].stream);
                 }
                 self.links.answer(link, interface, now);
                 recent = None;
@@ -209,11 +213,10 @@ impl Worker {
     fn accept(
         &mut self,
         now: Instant,
-        interface: usize,
+        (interface, node): (usize, NodeId),
         datagram: &mut [u8],
         recent: &mut Option<(Serial, Arc<Memory>)>,
     ) -> Result<LinkId, Rejected> {
-        let node = stream::sender_of(datagram)?;
         let last = self.last_heard.filter(|&id| self.links[id].peer.node() == node);
         let id = match last.or_else(|| self.links.find(node)) {
             Some(id) => id,
@@ -236,8 +239,8 @@ impl Worker {
         if self.links[id].peer.has_failed() {
             return Err(Rejected::Replayed);
         }
-        self.serve(now, id, recent, |server, stream| {
-            stream.receive(now, datagram, |chunk| server.apply(chunk))
+        self.serve(now, id, recent, |server, stream, scratch| {
+            stream.receive(now, datagram, scratch, |chunk| server.apply(chunk))
         })
     }
 
@@ -248,7 +251,7 @@ impl Worker {
         now: Instant,
         id: LinkId,
         recent: &mut Option<(Serial, Arc<Memory>)>,
-        feed: impl FnOnce(&mut Server<'_>, &mut Stream) -> R,
+        feed: impl FnOnce(&mut Server<'_>, &mut Stream, &mut [u8]) -> R,
     ) -> R {
         let contender = Contender::brief(self.links.settings.local.tag(), now);
         let link = &mut self.links[id];
@@ -268,7 +271,7 @@ impl Worker {
             malformed: 0,
             goodbye: None,
         };
-        let fed = feed(&mut server, &mut link.stream);
+        let fed = feed(&mut server, &mut link.stream, &mut self.scratch);
         let Server { malformed, goodbye, .. } = server;
         self.links.statistics.malformed += malformed;
         if let Some(note) = goodbye {
@@ -335,8 +338,8 @@ impl Worker {
             if !self.links[id].stream.is_paused() {
                 continue;
             }
-            self.serve(now, id, &mut None, |server, stream| {
-                stream.resume(|chunk| server.apply(chunk));
+            self.serve(now, id, &mut None, |server, stream, scratch| {
+                stream.resume(scratch, |chunk| server.apply(chunk));
             });
             let link = &mut self.links[id];
             if !link.stream.is_paused() && !link.peer.is_gone() {

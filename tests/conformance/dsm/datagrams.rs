@@ -131,6 +131,29 @@ fn a_change_to_any_byte_is_counted_and_dropped() {
 }
 
 #[test]
+fn bulk_data_with_forged_datagrams_is_not_applied_until_it_is_sent_again() {
+    in_time(|| {
+        let (rig, data) = (Rig::new(Fabric::Udp), pattern(30_000, 0));
+        rig.count(0);
+        rig.relay.pass_copies(|_| 0);
+        let before = rig.relay.recording().len();
+        rig.remote.put(DATA, &data).and_then(|()| rig.remote.signal(COUNTER, Op::Sum, 1)).unwrap();
+        let sent = || rig.relay.recording().split_off(before);
+        eventually(|| sent().concat().len() > data.len());
+        for mut datagram in sent() {
+            datagram.get_mut(1400).into_iter().for_each(|byte| *byte ^= 1);
+            rig.relay.send_to_owner(&datagram);
+        }
+        eventually(|| rig.owner.statistics().wrong_key > 0);
+        assert!(contents(&rig.segment)[DATA..] == vec![0; LEN - DATA]);
+
+        rig.relay.pass_copies(|_| 1);
+        rig.count(2);
+        assert!(contents(&rig.segment)[DATA..][..data.len()] == data);
+    });
+}
+
+#[test]
 fn datagrams_for_another_key_or_node_are_counted_and_dropped() {
     in_time(|| {
         for fabric in [Fabric::Udp, Fabric::TrustedUdp] {

@@ -88,6 +88,7 @@ impl Network {
                 key: Key::from_bytes([7; 32]),
                 local: node(own),
                 protection: Protection::Encrypted,
+                has_aes: true,
                 datagram_size: 1472,
                 receive_window: 92,
                 peer_timeout: PEER_TIMEOUT,
@@ -166,7 +167,7 @@ impl Network {
         // It has its room before the stream is charged, and gets all chunks that were held too.
         let (now, mut frames) = (self.now, Vec::with_capacity(1024));
         let result = self.on_stream(at, |stream| {
-            stream.receive(now, &mut datagram, |chunk| {
+            stream.receive(now, &mut datagram, &mut [], |chunk| {
                 let mut reader = Reader(chunk);
                 while Frame::is_next(&reader) {
                     Frame::read(&mut reader).unwrap().write(&mut frames);

@@ -1,42 +1,82 @@
-//! Seals and opens the datagrams that travel in one direction.
+//! Seals and opens the packets and records that travel in one direction.
 //!
-//! HKDF-SHA-256 derives an AES-128-GCM key from the job's key, the wire version, both node ids in
-//! order, and the key phase. The nonce is the packet number. So no nonce repeats under a key, and a
-//! datagram opens only at the node that it was sealed for. The header need not be associated data:
-//! each of its fields is in the key, is the nonce, or is compared with the one value it may have.
+//! HKDF-SHA-256 derives a key for each [cipher](super::cipher) from the job's key, the wire version
+//! and both node ids in order. A packet's nonce is its number, and a record's is the numbers of its
+//! first and last chunks. So no nonce repeats under a key, and a datagram opens only at the node
+//! that it was sealed for. The header need not be associated data: each of its fields chooses the
+//! key, is the nonce, or is compared with the one value it may have.
 //!
 //! On a trusted network a derived cookie stands in for the tag. It guards against accidents
 //! only: whoever sees one datagram can forge others.
 
-use ring::aead::{AES_128_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use ring::hkdf::{HKDF_SHA256, Salt};
+use bytemuck::{Pod, Zeroable};
+use ring::hkdf::{HKDF_SHA256, KeyType, Salt};
 
-use super::number::PacketNumber;
-use super::wire::{HEADER_LEN, PacketHeader, TRAILER_LEN};
+use super::cipher::{self, PacketKey, RecordSealer, Tag};
+use super::number::{ChunkSpan, PacketNumber};
+use super::wire::{HEADER_LEN, PacketHeader, Seal};
 use super::{Protection, Rejected, Settings, WIRE_VERSION};
 use crate::{Key, NodeId};
 
-/// A key seals 2^23 packets, the limit that QUIC sets for AES-GCM.
-pub(super) const PACKETS_PER_PHASE: u64 = 1 << 23;
-
 pub(super) struct Envelope {
     job_key: Key,
-    protection: Protection,
+    /// What it seals with. It opens whatever its protection allows.
+    seal: Seal,
     sender: NodeId,
     receiver: NodeId,
-    current: Option<Box<PhaseKey>>,
-    cookie: Option<[u8; TRAILER_LEN]>,
+    keys: Option<Box<Keys>>,
 }
 
-struct PhaseKey {
-    phase: u64,
-    key: LessSafeKey,
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Keys {
+    aegis: [u8; 16],
+    records: [u8; 16],
+    chacha: [u8; 32],
+    /// No secret: it also marks the pieces of records.
+    cookie: Tag,
+}
+
+impl Keys {
+    #[inline(always)]
+    fn for_packets(&self, seal: Seal) -> Option<PacketKey<'_>> {
+        match seal {
+            Seal::Aegis => Some(PacketKey::Aegis(&self.aegis)),
+            Seal::ChaCha => Some(PacketKey::ChaCha(&self.chacha)),
+            Seal::Cookie => None,
+        }
+    }
 }
 
 impl Envelope {
+    /// It starts with the cipher that is fast and safe on any processor.
     pub fn new(settings: &Settings, sender: NodeId, receiver: NodeId) -> Self {
-        let (job_key, protection) = (settings.key.clone(), settings.protection);
-        Self { job_key, protection, sender, receiver, current: None, cookie: None }
+        let seal = match settings.protection {
+            Protection::Encrypted => Seal::ChaCha,
+            Protection::Trusted => Seal::Cookie,
+        };
+        Self { job_key: settings.key.clone(), seal, sender, receiver, keys: None }
+    }
+
+    /// Says that both ends have AES instructions.
+    #[inline]
+    pub fn use_aes(&mut self) {
+        if self.seal == Seal::ChaCha {
+            self.seal = Seal::Aegis;
+        }
+    }
+
+    /// ChaCha20 is no faster on a record than on a packet.
+    pub fn can_seal_records(&self) -> bool {
+        self.seal != Seal::ChaCha
+    }
+
+    pub fn sender(&self) -> NodeId {
+        self.sender
+    }
+
+    pub fn cookie(&mut self) -> Tag {
+        self.keys().cookie
     }
 
     /// Builds a datagram in place, around the body that `write_body` fills in.
@@ -47,21 +87,13 @@ impl Envelope {
         datagram: &mut [u8],
         write_body: impl FnOnce(&mut [u8]),
     ) {
-        let len = datagram.len() as u16;
+        let (seal, len) = (self.seal, datagram.len() as u16);
         let (header, body, trailer) = split(datagram).expect("a datagram has room for its framing");
-        PacketHeader { protection: self.protection, sender: self.sender, packet, len }
-            .write(header);
+        PacketHeader { seal, sender: self.sender, packet, len }.write(header);
         write_body(body);
-        if self.protection == Protection::Trusted {
-            *trailer = self.cookie();
-            return;
-        }
-        let current = match &self.current {
-            Some(current) if current.phase == phase_of(packet) => current,
-            _ => self.current.insert(self.derive_key(phase_of(packet))),
-        };
-        let tag = current.key.seal_in_place_separate_tag(nonce(packet), Aad::empty(), body);
-        trailer.copy_from_slice(tag.expect("a datagram is short enough for AES-GCM").as_ref());
+        let keys = self.keys();
+        *trailer =
+            keys.for_packets(seal).map_or(keys.cookie, |key| key.seal(packet.0.into(), body));
     }
 
     /// Authenticates a datagram and returns its body, decrypted in place.
@@ -70,79 +102,99 @@ impl Envelope {
         &mut self,
         datagram: &'a mut [u8],
     ) -> Result<(PacketNumber, &'a [u8]), Rejected> {
-        let PacketHeader { protection, sender, packet, len } = PacketHeader::parse(datagram)?;
-        if protection != self.protection
+        let PacketHeader { seal, sender, packet, len } = PacketHeader::parse(datagram)?;
+        if (seal == Seal::Cookie) != (self.seal == Seal::Cookie)
             || sender != self.sender
             || usize::from(len) != datagram.len()
         {
             return Err(Rejected::WrongKey);
         }
         let (_, body, trailer) = split(datagram).ok_or(Rejected::Malformed)?;
-        if protection == Protection::Trusted {
-            let is_ours = *trailer == self.cookie();
-            return if is_ours { Ok((packet, body)) } else { Err(Rejected::WrongKey) };
-        }
-        let mut decrypt = |key: &LessSafeKey| {
-            let (aad, tag) = (Aad::empty(), (*trailer).into());
-            let opened = key.open_in_place_separate_tag(nonce(packet), aad, tag, body, 0..);
-            opened.map(drop).map_err(|_| Rejected::WrongKey)
+        let keys = self.keys();
+        let is_authentic = match keys.for_packets(seal) {
+            Some(key) => key.open(packet.0.into(), body, trailer).is_some(),
+            None => *trailer == keys.cookie,
         };
-        match &self.current {
-            Some(current) if current.phase == phase_of(packet) => decrypt(&current.key)?,
-            current => {
-                // Neither a forgery nor a straggler from the last phase displaces the key in use.
-                let other = self.derive_key(phase_of(packet));
-                decrypt(&other.key)?;
-                if current.as_ref().is_none_or(|current| current.phase < other.phase) {
-                    self.current = Some(other);
-                }
-            }
-        }
-        Ok((packet, body))
+        if is_authentic { Ok((packet, body)) } else { Err(Rejected::WrongKey) }
     }
 
+    /// Begins the one record that may ever be sealed for these chunks.
+    pub fn record_writer(&mut self, span: ChunkSpan) -> RecordWriter {
+        let (is_trusted, keys) = (self.seal == Seal::Cookie, self.keys());
+        let sealer = (!is_trusted).then(|| cipher::record_sealer(&keys.records, nonce(span)));
+        RecordWriter { sealer, cookie: keys.cookie }
+    }
+
+    /// Gives the start of `out`, with the record, if that is authentic and fits.
+    pub fn open_record<'a, 'o>(
+        &mut self,
+        span: ChunkSpan,
+        pieces: impl Iterator<Item = &'a [u8]>,
+        tag: &Tag,
+        out: &'o mut [u8],
+    ) -> Option<&'o [u8]> {
+        if self.seal != Seal::Cookie {
+            return cipher::open_record(&self.keys().records, nonce(span), pieces, tag, out);
+        }
+        let mut len = 0;
+        for piece in pieces {
+            out.get_mut(len..len + piece.len())?.copy_from_slice(piece);
+            len += piece.len();
+        }
+        (*tag == self.cookie()).then_some(&out[..len])
+    }
+
+    #[inline(always)]
+    fn keys(&mut self) -> &Keys {
+        self.keys.get_or_insert_with(|| derive(&self.job_key, self.sender, self.receiver))
+    }
+}
+
+pub(super) struct RecordWriter {
+    sealer: Option<RecordSealer>,
+    cookie: Tag,
+}
+
+impl RecordWriter {
+    /// Seals the record's next bytes into `out`, which is as long.
     #[inline]
-    fn cookie(&mut self) -> [u8; TRAILER_LEN] {
-        match self.cookie {
-            Some(cookie) => cookie,
-            None => *self.cookie.insert(self.derive(b"tag", 0)),
+    pub fn write(&mut self, plain: &[u8], out: &mut [u8]) {
+        match &mut self.sealer {
+            Some(sealer) => sealer.update(plain, out),
+            None => out.copy_from_slice(plain),
         }
     }
 
-    #[cold]
-    fn derive_key(&self, phase: u64) -> Box<PhaseKey> {
-        let key = UnboundKey::new(&AES_128_GCM, &self.derive(b"key", phase));
-        Box::new(PhaseKey { phase, key: LessSafeKey::new(key.expect("the key has 128 bits")) })
-    }
-
-    /// Every part of the context has a fixed length, so different contexts never read the same.
-    #[cold]
-    fn derive(&self, purpose: &[u8; 3], phase: u64) -> [u8; 16] {
-        let secret = Salt::new(HKDF_SHA256, b"farside udp").extract(self.job_key.as_bytes());
-        let context: [&[u8]; 5] =
-            [purpose, &[WIRE_VERSION], &self.sender.0, &self.receiver.0, &phase.to_le_bytes()];
-        let mut derived = [0; 16];
-        secret
-            .expand(&context, &AES_128_GCM)
-            .and_then(|output| output.fill(&mut derived))
-            .expect("HKDF can give 16 bytes");
-        derived
+    pub fn finish(self) -> Tag {
+        self.sealer.map_or(self.cookie, RecordSealer::finalize)
     }
 }
 
-fn phase_of(packet: PacketNumber) -> u64 {
-    packet.0 / PACKETS_PER_PHASE
+/// Every part of the context has a fixed length, so different contexts never read the same.
+#[cold]
+fn derive(job_key: &Key, sender: NodeId, receiver: NodeId) -> Box<Keys> {
+    struct AllKeys;
+    impl KeyType for AllKeys {
+        fn len(&self) -> usize {
+            size_of::<Keys>()
+        }
+    }
+    let secret = Salt::new(HKDF_SHA256, b"farside udp").extract(job_key.as_bytes());
+    let mut keys = Box::new(Keys::zeroed());
+    secret
+        .expand(&[&[WIRE_VERSION], &sender.0, &receiver.0], AllKeys)
+        .and_then(|output| output.fill(bytemuck::bytes_of_mut(&mut *keys)))
+        .expect("HKDF can give that much");
+    keys
+}
+
+/// It has both ends, so a record that is cut into other pieces does not open.
+fn nonce(ChunkSpan { first, last }: ChunkSpan) -> u128 {
+    u128::from(first.0) << 64 | u128::from(last.0)
 }
 
 #[inline]
-fn nonce(packet: PacketNumber) -> Nonce {
-    let mut bytes = [0; NONCE_LEN];
-    bytes[..8].copy_from_slice(&packet.0.to_le_bytes());
-    Nonce::assume_unique_for_key(bytes)
-}
-
-#[inline]
-fn split(datagram: &mut [u8]) -> Option<(&mut [u8], &mut [u8], &mut [u8; TRAILER_LEN])> {
+fn split(datagram: &mut [u8]) -> Option<(&mut [u8], &mut [u8], &mut Tag)> {
     let (header, rest) = datagram.split_at_mut_checked(HEADER_LEN)?;
     let (body, trailer) = rest.split_last_chunk_mut()?;
     Some((header, body, trailer))

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::number::{ChunkNumber, PacketNumber};
-use super::pool::ChunkPool;
+use super::pool::Buffers;
 use super::wire::{Ack, BitmapWord, Report};
 
 /// How long an acknowledgement waits for data to ride on.
@@ -29,6 +29,7 @@ pub(super) struct Inbox {
     window: u16,
     /// The part of the window that the peer is told of.
     offered: u16,
+    has_aes: bool,
     next_chunk: ChunkNumber,
     /// Slot `i` is for `next_chunk + i`. The last slot is always full.
     held: VecDeque<Option<Vec<u8>>>,
@@ -43,11 +44,12 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(window: usize, now: Instant) -> Self {
+    pub fn new(window: usize, has_aes: bool, now: Instant) -> Self {
         let window = window.clamp(1, MAX_WINDOW) as u16;
         Self {
             window,
             offered: window,
+            has_aes,
             next_chunk: ChunkNumber::default(),
             held: VecDeque::new(),
             held_bytes: 0,
@@ -100,14 +102,32 @@ impl Inbox {
         &mut self,
         chunk: ChunkNumber,
         bytes: &[u8],
-        pool: &mut ChunkPool,
-        mut deliver: impl FnMut(&[u8]) -> bool,
+        pool: &mut Buffers,
+        mut deliver: impl FnMut(ChunkNumber, &[u8]) -> bool,
     ) {
-        if chunk == self.next_chunk && !self.is_paused() && deliver(bytes) {
+        if self.is_next(chunk) && deliver(chunk, bytes) {
             self.advance();
             self.deliver_held(pool, deliver);
         } else if chunk >= self.next_chunk {
             self.hold(chunk, bytes, pool);
+        }
+    }
+
+    /// Whether `chunk` may be delivered as it arrives.
+    #[inline]
+    pub fn is_next(&self, chunk: ChunkNumber) -> bool {
+        chunk == self.next_chunk && !self.is_paused()
+    }
+
+    /// Passes over the next chunks, which the caller has delivered.
+    pub fn skip(&mut self, count: usize) {
+        if self.held.is_empty() {
+            self.next_chunk = self.next_chunk + count;
+            return;
+        }
+        for _ in 0..count {
+            self.held_bytes -= self.held.front().and_then(Option::as_ref).map_or(0, Vec::len);
+            self.advance();
         }
     }
 
@@ -118,15 +138,21 @@ impl Inbox {
 
     /// Delivers the held chunks that are next in order.
     #[inline]
-    pub fn deliver_held(&mut self, pool: &mut ChunkPool, mut deliver: impl FnMut(&[u8]) -> bool) {
-        while let Some(buffer) = self.held.front_mut().and_then(|it| it.take_if(|it| deliver(it))) {
+    pub fn deliver_held(
+        &mut self,
+        pool: &mut Buffers,
+        mut deliver: impl FnMut(ChunkNumber, &[u8]) -> bool,
+    ) {
+        while let Some(buffer) =
+            self.held.front_mut().and_then(|it| it.take_if(|it| deliver(self.next_chunk, it)))
+        {
             self.held_bytes -= buffer.len();
             pool.give(buffer);
             self.advance();
         }
     }
 
-    fn hold(&mut self, chunk: ChunkNumber, bytes: &[u8], pool: &mut ChunkPool) {
+    fn hold(&mut self, chunk: ChunkNumber, bytes: &[u8], pool: &mut Buffers) {
         let slot = chunk - self.next_chunk;
         if slot >= reorder_span(self.window.into())
             || slot > 0 && self.held_bytes + bytes.len() > MAX_HELD_BYTES
@@ -163,7 +189,8 @@ impl Inbox {
             delay_micros: delay.as_micros().try_into().unwrap_or(u16::MAX),
             bitmap: &self.bitmap,
         };
-        Ack { window: self.offered, next_chunk: self.next_chunk.truncate(), report: Some(report) }
+        let next_chunk = self.next_chunk.truncate();
+        Ack { window: self.offered, has_aes: self.has_aes, next_chunk, report: Some(report) }
     }
 
     #[inline]

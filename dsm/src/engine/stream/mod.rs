@@ -1,13 +1,15 @@
 //! A reliable, ordered, exactly-once sequence of chunks in each direction between two nodes.
 //!
 //! The protocol owns no socket and no clock: datagrams and the time go in, datagrams and a deadline
-//! come out. A chunk is the payload of one datagram, and may arrive with zeros appended. There is
-//! no handshake, since node ids are never reused and both ends can derive the keys from them.
+//! come out. A chunk is the payload of one datagram, and may arrive with zeros appended. Bulk data
+//! is written as a [`record`], which is delivered like one long chunk. There is no handshake, since
+//! node ids are never reused and both ends can derive the keys from them.
 //!
 //! For the same reason, **a node must never replace a stream that has sent or accepted a
 //! datagram**: a second one for that peer would repeat nonces and accept replays. Use
 //! [`Stream::abandon_sending`] and keep it.
 
+mod cipher;
 mod congestion;
 mod envelope;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -19,6 +21,7 @@ mod number;
 mod outbox;
 mod path;
 mod pool;
+mod record;
 mod recovery;
 mod replay;
 mod round_trip;
@@ -38,7 +41,8 @@ use self::liveness::Liveness;
 use self::number::{ChunkNumber, PacketNumber};
 use self::outbox::Outbox;
 use self::path::Path;
-use self::pool::ChunkPool;
+use self::pool::Buffers;
+use self::record::{Assembly, BareRun, Joiner};
 use self::recovery::{Burst, Recovery, Sent};
 use self::replay::ReplayWindow;
 pub(crate) use self::share::Shares;
@@ -46,6 +50,7 @@ use self::wire::{
     Ack, BASE_DATAGRAM, BitmapWord, Body, Content, FRAGMENT_OVERHEAD, Fragment, LEAST_DATAGRAM,
     OVERHEAD, PacketHeader, Report,
 };
+use super::Statistics;
 use crate::{Key, NodeId, codec::WIRE_VERSION, transport::driver::Delivery};
 
 /// The most that one [`Stream::transmit`] writes. Linux splits a larger send before GRO sees it.
@@ -53,6 +58,10 @@ pub(crate) const MAX_BATCH_BYTES: usize = 65_493;
 
 const MAX_BATCH_DATAGRAMS: usize = 64;
 const BACKLOG_BYTES: usize = 2 << 20;
+/// A record takes a system call of its own, which pays only from this length on.
+const LEAST_RECORD: usize = 12 << 10;
+/// A record takes a whole buffer, so short ones are written only while fewer than this are held.
+const MAX_SHORT_RECORDS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protection {
@@ -66,6 +75,8 @@ pub(crate) struct Settings {
     pub key: Key,
     pub local: NodeId,
     pub protection: Protection,
+    /// Whether this processor has AES instructions.
+    pub has_aes: bool,
     /// The UDP payload to start with. See [`Stream::set_largest_datagram`].
     pub datagram_size: usize,
     /// How many Ethernet-sized datagrams our socket's buffer holds.
@@ -73,7 +84,7 @@ pub(crate) struct Settings {
     pub peer_timeout: Duration,
 }
 
-/// Why a datagram was dropped.
+/// Why a datagram was not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rejected {
     Malformed,
@@ -82,27 +93,33 @@ pub(crate) enum Rejected {
     WrongKey,
     /// Seen before, or too old to tell.
     Replayed,
+    /// A bare piece, which counts only once its record has opened.
+    Unproven,
 }
 
-/// The first `len` bytes of the buffer are datagrams of `segment_size`; the last may be shorter.
+/// [Datagrams](Stream::datagrams) of `segment_size`, `len` bytes in all; the last may be shorter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Transmit {
     pub len: usize,
     pub segment_size: usize,
     pub has_data: bool,
+    /// The last chunk of the record that they lie in.
+    record: Option<ChunkNumber>,
 }
 
-/// Who a datagram claims to be from. Only [`Stream::receive`] can tell whether that is true.
+/// Who the first of some datagrams that lie end to end claims to be from, and how much of them
+/// [`Stream::receive`] should get: one packet, the bare pieces before it, or both. Only that can
+/// tell whether the claims are true.
 #[inline]
-pub(crate) fn sender_of(datagram: &[u8]) -> Result<NodeId, Rejected> {
-    PacketHeader::parse(datagram).map(|header| header.sender)
-}
-
-/// Where the first of some datagrams that lie end to end claims to end, if it may.
-#[inline]
-pub(crate) fn first_datagram_len(bytes: &[u8]) -> usize {
-    let stated = PacketHeader::parse(bytes).map_or(0, |header| header.len.into());
-    if (OVERHEAD..bytes.len()).contains(&stated) { stated } else { bytes.len() }
+pub(crate) fn first_unit(bytes: &[u8]) -> Result<(NodeId, usize), Rejected> {
+    let packet = |bytes: &[u8]| {
+        let PacketHeader { sender, len, .. } = PacketHeader::parse(bytes)?;
+        let is_plausible = (OVERHEAD..bytes.len()).contains(&len.into());
+        Ok((sender, if is_plausible { len.into() } else { bytes.len() }))
+    };
+    let Some(run) = BareRun::parse(bytes) else { return packet(bytes) };
+    let following = packet(&bytes[run.bytes.len()..]).map_or(0, |(_, len)| len);
+    Ok((run.sender(), run.bytes.len() + following))
 }
 
 #[inline]
@@ -127,15 +144,17 @@ pub(crate) struct Stream {
     datagram_size: usize,
     batch_limit: usize,
     backlog_limit: usize,
+    /// How many chunks take the memory of a record.
+    record_weight: usize,
     /// The latest time given. Threads that share a stream may read the clock out of turn.
     now: Instant,
-    pool: ChunkPool,
+    pool: Buffers,
     liveness: Liveness,
 
     outbox: Outbox,
     recovery: Recovery,
     next_packet: PacketNumber,
-    bare_acks: u64,
+    has_aes: bool,
     outgoing: Envelope,
 
     incoming: Envelope,
@@ -144,12 +163,26 @@ pub(crate) struct Stream {
     newest_received: PacketNumber,
     inbox: Inbox,
     fragments: Fragments,
+    assembly: Option<Box<Assembly>>,
+    joiner: Joiner,
     /// The size of a trial that has yet to be echoed.
     echo: Option<u32>,
     /// The peer has asked for an acknowledgement without sending data.
     is_probed: bool,
-    /// For [`Shares`]: when the peer last sent in bulk.
+    /// For [`Shares`]: when the peer last sent in bulk, and what it has sent since they last looked.
     bulk_period: u64,
+    recent_bytes: usize,
+    counts: Counts,
+}
+
+/// Of datagrams.
+#[derive(Default)]
+struct Counts {
+    sent: u64,
+    bare_acks: u64,
+    received: u64,
+    /// Bare pieces whose record did not open.
+    forged: u64,
 }
 
 impl Stream {
@@ -161,22 +194,27 @@ impl Stream {
             datagram_size,
             batch_limit: batch_limit(datagram_size),
             backlog_limit: BACKLOG_BYTES / chunk_capacity,
+            record_weight: MAX_BATCH_BYTES / chunk_capacity + 1,
             now,
-            pool: ChunkPool::new(chunk_capacity),
+            pool: Buffers::new(chunk_capacity),
             liveness: Liveness::new(settings.peer_timeout, now),
             outbox: Outbox::new(chunk_capacity),
             recovery: Recovery::new(settings.receive_window, path, now),
             next_packet: PacketNumber::FIRST,
-            bare_acks: 0,
+            has_aes: settings.has_aes,
             outgoing: Envelope::new(settings, settings.local, peer),
             incoming: Envelope::new(settings, peer, settings.local),
             replay: ReplayWindow::default(),
             newest_received: PacketNumber::default(),
-            inbox: Inbox::new(settings.receive_window, now),
+            inbox: Inbox::new(settings.receive_window, settings.has_aes, now),
             fragments: Fragments::default(),
+            assembly: None,
+            joiner: Joiner::default(),
             echo: None,
             is_probed: false,
             bulk_period: 0,
+            recent_bytes: 0,
+            counts: Counts::default(),
         }
     }
 
@@ -200,11 +238,12 @@ impl Stream {
         self.datagram_size = datagram_size;
         self.batch_limit = batch_limit(datagram_size);
         self.backlog_limit = BACKLOG_BYTES / self.chunk_capacity();
+        self.record_weight = MAX_BATCH_BYTES / self.chunk_capacity() + 1;
         self.outbox.set_chunk_capacity(self.chunk_capacity());
-        self.pool = ChunkPool::new(self.chunk_capacity());
+        self.pool = Buffers::new(self.chunk_capacity());
     }
 
-    /// It changes with the path, but is never under 1132.
+    /// It changes with the path, but is never under 1138.
     #[inline]
     pub fn chunk_capacity(&self) -> usize {
         chunk_capacity(self.datagram_size)
@@ -216,25 +255,55 @@ impl Stream {
         self.newest_received >= PacketNumber::FIRST && !self.outbox.is_abandoned()
     }
 
-    /// Whether a whole batch of chunks is ready besides the open one.
+    /// Whether a record is ready, or a whole batch of chunks besides the open one.
     #[inline]
     pub fn has_full_batch(&self) -> bool {
-        self.unsent_chunks() > self.batch_limit
+        self.unsent_chunks() > self.batch_limit || self.outbox.has_unsent_record()
     }
 
     /// Whether the writer may go on without waiting. Writing succeeds either way.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.outbox.undelivered() < self.backlog_limit
+        self.backlog() < self.backlog_limit
     }
 
     /// Whether the backlog is under twice its limit.
     pub fn has_reserve(&self) -> bool {
-        self.outbox.undelivered() < 2 * self.backlog_limit
+        self.backlog() < 2 * self.backlog_limit
+    }
+
+    #[inline]
+    fn backlog(&self) -> usize {
+        self.outbox.backlog(self.record_weight)
+    }
+
+    /// The most that [`Self::write_record`] may add, if a record suits the next of `len` bytes.
+    #[inline]
+    pub fn record_room(&self, len: usize) -> Option<usize> {
+        if len < LEAST_RECORD || !self.outgoing.can_seal_records() || self.outbox.is_abandoned() {
+            return None;
+        }
+        let piece_len = record::piece_len(self.datagram_size);
+        let pieces = self.batch_limit.min(self.recovery.record_limit());
+        let room = record::capacity(pieces, piece_len).saturating_sub(self.outbox.open_len());
+        let is_full = pieces == self.batch_limit && len >= room;
+        let pays = self.datagram_size >= BASE_DATAGRAM
+            && len.min(room) >= LEAST_RECORD.max(2 * piece_len)
+            && (is_full || self.outbox.records() < MAX_SHORT_RECORDS);
+        pays.then_some(room)
+    }
+
+    /// Writes what `write_head` appends, and then `body`. Together they are whole frames, and no
+    /// more than [`Self::record_room`] has just allowed.
+    pub fn write_record(&mut self, write_head: impl FnOnce(&mut Vec<u8>), body: &[u8]) {
+        write_head(self.chunk(0));
+        let piece_len = record::piece_len(self.datagram_size);
+        self.outbox.seal_record(body, piece_len, &mut self.outgoing, &mut self.pool);
     }
 
     /// The open chunk if it has `at_least` bytes free, else a new one. The caller appends whole
-    /// frames and never grows it past what [`Self::chunk_capacity`] is or once was.
+    /// frames and never grows it past what [`Self::chunk_capacity`] is or once was. No frame may
+    /// begin with 0xfe or 0xff, which mark the pieces of records.
     #[inline]
     pub fn chunk(&mut self, at_least: usize) -> &mut Vec<u8> {
         self.outbox.chunk(at_least, &mut self.pool)
@@ -270,14 +339,26 @@ impl Stream {
         self.outbox.set_corked(is_corked);
     }
 
-    /// Authenticates a datagram, decrypting it in place, and delivers each chunk now in order. If
-    /// `deliver` gives false, that chunk and the later ones wait for [`Stream::resume`].
+    /// Authenticates a [unit](first_unit), and delivers each chunk or record that is now in order.
+    /// If `deliver` gives false, that one and the later ones wait for [`Stream::resume`].
+    ///
+    /// A packet is decrypted in place, and a record into `scratch`, which must hold a batch.
     pub fn receive(
         &mut self,
         now: Instant,
-        datagram: &mut [u8],
-        deliver: impl FnMut(&[u8]) -> bool,
+        unit: &mut [u8],
+        scratch: &mut [u8],
+        mut deliver: impl FnMut(&[u8]) -> bool,
     ) -> Result<(), Rejected> {
+        let (run, datagram) = BareRun::split(unit);
+        if let Some(run) = run {
+            if run.cookie() != self.incoming.cookie() {
+                return Err(Rejected::WrongKey);
+            } else if datagram.is_empty() {
+                Assembly::add(&mut self.assembly, now, run);
+                return Err(Rejected::Unproven);
+            }
+        }
         let size = datagram.len();
         let (packet, body) = self.incoming.open(datagram)?;
         if !self.replay.admit(packet) {
@@ -294,6 +375,10 @@ impl Stream {
 
         let now = self.advance_to(now);
         self.liveness.on_heard(now);
+        self.count_received(1, size);
+        if self.has_aes && body.ack.has_aes {
+            self.outgoing.use_aes();
+        }
         if let Content::Echo(size) = body.payload {
             self.recovery.path.on_echo(size as usize);
         }
@@ -307,16 +392,20 @@ impl Stream {
             self.inbox.note_packet(now, packet, body.wants_ack);
         }
         match body.payload {
-            Content::Chunk(_, bytes) => self.accept(number, bytes, deliver),
+            Content::Chunk(_, bytes) if run.is_some() || self.assembly.is_some() => {
+                self.accept_after_pieces(run, number, bytes, scratch, &mut deliver);
+            }
+            Content::Chunk(_, bytes) => self.accept(number, bytes, scratch, &mut deliver),
             Content::Fragment(_, fragment, bytes) => {
                 if let Some(chunk) = self.fragments.add(number, fragment, bytes) {
-                    self.accept(number, &chunk, deliver);
+                    self.accept(number, &chunk, scratch, &mut deliver);
                 }
             }
             Content::Trial => self.echo = Some(size as u32),
             Content::Nothing => self.is_probed |= body.wants_ack,
             Content::Echo(_) => {}
         }
+        self.assembly.take_if(|assembly| assembly.has_expired(now));
         self.fragments.forget_before(self.inbox.next_chunk());
         if self.outbox.is_abandoned() {
             self.acknowledge_now();
@@ -327,9 +416,58 @@ impl Stream {
     }
 
     #[inline]
-    fn accept(&mut self, number: ChunkNumber, bytes: &[u8], deliver: impl FnMut(&[u8]) -> bool) {
+    fn count_received(&mut self, datagrams: usize, bytes: usize) {
+        self.counts.received += datagrams as u64;
+        self.recent_bytes = self.recent_bytes.saturating_add(bytes);
+    }
+
+    #[inline]
+    fn accept(
+        &mut self,
+        number: ChunkNumber,
+        bytes: &[u8],
+        scratch: &mut [u8],
+        deliver: &mut impl FnMut(&[u8]) -> bool,
+    ) {
         self.inbox.note_chunk(self.now, number);
-        self.inbox.accept(number, bytes, &mut self.pool, deliver);
+        self.inbox.accept(number, bytes, &mut self.pool, |number, chunk| {
+            self.joiner.pass((number, chunk), &mut self.incoming, scratch, deliver)
+        });
+    }
+
+    /// Accepts a chunk that may complete the bare pieces which came with it, or earlier.
+    #[inline(never)]
+    fn accept_after_pieces(
+        &mut self,
+        run: Option<BareRun<'_>>,
+        number: ChunkNumber,
+        bytes: &[u8],
+        scratch: &mut [u8],
+        deliver: &mut impl FnMut(&[u8]) -> bool,
+    ) {
+        let mut assembly = None;
+        let whole = run.filter(|run| run.is_completed_by(number)).or_else(|| {
+            run.inspect(|&run| Assembly::add(&mut self.assembly, self.now, run));
+            assembly = self.assembly.take_if(|it| it.run().is_completed_by(number));
+            assembly.as_deref().map(Assembly::run)
+        });
+        if let Some((run, last_piece)) = whole.zip(record::last_piece(bytes)) {
+            let first = run.first_chunk();
+            let Some(record) = run.open(&mut self.incoming, last_piece, scratch) else {
+                self.counts.forged += run.len() as u64;
+                return self.accept(number, bytes, scratch, deliver);
+            };
+            self.count_received(run.len(), run.bytes.len());
+            if self.inbox.is_next(first) && deliver(record) {
+                self.inbox.note_chunk(self.now, first);
+                self.inbox.skip(run.len() + 1);
+                return self.resume(scratch, deliver);
+            }
+            for (nth, piece) in run.chunks().enumerate() {
+                self.accept(first + nth, piece, scratch, deliver);
+            }
+        }
+        self.accept(number, bytes, scratch, deliver);
     }
 
     /// Whether the next chunk in order was refused.
@@ -339,8 +477,10 @@ impl Stream {
     }
 
     /// Offers a refused chunk again. The sender does not ask whether it may go on, so send it one.
-    pub fn resume(&mut self, deliver: impl FnMut(&[u8]) -> bool) {
-        self.inbox.deliver_held(&mut self.pool, deliver);
+    pub fn resume(&mut self, scratch: &mut [u8], mut deliver: impl FnMut(&[u8]) -> bool) {
+        self.inbox.deliver_held(&mut self.pool, |number, chunk| {
+            self.joiner.pass((number, chunk), &mut self.incoming, scratch, &mut deliver)
+        });
     }
 
     /// Refuses an acknowledgement of what was never sent, and expands its chunk number.
@@ -357,6 +497,19 @@ impl Stream {
     ///
     /// `out` must hold the largest datagram twice; with less than [`MAX_BATCH_BYTES`], batches are smaller.
     pub fn transmit(&mut self, now: Instant, out: &mut [u8]) -> Option<Transmit> {
+        let transmit = self.write_next(now, out)?;
+        self.counts.sent += transmit.len.div_ceil(transmit.segment_size) as u64;
+        Some(transmit)
+    }
+
+    /// What the last [`Self::transmit`] into `out` wrote. A bare record does not lie there.
+    #[inline]
+    pub fn datagrams<'a>(&'a self, transmit: Transmit, out: &'a [u8]) -> &'a [u8] {
+        &transmit.record.map_or(out, |last| self.outbox.record_of(last).bytes())[..transmit.len]
+    }
+
+    #[inline]
+    fn write_next(&mut self, now: Instant, out: &mut [u8]) -> Option<Transmit> {
         let now = self.advance_to(now);
         if let Some(size) = self.echo.take() {
             return Some(self.write_dataless(Content::Echo(size), false, 0, out));
@@ -373,8 +526,9 @@ impl Stream {
         assert!(limit > 0, "the buffer must hold a datagram");
         let batch = self.recovery.next_batch(now, limit, &mut self.outbox, &mut self.next_packet);
         if let Some(batch) = batch {
-            let first = self.recovery.contents(batch).next().copied();
-            return Some(match first {
+            let last = self.recovery.contents(batch).next_back().copied();
+            return Some(match last {
+                Some(last) if batch.is_bare => self.finish_record(last, batch.wants_ack),
                 None => self.write_dataless(Content::Nothing, true, 0, out),
                 Some(sent) if sent.datagrams > 1 => self.write_fragments(sent, out),
                 Some(_) => self.write_batch(batch, out),
@@ -410,7 +564,24 @@ impl Stream {
         if has_reported {
             self.inbox.on_report_sent();
         }
-        Transmit { len, segment_size: segment_size.min(len), has_data: true }
+        Transmit { len, segment_size: segment_size.min(len), has_data: true, record: None }
+    }
+
+    /// Builds the packet with a record's last piece, after its bare ones.
+    fn finish_record(&mut self, last: Sent, wants_ack: bool) -> Transmit {
+        let (record, piece) = self.outbox.record_ending(last.chunk);
+        let payload = Content::Chunk(last.chunk.truncate(), piece);
+        let mut body = Body { ack: self.inbox.ack(self.now), wants_ack, payload };
+        if body.datagram_len() > record.stride {
+            body.ack.report = None;
+        }
+        let (start, segment_size) = (record.bare_len(), record.stride);
+        let len = start + body.datagram_len();
+        self.outgoing.seal(last.packet, &mut record.bytes_mut()[start..len], |it| body.write(it));
+        if body.ack.report.is_some() {
+            self.inbox.on_report_sent();
+        }
+        Transmit { len, segment_size, has_data: true, record: Some(last.chunk) }
     }
 
     #[cold]
@@ -426,7 +597,12 @@ impl Stream {
             let packet = PacketNumber(sent.packet.0 - u64::from(following));
             self.outgoing.seal(packet, datagram, |bytes| body.write(bytes));
         }
-        Transmit { len: usize::from(count) * size, segment_size: size, has_data: true }
+        Transmit {
+            len: usize::from(count) * size,
+            segment_size: size,
+            has_data: true,
+            record: None,
+        }
     }
 
     /// Writes an acknowledgement, padded to `least_len`.
@@ -452,8 +628,8 @@ impl Stream {
         if !matches!(payload, Content::Trial) {
             self.inbox.on_report_sent();
         }
-        self.bare_acks += 1;
-        Transmit { len, segment_size: len, has_data: false }
+        self.counts.bare_acks += 1;
+        Transmit { len, segment_size: len, has_data: false, record: None }
     }
 
     #[inline]
@@ -507,6 +683,7 @@ impl Stream {
     pub fn abandon_sending(&mut self) {
         self.outbox.abandon();
         self.recovery.abandon();
+        self.assembly = None;
         self.pool.clear();
         self.set_watching(false);
         self.acknowledge_now();
@@ -537,8 +714,13 @@ impl Stream {
         self.recovery.retransmissions()
     }
 
-    /// How many datagrams carried no chunk.
-    pub fn bare_acks(&self) -> u64 {
-        self.bare_acks
+    /// Adds this stream's counts.
+    pub fn count_into(&self, statistics: &mut Statistics) {
+        statistics.sent += self.counts.sent;
+        statistics.retransmitted += self.retransmissions();
+        statistics.acknowledgements += self.counts.bare_acks;
+        statistics.received += self.counts.received;
+        statistics.malformed += self.joiner.malformed;
+        statistics.wrong_key += self.counts.forged;
     }
 }

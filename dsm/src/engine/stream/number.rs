@@ -49,6 +49,20 @@ impl Sub for ChunkNumber {
     }
 }
 
+/// The chunks of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ChunkSpan {
+    pub first: ChunkNumber,
+    pub last: ChunkNumber,
+}
+
+impl ChunkSpan {
+    #[inline]
+    pub fn len(self) -> usize {
+        self.last - self.first + 1
+    }
+}
+
 /// The low bits of a chunk number. They suffice on the wire, because the replay window refuses any
 /// packet old enough to be ambiguous.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,12 +2,15 @@
 //!
 //! In order: chunks already sent, closed chunks that wait their turn, and the open chunk. A pushed
 //! chunk stays open until it is really sent, so writes coalesce while the window is full.
+//! The pieces of a record are closed chunks too, but all save the last lie in the record.
 
 use std::collections::VecDeque;
 use std::mem;
 
+use super::envelope::Envelope;
 use super::number::ChunkNumber;
-use super::pool::ChunkPool;
+use super::pool::Buffers;
+use super::record::Record;
 use super::wire::{MAX_DATAGRAM, OVERHEAD};
 
 pub(super) struct Outbox {
@@ -15,7 +18,12 @@ pub(super) struct Outbox {
     /// The number of `closed[0]`.
     first_undelivered: ChunkNumber,
     first_unsent: ChunkNumber,
+    /// Empty for a piece that lies in a record.
     closed: VecDeque<Vec<u8>>,
+    /// Those whose last piece is not yet delivered, in order.
+    records: VecDeque<Record>,
+    /// All the pieces that they were cut into.
+    pieces: usize,
     open: Vec<u8>,
     open_is_pushed: bool,
     is_corked: bool,
@@ -29,6 +37,8 @@ impl Outbox {
             first_undelivered: ChunkNumber::default(),
             first_unsent: ChunkNumber::default(),
             closed: VecDeque::new(),
+            records: VecDeque::new(),
+            pieces: 0,
             open: Vec::new(),
             open_is_pushed: false,
             is_corked: false,
@@ -42,7 +52,7 @@ impl Outbox {
     }
 
     #[inline]
-    pub fn chunk(&mut self, at_least: usize, pool: &mut ChunkPool) -> &mut Vec<u8> {
+    pub fn chunk(&mut self, at_least: usize, pool: &mut Buffers) -> &mut Vec<u8> {
         if self.open.len() + at_least > self.chunk_capacity || self.open.capacity() == 0 {
             self.open_another(pool);
         }
@@ -56,7 +66,7 @@ impl Outbox {
     }
 
     #[inline(never)]
-    fn open_another(&mut self, pool: &mut ChunkPool) {
+    fn open_another(&mut self, pool: &mut Buffers) {
         if self.has_open() {
             self.close();
         }
@@ -71,6 +81,62 @@ impl Outbox {
         assert!(self.open.len() <= MAX_DATAGRAM - OVERHEAD, "a chunk grew past any capacity");
         self.closed.push_back(mem::take(&mut self.open));
         self.open_is_pushed = false;
+    }
+
+    pub fn open_len(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Makes a record of the open chunk, whatever its length, and `body`.
+    pub fn seal_record(
+        &mut self,
+        body: &[u8],
+        piece_len: usize,
+        envelope: &mut Envelope,
+        pool: &mut Buffers,
+    ) {
+        let (first, mut last) = (self.first_undelivered + self.closed.len(), pool.take());
+        let (head, image) = (mem::take(&mut self.open), pool.take_image());
+        let record = Record::seal(envelope, (first, piece_len), [&head, body], image, &mut last);
+        pool.give(head);
+        self.closed.extend((1..record.span.len()).map(|_| Vec::new()));
+        self.closed.push_back(last);
+        self.open_is_pushed = false;
+        self.pieces += record.span.len();
+        self.records.push_back(record);
+    }
+
+    pub fn records(&self) -> usize {
+        self.records.len()
+    }
+
+    /// The memory that it holds, in chunks, if each record takes that of `record_weight`.
+    #[inline]
+    pub fn backlog(&self, record_weight: usize) -> usize {
+        (self.undelivered() + self.records.len() * record_weight).saturating_sub(self.pieces)
+    }
+
+    #[inline]
+    pub fn has_unsent_record(&self) -> bool {
+        self.records.back().is_some_and(|record| record.span.last >= self.first_unsent)
+    }
+
+    /// The record that begins with the first unsent chunk.
+    #[inline]
+    pub fn next_record(&self) -> Option<&Record> {
+        let record = self.has_unsent_record().then(|| self.record_of(self.first_unsent))?;
+        (record.span.first == self.first_unsent).then_some(record)
+    }
+
+    /// The first record that does not end before `chunk`.
+    pub fn record_of(&self, chunk: ChunkNumber) -> &Record {
+        &self.records[self.records.partition_point(|record| record.span.last < chunk)]
+    }
+
+    /// The record that ends with `last`, and that piece.
+    pub fn record_ending(&mut self, last: ChunkNumber) -> (&mut Record, &[u8]) {
+        let at = self.records.partition_point(|record| record.span.last < last);
+        (&mut self.records[at], &self.closed[last - self.first_undelivered])
     }
 
     #[inline]
@@ -131,16 +197,26 @@ impl Outbox {
     /// The contents of a chunk that is not yet released.
     #[inline]
     pub fn bytes(&self, chunk: ChunkNumber) -> &[u8] {
-        self.closed.get(chunk - self.first_undelivered).unwrap_or(&self.open)
+        match self.closed.get(chunk - self.first_undelivered) {
+            Some(bytes) if bytes.is_empty() => self.record_of(chunk).piece(chunk),
+            Some(bytes) => bytes,
+            None => &self.open,
+        }
     }
 
     #[inline]
-    pub fn release_before(&mut self, end: ChunkNumber, pool: &mut ChunkPool) {
+    pub fn release_before(&mut self, end: ChunkNumber, pool: &mut Buffers) {
         while self.first_undelivered < end
             && let Some(buffer) = self.closed.pop_front()
         {
             pool.give(buffer);
             self.first_undelivered = self.first_undelivered + 1;
+        }
+        while self.records.front().is_some_and(|record| record.span.last < end)
+            && let Some(record) = self.records.pop_front()
+        {
+            self.pieces -= record.span.len();
+            pool.give_image(record.image);
         }
     }
 

@@ -5,6 +5,9 @@
 //! peer says nothing, the last chunk goes again as a probe. A probe is not taken for congestion,
 //! since the peer may only be busy. Every other probe is empty instead: if that
 //! one is answered, the chunk was lost and the peer is there, which is how a black hole shows.
+//!
+//! A [record](super::record) goes bare only on a link that has lost nothing for a while, since one
+//! loss then costs the whole record.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -14,6 +17,7 @@ use super::inbox::{ACK_DELAY, MAX_WINDOW, REORDERING_PACKETS, reorder_span};
 use super::number::{ChunkNumber, PacketNumber};
 use super::outbox::Outbox;
 use super::path::{Path, weight};
+use super::record::Record;
 use super::round_trip::RoundTrip;
 use super::wire::{Ack, BASE_DATAGRAM, FRAGMENT_OVERHEAD, OVERHEAD, Report};
 
@@ -25,10 +29,15 @@ const LEAST_REORDERING_TIME: Duration = Duration::from_micros(10);
 const MAX_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// Most of a batch, so that each batch of a bulk transfer draws one acknowledgement.
 const CHUNKS_PER_ACK: usize = 32;
+/// While nothing is lost, acknowledgements only free room, and each costs both ends a system call.
+const BARE_PIECES_PER_ACK: usize = 128;
 /// What the peer is assumed to hold until it says. Stock Linux holds 92 datagrams.
 const FIRST_PEER_WINDOW: usize = 64;
 /// Well above the losses that finding the narrowest path takes.
 const STALL_LOSSES: u32 = 32;
+/// How many chunks go in packets after a loss. The records that the next loss wastes are then
+/// under 1% of the traffic.
+pub(super) const CAUTIOUS_CHUNKS: usize = 1 << 14;
 
 #[derive(Clone, Copy)]
 pub(super) struct Sent {
@@ -44,11 +53,12 @@ pub(super) struct Sent {
 }
 
 /// The chunks that one call of [`Recovery::next_batch`] put in flight. One that goes in fragments
-/// has a batch to itself, and an empty probe has none.
+/// has a batch to itself, as has a bare record, and an empty probe has none.
 #[derive(Clone, Copy)]
 pub(super) struct Burst {
     pub len: usize,
     pub wants_ack: bool,
+    pub is_bare: bool,
 }
 
 pub(super) struct Recovery {
@@ -67,6 +77,7 @@ pub(super) struct Recovery {
     /// Chunks in flight since the last one that asked for a prompt acknowledgement.
     unprompted: usize,
     wide_reordering_losses_left: u8,
+    cautious_chunks_left: usize,
     probes_unanswered: u32,
     probe_at: Option<Instant>,
     loss_at: Option<Instant>,
@@ -119,6 +130,7 @@ impl Recovery {
             path,
             unprompted: 0,
             wide_reordering_losses_left: 0,
+            cautious_chunks_left: 0,
             probes_unanswered: 0,
             probe_at: None,
             loss_at: None,
@@ -158,11 +170,40 @@ impl Recovery {
             return if is_probe_due { self.probe(now, outbox, next_packet) } else { None };
         }
 
-        let mut batch = Burst { len: 0, wants_ack: !self.lost.is_empty() };
+        let mut batch = match self.bare_record(outbox).map(|record| record.stride) {
+            Some(stride) => self.launch_record(now, (allowance, stride), outbox, next_packet),
+            None => self.launch_chunks(now, allowance, outbox, next_packet),
+        };
+        if batch.len > 1 || outbox.unsent() > 1 {
+            self.path.on_bulk(now);
+        }
+        self.unprompted += batch.len;
+        let chunks_per_ack = match batch.is_bare {
+            true => BARE_PIECES_PER_ACK.min(self.peer.window / 4),
+            false => CHUNKS_PER_ACK,
+        };
+        let chunks_per_ack = (chunks_per_ack >> self.weight_log).min(self.burst());
+        batch.wants_ack |= self.unprompted >= chunks_per_ack;
+        if batch.wants_ack {
+            self.unprompted = 0;
+        }
+        self.restart_probe_timer(now);
+        Some(batch)
+    }
+
+    #[inline]
+    fn launch_chunks(
+        &mut self,
+        now: Instant,
+        allowance: usize,
+        outbox: &mut Outbox,
+        next_packet: &mut PacketNumber,
+    ) -> Burst {
+        let mut batch = Burst { len: 0, wants_ack: !self.lost.is_empty(), is_bare: false };
         while batch.len < allowance && self.waiting(outbox) > 0 {
             let next = self.lost.front().copied().unwrap_or(outbox.first_unsent());
             let fits = OVERHEAD + outbox.bytes(next).len() <= self.path.size();
-            if !fits && batch.len > 0 {
+            if batch.len > 0 && (!fits || self.bare_record(outbox).is_some()) {
                 break;
             }
             let resent = self.lost.pop_front();
@@ -177,17 +218,45 @@ impl Recovery {
                 break;
             }
         }
-        if batch.len > 1 || outbox.unsent() > 1 {
-            self.path.on_bulk(now);
-        }
-        self.unprompted += batch.len;
-        let chunks_per_ack = (CHUNKS_PER_ACK >> self.weight_log).min(self.burst());
-        batch.wants_ack |= self.unprompted >= chunks_per_ack;
-        if batch.wants_ack {
-            self.unprompted = 0;
-        }
-        self.restart_probe_timer(now);
-        Some(batch)
+        self.cautious_chunks_left = self.cautious_chunks_left.saturating_sub(batch.len);
+        batch
+    }
+
+    /// Bare pieces take packet numbers too, which no datagram shows, so their loss is found and
+    /// paid for like any other.
+    fn launch_record(
+        &mut self,
+        at: Instant,
+        (len, stride): (usize, usize),
+        outbox: &mut Outbox,
+        next_packet: &mut PacketNumber,
+    ) -> Burst {
+        self.in_flight.extend((0..len).map(|_| Sent {
+            packet: next_packet.take(),
+            chunk: outbox.send_next(),
+            at,
+            datagrams: 1,
+            size: stride as u16,
+            was_declared_lost: false,
+        }));
+        self.datagrams_in_flight += len;
+        Burst { len, wants_ack: false, is_bare: true }
+    }
+
+    /// The most pieces that a record could have now, and go bare.
+    #[inline]
+    pub fn record_limit(&self) -> usize {
+        if self.cautious_chunks_left > 0 { 0 } else { self.burst() }
+    }
+
+    /// The record that is to go next, bare.
+    #[inline]
+    fn bare_record<'a>(&self, outbox: &'a Outbox) -> Option<&'a Record> {
+        outbox.next_record().filter(|record| {
+            self.lost.is_empty()
+                && record.span.len() <= self.record_limit()
+                && record.stride <= self.path.size()
+        })
     }
 
     #[inline]
@@ -212,7 +281,7 @@ impl Recovery {
         self.datagrams_in_flight += usize::from(datagrams);
     }
 
-    pub fn contents(&self, batch: Burst) -> impl Iterator<Item = &Sent> {
+    pub fn contents(&self, batch: Burst) -> impl DoubleEndedIterator<Item = &Sent> {
         self.in_flight.range(self.in_flight.len() - batch.len..)
     }
 
@@ -220,8 +289,15 @@ impl Recovery {
     /// system call like a single chunk does.
     #[inline]
     pub fn allowance(&self, outbox: &Outbox, limit: usize) -> usize {
-        let wanted = self.waiting(outbox).min(limit);
+        let waiting = self.waiting(outbox);
+        if waiting == 0 {
+            return 0;
+        }
         let room = self.window().saturating_sub(self.datagrams_in_flight);
+        if let Some(pieces) = self.bare_record(outbox).map(|record| record.span.len()) {
+            return if pieces <= waiting.min(room) { pieces } else { 0 };
+        }
+        let wanted = waiting.min(limit);
         let should_wait = self.lost.is_empty() && room < wanted.min(self.burst());
         if should_wait { 0 } else { wanted.min(room) }
     }
@@ -275,7 +351,7 @@ impl Recovery {
         self.probes_unanswered = self.probes_unanswered.saturating_add(1);
         self.unprompted = 0;
         self.restart_probe_timer(now);
-        Some(Burst { len: usize::from(!is_empty), wants_ack: true })
+        Some(Burst { len: usize::from(!is_empty), wants_ack: true, is_bare: false })
     }
 
     fn restart_probe_timer(&mut self, now: Instant) {
@@ -354,6 +430,7 @@ impl Recovery {
                 continue;
             } else {
                 self.lost.push_back(sent.chunk);
+                self.cautious_chunks_left = CAUTIOUS_CHUNKS;
                 self.note_stall(now, sent.chunk);
                 self.congestion.on_lost(sent.packet, next_packet, self.peer_window());
                 self.path.on_lost(sent.packet, sent.size.into(), next_packet);

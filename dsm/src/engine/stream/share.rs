@@ -28,10 +28,10 @@ impl Shares {
         Self { capacity, period: 1, period_end: now + PERIOD, senders: 0, senders_before: 0 }
     }
 
-    /// Notes that a stream has received `bytes`, and sets the window that it offers.
+    /// Notes what a stream has received since the last call, and sets the window that it offers.
     #[inline]
-    pub fn allot(&mut self, now: Instant, stream: &mut Stream, bytes: usize) {
-        if bytes < LEAST_BULK_BYTES {
+    pub fn allot(&mut self, now: Instant, stream: &mut Stream) {
+        if std::mem::take(&mut stream.recent_bytes) < LEAST_BULK_BYTES {
             return;
         }
         if now >= self.period_end {

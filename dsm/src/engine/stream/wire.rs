@@ -4,21 +4,22 @@
 //! header   magic 1 | version 1 | sender 16 | packet number 6 | length 2         in clear
 //! body     flags 1 | bitmap words 1 | window 2 | next chunk 4 | newest packet 6
 //!          | delay 2 | chunk number 4 | bitmap 8 each | payload                 encrypted
-//! trailer  AES-GCM tag, or a trusted network's cookie 16
+//! trailer  tag, or a trusted network's cookie 16
 //! ```
 //!
-//! The high bits of the flags give the kind of [`Content`]. A fragment begins with its index and
-//! their count, a byte each. An echo has its size in place of the chunk number.
+//! The magic number gives the [`Seal`], and the high bits of the flags the kind of [`Content`]. A
+//! fragment begins with its index and their count, a byte each. An echo has its size in place of the
+//! chunk number. The bare pieces of a [record](super::record) have a layout of their own.
 
 use std::time::Duration;
 
 use super::number::{PacketNumber, TruncatedChunkNumber};
-use super::{Protection, Rejected, WIRE_VERSION};
+use super::{Rejected, WIRE_VERSION, cipher::TAG_LEN};
 use crate::{NodeId, transport::driver};
 
 pub(super) const HEADER_LEN: usize = 26;
 pub(super) const CONTROL_LEN: usize = 20;
-pub(super) const TRAILER_LEN: usize = 16;
+pub(super) const TRAILER_LEN: usize = TAG_LEN;
 /// What a datagram spends on everything but its bitmap and its chunk.
 pub(super) const OVERHEAD: usize = HEADER_LEN + CONTROL_LEN + TRAILER_LEN;
 
@@ -34,19 +35,22 @@ pub(super) const FRAGMENT_OVERHEAD: usize = OVERHEAD + FRAGMENT_FIELDS;
 pub(super) const MAX_FRAGMENTS: usize =
     (MAX_DATAGRAM - OVERHEAD).div_ceil(LEAST_DATAGRAM - FRAGMENT_OVERHEAD);
 
-/// Rounds down to whole cipher blocks, as AES-GCM takes a slow path for a partial one.
+/// Rounds down to the step in which a path's size is searched for.
 pub(super) const fn aligned(size: usize) -> usize {
-    size - (size - HEADER_LEN - TRAILER_LEN) % 16
+    size - size % 16
 }
 
 pub(super) type BitmapWord = [u8; 8];
 
-const MAGIC_ENCRYPTED: u8 = 0xfa;
-const MAGIC_TRUSTED: u8 = 0xf5;
+const MAGIC_AEGIS: u8 = 0xfa;
+const MAGIC_CHACHA: u8 = 0xf9;
+const MAGIC_COOKIE: u8 = 0xf5;
+pub(super) const MAGIC_BARE: u8 = 0xf6;
 
 const WANTS_ACK: u8 = 1;
 const HAS_REPORT: u8 = 2;
-const KIND_SHIFT: u8 = 2;
+const HAS_AES: u8 = 4;
+const KIND_SHIFT: u8 = 3;
 
 mod kind {
     pub const NOTHING: u8 = 0;
@@ -56,9 +60,17 @@ mod kind {
     pub const ECHO: u8 = 4;
 }
 
+/// What vouches for a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Seal {
+    Aegis,
+    ChaCha,
+    Cookie,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PacketHeader {
-    pub protection: Protection,
+    pub seal: Seal,
     pub sender: NodeId,
     pub packet: PacketNumber,
     /// Of the whole datagram.
@@ -71,9 +83,10 @@ impl PacketHeader {
     pub fn parse(datagram: &[u8]) -> Result<Self, Rejected> {
         let mut reader = FieldReader(datagram);
         let [magic, version] = reader.bytes()?;
-        let protection = match magic {
-            MAGIC_ENCRYPTED => Protection::Encrypted,
-            MAGIC_TRUSTED => Protection::Trusted,
+        let seal = match magic {
+            MAGIC_AEGIS => Seal::Aegis,
+            MAGIC_CHACHA => Seal::ChaCha,
+            MAGIC_COOKIE => Seal::Cookie,
             _ => return Err(Rejected::Malformed),
         };
         if version != WIRE_VERSION {
@@ -83,15 +96,16 @@ impl PacketHeader {
             return Err(Rejected::Malformed);
         }
         let (sender, packet) = (NodeId(reader.bytes()?), reader.packet_number()?);
-        Ok(Self { protection, sender, packet, len: u16::from_le_bytes(reader.bytes()?) })
+        Ok(Self { seal, sender, packet, len: u16::from_le_bytes(reader.bytes()?) })
     }
 
     #[inline(always)]
     pub fn write(&self, out: &mut [u8]) {
         let mut writer = FieldWriter(out);
-        let magic = match self.protection {
-            Protection::Encrypted => MAGIC_ENCRYPTED,
-            Protection::Trusted => MAGIC_TRUSTED,
+        let magic = match self.seal {
+            Seal::Aegis => MAGIC_AEGIS,
+            Seal::ChaCha => MAGIC_CHACHA,
+            Seal::Cookie => MAGIC_COOKIE,
         };
         writer.bytes(&[magic, WIRE_VERSION]);
         writer.bytes(&self.sender.0);
@@ -130,6 +144,8 @@ pub(super) struct Fragment {
 pub(super) struct Ack<'a> {
     /// How many Ethernet-sized datagrams may be on their way at once.
     pub window: u16,
+    /// The sender's processor has AES instructions.
+    pub has_aes: bool,
     /// Every chunk before this one has been delivered.
     pub next_chunk: TruncatedChunkNumber,
     /// Left out when the bitmap does not fit beside the chunk.
@@ -184,7 +200,7 @@ impl<'a> Body<'a> {
         let report =
             (flags & HAS_REPORT != 0).then_some(Report { newest_packet, delay_micros, bitmap });
         Ok(Self {
-            ack: Ack { window, next_chunk, report },
+            ack: Ack { window, has_aes: flags & HAS_AES != 0, next_chunk, report },
             wants_ack: flags & WANTS_ACK != 0,
             payload,
         })
@@ -214,6 +230,7 @@ impl<'a> Body<'a> {
         };
         let flags = kind << KIND_SHIFT
             | flag(WANTS_ACK, self.wants_ack)
+            | flag(HAS_AES, self.ack.has_aes)
             | flag(HAS_REPORT, self.ack.report.is_some());
         let report = self.ack.report.unwrap_or_default();
 
@@ -235,11 +252,11 @@ impl<'a> Body<'a> {
     }
 }
 
-struct FieldReader<'a>(&'a [u8]);
+pub(super) struct FieldReader<'a>(pub &'a [u8]);
 
 impl<'a> FieldReader<'a> {
     #[inline]
-    fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Rejected> {
+    pub fn bytes<const N: usize>(&mut self) -> Result<[u8; N], Rejected> {
         let (bytes, rest) = self.0.split_first_chunk().ok_or(Rejected::Malformed)?;
         self.0 = rest;
         Ok(*bytes)
@@ -270,11 +287,11 @@ impl<'a> FieldReader<'a> {
     }
 }
 
-struct FieldWriter<'a>(&'a mut [u8]);
+pub(super) struct FieldWriter<'a>(pub &'a mut [u8]);
 
 impl FieldWriter<'_> {
     #[inline]
-    fn bytes(&mut self, bytes: &[u8]) {
+    pub fn bytes(&mut self, bytes: &[u8]) {
         let (field, rest) = std::mem::take(&mut self.0).split_at_mut(bytes.len());
         field.copy_from_slice(bytes);
         self.0 = rest;

@@ -3,9 +3,8 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::super::envelope::PACKETS_PER_PHASE;
 use super::super::inbox::ACK_DELAY;
-use super::super::number::{ChunkNumber, PacketNumber};
+use super::super::number::ChunkNumber;
 use super::network::{Network, Wire};
 use super::*;
 
@@ -45,7 +44,10 @@ proptest! {
         let mut net = Network::new(settings, links, seed);
         let mut written = [0; 2];
         for (from, frames, len, is_pushed, pause) in bursts {
-            (0..frames).for_each(|_| net.ends[from].write(len));
+            match len {
+                ..1500 => (0..frames).for_each(|_| net.ends[from].write(len)),
+                _ => net.ends[from].write_full_chunks(frames as usize),
+            }
             written[from] += frames;
             if is_pushed {
                 net.ends[from].stream.push();
@@ -88,7 +90,7 @@ fn an_acknowledgement_waits_briefly_unless_hurried() {
 fn a_small_buffer_gets_smaller_batches() {
     let mut net = Network::new(encrypted(), [Wire::LOOPBACK; 2], 0);
     net.ends[0].write_full_chunks(10);
-    assert_eq!(net.ends[0].stream.transmit(net.now, &mut [0; 3000]).unwrap().len, 2 * 1466);
+    assert_eq!(net.ends[0].stream.transmit(net.now, &mut [0; 3000]).unwrap().len, 2 * 1472);
 }
 
 #[test]
@@ -113,24 +115,12 @@ fn an_idle_stream_gives_its_buffers_back() {
     let mut net = Network::new(encrypted(), [Wire::lossy(0.02); 2], 0);
     net.ends.iter_mut().for_each(|end| end.stream.set_watching(false));
     net.request_and_reply(1000);
-    assert!(net.ends[0].stream.pool.spare_buffers() > 900);
+    assert!(net.ends[0].stream.pool.spare_bytes() > 900 * 1400);
     net.run_for(millis(1500));
     for end in &net.ends {
-        assert!(end.stream.pool.spare_buffers() <= 4);
+        assert!(end.stream.pool.spare_bytes() <= 4 * end.stream.chunk_capacity());
         assert_eq!(end.stream.deadline(), None);
     }
-}
-
-#[test]
-fn keys_change_under_loss_and_reordering() {
-    let link = Wire { jitter: micros(100), ..Wire::lossy(0.05) };
-    let mut net = Network::new(encrypted(), [link; 2], 0);
-    for end in &mut net.ends {
-        end.stream.next_packet = PacketNumber(PACKETS_PER_PHASE - 100);
-        end.write_full_chunks(500);
-    }
-    net.run_until_acknowledged();
-    assert!(net.ends.iter().all(|end| end.frames_received == 500));
 }
 
 #[test]

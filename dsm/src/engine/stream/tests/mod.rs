@@ -5,6 +5,7 @@ mod liveness;
 mod network;
 mod paths;
 mod performance;
+mod records;
 mod rejection;
 mod reno;
 mod sharing;
@@ -39,6 +40,7 @@ fn settings(protection: Protection, receive_window: usize) -> Settings {
         key,
         local: A,
         protection,
+        has_aes: true,
         datagram_size: 1472,
         receive_window,
         peer_timeout: TIMEOUT,
@@ -55,11 +57,22 @@ fn pair(settings: &Settings, now: Instant) -> [Stream; 2] {
         .map(|(local, peer)| Stream::new(&Settings { local, ..settings.clone() }, peer, now))
 }
 
+/// A pair whose ends have heard from each other, and owe nothing.
+fn acquainted(settings: &Settings, now: Instant) -> [Stream; 2] {
+    let [mut a, mut b] = pair(settings, now);
+    receive(&mut b, now, &send(&mut a, now, b"hello")).unwrap();
+    b.acknowledge_now();
+    receive(&mut a, now, &drain(&mut b, now)[0]).unwrap();
+    [a, b]
+}
+
 /// Every datagram that is due.
 fn drain(stream: &mut Stream, now: Instant) -> Vec<Vec<u8>> {
     let (mut out, mut datagrams) = (vec![0; MAX_BATCH_BYTES], Vec::new());
     while let Some(transmit) = stream.transmit(now, &mut out) {
-        datagrams.extend(out[..transmit.len].chunks(transmit.segment_size).map(<[u8]>::to_vec));
+        datagrams.extend(
+            stream.datagrams(transmit, &out).chunks(transmit.segment_size).map(<[u8]>::to_vec),
+        );
     }
     datagrams
 }
@@ -75,7 +88,7 @@ fn send(stream: &mut Stream, now: Instant, bytes: &[u8]) -> Vec<u8> {
 /// The bytes that a datagram causes to be delivered.
 fn receive(stream: &mut Stream, now: Instant, datagram: &[u8]) -> Result<Vec<u8>, Rejected> {
     let mut delivered = Vec::new();
-    let result = stream.receive(now, &mut datagram.to_vec(), |chunk| {
+    let result = stream.receive(now, &mut datagram.to_vec(), &mut [0; MAX_BATCH_BYTES], |chunk| {
         delivered.extend(chunk);
         true
     });

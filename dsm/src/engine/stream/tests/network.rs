@@ -1,15 +1,16 @@
 //! A simulated network that jumps from one event to the next.
 //!
 //! Ends `2i` and `2i + 1` are peers, and all the even ends share one link, as do the odd. Every run
-//! checks that frames arrive once and in order, that packet numbers rise, that batches are well
+//! checks that frames arrive once and in order, that no nonce is used again, that batches are well
 //! formed and that `deadline` agrees with `transmit`.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use super::super::Shares;
 use super::super::inbox::reorder_span;
-use super::super::number::PacketNumber;
-use super::super::wire::PacketHeader;
+use super::super::number::{ChunkNumber, PacketNumber};
+use super::super::record::{BareRun, piece_len};
+use super::super::wire::{OVERHEAD, PacketHeader};
 use super::reno::Reno;
 use super::*;
 
@@ -53,7 +54,10 @@ pub struct End {
     pub is_stopped: bool,
     pub socket: VecDeque<Vec<u8>>,
     frames_written: u64,
+    pub bare_pieces_sent: u64,
     last_packet: PacketNumber,
+    last_bare_piece: Option<ChunkNumber>,
+    scratch: Vec<u8>,
 }
 
 /// A frame is a marker, a length and a sequence number, then the number's low byte repeated.
@@ -62,22 +66,33 @@ pub const FRAME_HEADER: usize = 11;
 impl End {
     pub fn write(&mut self, len: usize) {
         let len = len.clamp(FRAME_HEADER, self.stream.chunk_capacity());
-        let chunk = self.stream.chunk(len);
-        chunk.push(1);
-        chunk.extend((len as u16).to_le_bytes());
-        chunk.extend(self.frames_written.to_le_bytes());
-        chunk.resize(chunk.len() + len - FRAME_HEADER, self.frames_written as u8);
-        self.frames_written += 1;
+        append_frame(self.stream.chunk(len), len, &mut self.frames_written);
     }
 
-    pub fn write_full_chunks(&mut self, chunks: usize) {
-        (0..chunks).for_each(|_| self.write(usize::MAX));
+    /// Writes that many frames, each as large as a chunk or a piece, and in records where it can.
+    pub fn write_full_chunks(&mut self, mut frames: usize) {
+        while frames > 0 {
+            let len = piece_len(self.stream.chunk_capacity() + OVERHEAD);
+            let Some(room) = self.stream.record_room(frames * len) else {
+                self.write(usize::MAX);
+                frames -= 1;
+                continue;
+            };
+            let (mut body, count) = (Vec::new(), frames.min(room.div_ceil(len)));
+            for _ in 0..count {
+                let len = len.min(room / count);
+                append_frame(&mut body, len, &mut self.frames_written);
+            }
+            let (head, body) = body.split_at(FRAME_HEADER);
+            self.stream.write_record(|chunk| chunk.extend(head), body);
+            frames -= count;
+        }
         self.stream.push();
     }
 
     fn read_socket(&mut self, now: Instant) {
         for mut datagram in self.socket.drain(..) {
-            let result = self.stream.receive(now, &mut datagram, |mut chunk| {
+            let result = self.stream.receive(now, &mut datagram, &mut self.scratch, |mut chunk| {
                 while let [1, low, high, ..] = *chunk {
                     let frame = chunk.split_off(..u16::from_le_bytes([low, high]).into()).unwrap();
                     assert_eq!(frame[3..FRAME_HEADER], self.frames_received.to_le_bytes());
@@ -87,9 +102,20 @@ impl End {
                 assert!(is_all(chunk, 0), "padding must be zeros");
                 true
             });
-            assert!(matches!(result, Ok(()) | Err(Rejected::Replayed)), "{result:?}");
+            assert!(
+                matches!(result, Ok(()) | Err(Rejected::Replayed | Rejected::Unproven)),
+                "{result:?}"
+            );
         }
     }
+}
+
+fn append_frame(out: &mut Vec<u8>, len: usize, number: &mut u64) {
+    out.push(1);
+    out.extend((len as u16).to_le_bytes());
+    out.extend(number.to_le_bytes());
+    out.resize(out.len() + len - FRAME_HEADER, *number as u8);
+    *number += 1;
 }
 
 fn is_all(bytes: &[u8], value: u8) -> bool {
@@ -146,7 +172,10 @@ impl Network {
             is_stopped: false,
             socket: VecDeque::new(),
             frames_written: 0,
+            bare_pieces_sent: 0,
             last_packet: PacketNumber::default(),
+            last_bare_piece: None,
+            scratch: vec![0; MAX_BATCH_BYTES],
         }));
     }
 
@@ -199,7 +228,7 @@ impl Network {
             let (to, datagram) = entry.remove();
             let Some(end) = self.ends.get_mut(to) else { continue };
             if let Some(shares) = self.shares.as_mut().filter(|_| to % 2 == 1) {
-                shares.allot(self.now, &mut end.stream, datagram.len());
+                shares.allot(self.now, &mut end.stream);
             }
             end.socket.push_back(datagram);
         }
@@ -234,11 +263,18 @@ impl Network {
             // Only a jumbo chunk on the narrowest paths has more fragments, and they go singly.
             assert!(transmit.len <= 64 * transmit.segment_size || transmit.segment_size < 311);
             end.batches_sent += 1;
-            for datagram in out[..transmit.len].chunks(transmit.segment_size) {
-                let (end, packet) =
-                    (&mut self.ends[from], PacketHeader::parse(datagram).unwrap().packet);
-                assert!(packet > end.last_packet, "a packet number was used again");
-                end.last_packet = packet;
+            let batch = end.stream.datagrams(transmit, &out).to_vec();
+            for datagram in batch.chunks(transmit.segment_size) {
+                let end = &mut self.ends[from];
+                if let Some(piece) = BareRun::parse(datagram).map(BareRun::first_chunk) {
+                    assert!(Some(piece) > end.last_bare_piece, "a piece went bare again");
+                    (end.last_bare_piece, end.bare_pieces_sent) =
+                        (Some(piece), end.bare_pieces_sent + 1);
+                } else {
+                    let packet = PacketHeader::parse(datagram).unwrap().packet;
+                    assert!(packet > end.last_packet, "a packet number was used again");
+                    end.last_packet = packet;
+                }
                 end.datagrams_sent += 1;
                 self.carry(from, datagram);
             }

@@ -1,13 +1,15 @@
 //! Datagrams that are damaged, repeated or meant for someone else change nothing.
 
+use std::collections::HashSet;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::super::envelope::{Envelope, PACKETS_PER_PHASE};
+use super::super::envelope::Envelope;
+use super::super::first_unit;
 use super::super::number::{ChunkNumber, PacketNumber};
-use super::super::sender_of;
 use super::super::wire::{
-    Ack, Body, CONTROL_LEN, Content, HEADER_LEN, OVERHEAD, Report, TRAILER_LEN,
+    Ack, Body, CONTROL_LEN, Content, HEADER_LEN, OVERHEAD, PacketHeader, Report, Seal, TRAILER_LEN,
 };
 use super::*;
 
@@ -22,30 +24,52 @@ fn only_a_trusted_network_sees_plaintext() {
         let datagram = send(&mut a, now, SECRET);
         let is_visible = datagram.windows(SECRET.len()).any(|bytes| bytes == SECRET);
         assert_eq!(is_visible, protection == Protection::Trusted);
-        assert_eq!(sender_of(&datagram), Ok(A));
+        assert_eq!(first_unit(&datagram), Ok((A, datagram.len())));
     }
 }
 
 #[test]
-fn each_packet_phase_and_direction_has_its_own_keystream() {
-    let keystream = |sender, receiver, packet| {
-        let mut datagram = [0; OVERHEAD];
-        Envelope::new(&encrypted(), sender, receiver).seal(
-            PacketNumber(packet),
-            &mut datagram,
-            |_| (),
-        );
-        datagram[HEADER_LEN..][..CONTROL_LEN].to_vec()
-    };
-    for other in [keystream(A, B, 2), keystream(B, A, 1), keystream(A, B, 1 + PACKETS_PER_PHASE)] {
-        assert_ne!(keystream(A, B, 1), other);
+fn each_packet_cipher_and_direction_has_its_own_keystream() {
+    let mut seen = HashSet::new();
+    for (uses_aes, (sender, receiver, packet)) in [false, true]
+        .into_iter()
+        .flat_map(|aes| [(A, B, 1), (A, B, 2), (B, A, 1)].map(|it| (aes, it)))
+    {
+        let (mut envelope, mut datagram) =
+            (Envelope::new(&encrypted(), sender, receiver), [0; OVERHEAD]);
+        if uses_aes {
+            envelope.use_aes();
+        }
+        envelope.seal(PacketNumber(packet), &mut datagram, |_| ());
+        assert!(seen.insert(datagram[HEADER_LEN..][..CONTROL_LEN].to_vec()));
+    }
+}
+
+#[test]
+fn aegis_is_used_once_both_ends_are_known_to_have_aes_instructions() {
+    for has_aes in [[true, true], [true, false], [false, true], [false, false]] {
+        let now = Instant::now();
+        let mut ends = [(A, B, has_aes[0]), (B, A, has_aes[1])].map(|(local, peer, has_aes)| {
+            Stream::new(&Settings { local, has_aes, ..encrypted() }, peer, now)
+        });
+        let agreed = if has_aes == [true; 2] { Seal::Aegis } else { Seal::ChaCha };
+        for (from, seal) in [(0, Seal::ChaCha), (1, agreed), (0, agreed)] {
+            let datagram = send(&mut ends[from], now, SECRET);
+            assert_eq!(PacketHeader::parse(&datagram).unwrap().seal, seal);
+            assert_eq!(receive(&mut ends[1 - from], now, &datagram).unwrap(), SECRET);
+        }
+        assert_eq!(ends[0].record_room(1 << 20).is_some(), agreed == Seal::Aegis);
     }
 }
 
 #[test]
 fn every_bit_flip_and_truncation_is_rejected() {
     let now = Instant::now();
-    let [mut a, mut b] = pair(&encrypted(), now);
+    damage_a_datagram(pair(&encrypted(), now), now);
+    damage_a_datagram(acquainted(&encrypted(), now), now);
+}
+
+fn damage_a_datagram([mut a, mut b]: [Stream; 2], now: Instant) {
     let datagram = send(&mut a, now, SECRET);
     for bit in 0..8 * datagram.len() {
         let mut damaged = datagram.clone();
@@ -94,7 +118,7 @@ fn a_replay_is_rejected_however_old() {
         let now = Instant::now();
         let [mut a, mut b] = pair(&settings(protection, STOCK_WINDOW), now);
         let mut history = Vec::new();
-        for skipped in [0, 0, 63, 900, 1024, 5000, PACKETS_PER_PHASE] {
+        for skipped in [0, 0, 63, 900, 1024, 5000, 1 << 40] {
             a.next_packet.0 += skipped;
             history.push(send(&mut a, now, SECRET));
             assert_eq!(receive(&mut b, now, history.last().unwrap()).unwrap(), SECRET);
@@ -110,7 +134,7 @@ fn a_report_of_unsent_chunks_does_not_stop_the_probes() {
     let now = Instant::now();
     let [mut a, _] = pair(&encrypted(), now);
     let report = Some(Report { bitmap: &[[0xff; 8]], ..Report::default() });
-    let ack = Ack { window: 10, next_chunk: ChunkNumber(0).truncate(), report };
+    let ack = Ack { window: 10, has_aes: true, next_chunk: ChunkNumber(0).truncate(), report };
     let body = Body { ack, wants_ack: false, payload: Content::Nothing };
     let mut datagram = vec![0; body.datagram_len()];
     Envelope::new(&encrypted(), B, A).seal(PacketNumber::FIRST, &mut datagram, |b| body.write(b));
@@ -176,7 +200,7 @@ proptest! {
                     let report = bitmap
                         .as_deref()
                         .map(|bitmap| Report { newest_packet, delay_micros, bitmap });
-                    let ack = Ack { window, next_chunk: next_chunk.truncate(), report };
+                    let ack = Ack { window, has_aes: true, next_chunk: next_chunk.truncate(), report };
                     let payload = if chunk { Content::Chunk(number, SECRET) } else { Content::Nothing };
                     let body = Body { ack, wants_ack: !chunk, payload };
                     datagram.resize(body.datagram_len(), 0);
