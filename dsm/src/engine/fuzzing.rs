@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    interfaces::Interfaces,
     links::Links,
     stream::{Forger, Protection, Settings},
     worker::Worker,
@@ -29,22 +30,21 @@ pub fn fuzz_datagrams(input: &[u8]) {
     let id = worker.links.add(peer, None);
     let (mut forger, mut now) = (Forger::new(&worker.links.settings, peer), Instant::now());
     // Call 0 awaits data, and call 1 only an outcome.
-    let calls = &mut worker.links[id].calls;
-    let [get, _] = [calls.begin(), calls.begin()];
+    let link = worker.links[id].clone();
+    let [get, _] = [(); 2].map(|()| link.lock().calls.begin());
     // SAFETY: the buffer is not used again until the engine is dropped.
-    calls.attach(get, Some(unsafe { Sink::new(&mut buffer[..SINK_LEN]) }));
+    link.lock().calls.attach(get, Some(unsafe { Sink::new(&mut buffer[..SINK_LEN]) }));
 
     let mut reader = Reader(input);
     while let Some([control, low, high]) = reader.array() {
         let len = usize::from(u16::from_le_bytes([low, high])).min(reader.0.len());
         let bytes = reader.bytes(len).unwrap_or_default();
         now += Duration::from_micros(u64::from(control >> 2).pow(3));
-        let link = &mut worker.links[id];
         let mut datagram = match control & 3 {
-            0 => forger.in_order(&link.stream, bytes),
+            0 => forger.in_order(&link.lock().stream, bytes),
             1 => {
                 // The last bytes may say how to damage it. A trusted network lets that through.
-                let mut record = forger.record(&link.stream, &bytes[..len.min(MAX_RECORD)]);
+                let mut record = forger.record(&link.lock().stream, &bytes[..len.min(MAX_RECORD)]);
                 if let [.., 0xff, at, flip] = *bytes {
                     record.get_mut(usize::from(at)).into_iter().for_each(|byte| *byte ^= flip);
                 }
@@ -52,7 +52,7 @@ pub fn fuzz_datagrams(input: &[u8]) {
             }
             2 => forger.raw(bytes),
             _ => {
-                link.stream.set_largest_datagram(64 * len);
+                link.lock().stream.set_largest_datagram(64 * len);
                 bytes.to_vec()
             }
         };
@@ -63,11 +63,11 @@ pub fn fuzz_datagrams(input: &[u8]) {
             let _ = worker.deliver(now, id, unit, &mut None);
         }
         worker.retry_parked(now);
-        worker.links.transmit(id, now);
-        let deadline = worker.links[id].stream.deadline();
+        worker.links.interfaces.transmit(&mut link.lock(), now);
+        let deadline = link.lock().stream.deadline();
         assert!(deadline.is_none_or(|deadline| deadline > now), "the engine would spin");
     }
-    drop(worker);
+    drop((worker, link));
     assert_eq!(buffer[SINK_LEN..], [UNTOUCHED; SINK_LEN], "a reply overran its buffer");
 }
 
@@ -84,7 +84,7 @@ fn worker() -> Worker {
         receive_window: 16,
         peer_timeout: Duration::from_secs(10),
     };
-    Worker::new(Links::new(Vec::new(), settings, Arc::default()), table)
+    Worker::new(Links::new(Arc::new(Interfaces::new(Vec::new())), settings, Arc::default()), table)
 }
 
 #[cfg(test)]

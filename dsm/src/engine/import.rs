@@ -47,11 +47,9 @@ enum Native {
 impl Native {
     /// Borrows the segment's `len` bytes, if the link and the owner allow that.
     fn open(requester: &Arc<Requester>, len: usize) -> Result<Option<Self>> {
-        let offer = {
-            let links = &requester.engine.worker().links;
-            let interface = links[requester.link].interface.filter(|_| len > 0);
-            interface.and_then(|nth| Some((nth, links.interfaces[nth].0.rma(requester.link)?)))
-        };
+        let (link, interfaces) = (&requester.link, &requester.engine.interfaces);
+        let interface = link.lock().interface.filter(|_| len > 0);
+        let offer = interface.and_then(|nth| Some((nth, interfaces.lock(nth).rma(link.id)?)));
         let Some((interface, opener)) = offer else { return Ok(None) };
         let lent = requester.ask(Asked::Borrow)?.undone_by(Undo::GiveBack).wait()?;
         if lent.status != Status::Done {
@@ -101,7 +99,9 @@ impl Import {
             loan: import.native.as_ref().map(|native| Arc::downgrade(&native.loan())),
         };
         let mut worker = engine.worker();
-        worker.revocations.subscribe((link, import.requester.serial), subscriber);
+        worker
+            .revocations
+            .subscribe((import.requester.link.id, import.requester.serial), subscriber);
         let may_have_missed_a_notice = worker.revocations.notices != notices;
         drop(worker);
         if may_have_missed_a_notice {

@@ -1,9 +1,16 @@
 //! Delivering what a node has sent before it goes.
 
-use std::{sync::Weak, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
-use super::{Engine, Urgency, frame::Frame, link::Link};
-use crate::{Deadline, NodeId, transport::driver::LinkId, unpoisoned};
+use super::{
+    Engine, Urgency,
+    frame::Frame,
+    link::{Link, SharedLink},
+};
+use crate::{Deadline, NodeId, unpoisoned};
 
 /// How long a leaving node waits for peers that have everything but its goodbye. They may have
 /// left too.
@@ -20,8 +27,8 @@ impl Engine {
             let is_answered = || self.worker().links.iter().all(|link| link.replies.is_empty());
             let _ = self.wait_in_time(|| is_answered().then_some(()));
         });
-        for id in self.deliver(|_| {}) {
-            self.worker().links[id].has_undelivered = true;
+        for link in self.deliver(|_| {}) {
+            link.lock().has_undelivered = true;
         }
         Deadline::within(GOODBYE_TIMEOUT, || {
             self.deliver(|link| link.write(Frame::Goodbye(note)));
@@ -30,35 +37,33 @@ impl Engine {
 
     /// Lets `write` add to every link, and waits until all that they hold by then has arrived.
     /// Returns those for which the deadline came first.
-    fn deliver(&self, write: impl Fn(&mut Link)) -> Vec<LinkId> {
+    fn deliver(&self, write: impl Fn(&mut Link)) -> Vec<Arc<SharedLink>> {
         let mut owed = Vec::new();
-        let links = self.worker().links.ids();
-        for id in links {
-            let mut worker = self.worker();
-            let link = &mut worker.links[id];
+        let links = self.worker().links.to_vec();
+        for shared in links {
+            let mut link = shared.lock();
             // A peer that has only ever refused the link was sent nothing but a request to import.
             if link.peer.is_gone() || link.refusals > 0 && !link.stream.is_established() {
                 continue;
             }
-            write(link);
+            write(&mut link);
             link.stream.acknowledge_now();
-            owed.push((id, link.stream.written_chunks()));
-            self.send(worker, id, Urgency::Now);
+            owed.push((shared.clone(), link.stream.written_chunks()));
+            self.send(link, Urgency::Now);
         }
         let _ = self.wait_in_time(|| {
-            let worker = self.worker();
-            owed.retain(|&(id, end)| {
-                let link = &worker.links[id];
-                !link.peer.is_gone() && link.stream.delivered_chunks() < end
+            owed.retain(|(link, end)| {
+                let link = link.lock();
+                !link.peer.is_gone() && link.stream.delivered_chunks() < *end
             });
             owed.is_empty().then_some(())
         });
-        owed.into_iter().map(|(id, _)| id).collect()
+        owed.into_iter().map(|(link, _)| link).collect()
     }
 
     /// For a node that has left.
     pub(crate) fn disconnect(&self) {
-        self.worker().links.interfaces.iter_mut().for_each(|(interface, _)| interface.close());
+        self.interfaces.for_each(|interface| interface.close());
     }
 
     pub(crate) fn undelivered(&self) -> Vec<NodeId> {

@@ -1,12 +1,18 @@
 //! Everything that this node keeps about one peer on the network.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{
+    collections::VecDeque,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Instant,
+};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     calls::{CallId, Calls, Outcome, Status},
     frame::{Frame, PIECE_FIELDS, Posted},
+    streak::Streak,
     stream::{Settings, Stream},
 };
 use crate::{
@@ -16,6 +22,8 @@ use crate::{
     layout::Described,
     memory::{Accumulation, Memory},
     table::Serial,
+    transport::driver::{LinkId, Sender},
+    unpoisoned,
 };
 
 /// A large put or get starts in the open chunk only if that has room for this much of it.
@@ -60,12 +68,41 @@ pub(super) struct Partial {
     pub(super) old: Vec<u8>,
 }
 
+/// A link under its own lock. No two share a pair of cache lines.
+#[repr(align(128))]
+pub(super) struct SharedLink {
+    pub(super) id: LinkId,
+    pub(super) peer: Peer,
+    link: Mutex<Link>,
+}
+
+impl SharedLink {
+    pub(super) fn new(link: Link) -> Self {
+        Self { id: link.id, peer: link.peer.clone(), link: Mutex::new(link) }
+    }
+
+    /// Neither the worker's lock nor another link's may be taken while this one is held.
+    #[inline(always)]
+    pub(super) fn lock(&self) -> MutexGuard<'_, Link> {
+        unpoisoned(self.link.lock())
+    }
+}
+
+impl fmt::Debug for SharedLink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id.fmt(f)
+    }
+}
+
 pub(super) struct Link {
+    pub(super) id: LinkId,
     pub(super) stream: Stream,
     pub(super) peer: Peer,
     /// The number of the interface that carries its datagrams, and of the one that would take over.
     pub(super) interface: Option<usize>,
     pub(super) fallback: Option<usize>,
+    /// Spares it the lock of its interface.
+    pub(super) sender: Option<Arc<dyn Sender>>,
     /// That of the last interface which carried them while the peer was there.
     pub(super) transport: Option<Transport>,
     /// One of its ends chose the first interface, and nothing has come through another yet.
@@ -76,6 +113,7 @@ pub(super) struct Link {
     pub(super) calls: Calls,
     pub(super) replies: VecDeque<Reply>,
     pub(super) deferred: Deferred,
+    pub(super) streak: Streak,
     /// This node has the peer's address, and so knows whether it is on this host.
     pub(super) introduced: bool,
     /// The peer is known to be on another host.
@@ -87,12 +125,14 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(stream: Stream, peer: Peer) -> Self {
+    pub(super) fn new(id: LinkId, stream: Stream, peer: Peer) -> Self {
         Self {
+            id,
             stream,
             peer,
             interface: None,
             fallback: None,
+            sender: None,
             transport: None,
             may_fall_back: false,
             refusals: 0,
@@ -100,6 +140,7 @@ impl Link {
             calls: Calls::default(),
             replies: VecDeque::new(),
             deferred: Deferred::default(),
+            streak: Streak::default(),
             introduced: false,
             is_far: false,
             pings: None,

@@ -168,11 +168,11 @@ impl Mapped {
         let log = std::mem::take(&mut state.log);
         if settled.is_err() {
             let Requester { engine, link, serial, .. } = &*self.requester;
-            let mut worker = engine.worker();
-            worker.links.fall_back(*link, self.interface);
+            let mut link = link.lock();
+            engine.interfaces.fall_back(&mut link, self.interface);
             // A log is small, so this need not wait for room.
-            log.puts().for_each(|(offset, data)| worker.links[*link].put(*serial, offset, data));
-            engine.send(worker, *link, Urgency::Now);
+            log.puts().for_each(|(offset, data)| link.put(*serial, offset, data));
+            engine.send(link, Urgency::Now);
         }
         self.is_closed.store(true, Ordering::Release);
         self.is_unsettled.store(false, Ordering::Release);

@@ -9,7 +9,8 @@
 //! | [`requester`] | turns operations into frames, and waits for answers |
 //! | [`progress`], [`wait`] | the [`Engine`]: which thread runs the worker, and how threads wait |
 //! | [`worker`], [`serve`] | receive datagrams, and apply their frames |
-//! | [`links`], [`link`] | choose the interface to each peer, and send |
+//! | [`links`] | the table of links, and the choice of an interface for each |
+//! | [`interfaces`], [`link`] | send what a link has ready |
 //! | [`frame`], [`stream`] | the requests' format, and reliable, private delivery |
 
 mod calls;
@@ -17,6 +18,7 @@ mod frame;
 #[cfg(any(test, feature = "fuzzing"))]
 mod fuzzing;
 mod import;
+mod interfaces;
 mod leave;
 mod link;
 mod links;
@@ -30,6 +32,7 @@ mod revoke;
 mod scale;
 mod serve;
 mod statistics;
+mod streak;
 mod stream;
 mod tick;
 mod wait;

@@ -2,14 +2,31 @@
 //!
 //! A thread that waits in the library polls the interfaces itself. The service thread looks in once
 //! a tick, and listens to them only after a tick in which nobody polled, so it is not woken for
-//! traffic that the program handles. The flags below only steer that choice: the worker's lock
-//! orders all real state.
+//! traffic that the program handles. The flags below only steer that choice: locks order all real
+//! state.
+//!
+//! # Locks
+//!
+//! They are taken in this order: the worker's, one link's, one interface's. A thread that sends
+//! needs only its link's, so threads that talk to different peers do not meet. Only one thread
+//! receives at a time, which keeps each link's datagrams in order. The others do not queue for
+//! that, since it receives for them too.
+//!
+//! # Wake-ups
+//!
+//! - A waiter arms the event count, and then looks under its link's lock. The worker changes the
+//!   link under that lock, and notifies afterwards. So the lock orders the two.
+//! - A waiter that finds the worker busy tries again until it sleeps. It then hands over to the
+//!   service thread, so somebody always receives.
+//! - A timer that a sender sets reaches the service thread through the
+//!   [alarm](crate::protocol::alarm). So does a [held signal](super::streak), whose flag is set
+//!   before the alarm's fence and read after it.
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
     process,
     sync::{
-        Arc, Mutex, MutexGuard, Weak,
+        Arc, Mutex, MutexGuard, TryLockError, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -20,8 +37,11 @@ use farside_os::{cpu, poll::Event};
 use super::{
     Statistics,
     frame::Frame,
+    interfaces::Interfaces,
+    link::{Link, SharedLink},
     links::Links,
     revoke::Loan,
+    streak::{HOLD, Verdict},
     stream::{Protection, Settings, earliest},
     tick::{TICK, Tick},
     worker::Worker,
@@ -33,7 +53,7 @@ use crate::{
     peer::Peers,
     protocol::event_count::EventCount,
     table::Table,
-    transport::driver::{Driver, LinkId, Miss},
+    transport::driver::{Driver, Miss},
     unpoisoned,
 };
 
@@ -60,6 +80,11 @@ pub(crate) struct Engine {
     /// Notified after the worker did something that a waiting call may care about.
     pub(crate) progress: EventCount,
     worker: Mutex<Worker>,
+    pub(super) interfaces: Arc<Interfaces>,
+    /// The links that hold signals. Nothing is locked while this is.
+    holding: Mutex<Vec<Arc<SharedLink>>>,
+    /// Whether there are any. It changes under that lock.
+    is_holding: AtomicBool,
     /// `None` once the node has begun to leave.
     pub(super) loans: Mutex<Option<Vec<Weak<dyn Loan>>>>,
     has_due_loans: AtomicBool,
@@ -68,8 +93,6 @@ pub(crate) struct Engine {
     has_links: AtomicBool,
     /// The program has polled since the service thread last looked.
     attended: AtomicBool,
-    /// The service thread sleeps on the drivers' events, with a time-out that may be long.
-    listening: AtomicBool,
     sleepers: AtomicUsize,
     process: u32,
     /// The most preferred first.
@@ -122,8 +145,10 @@ impl Engine {
             peer_timeout: config.peer_timeout,
         };
         let (table, peers) = (Arc::<Table>::default(), Arc::<Peers>::default());
-        let worker = Worker::new(Links::new(interfaces, settings, peers.clone()), table.clone());
-        let (progress, has_due_loans, has_links, attended, listening, sleepers) =
+        let interfaces = Arc::new(Interfaces::new(interfaces));
+        let worker =
+            Worker::new(Links::new(interfaces.clone(), settings, peers.clone()), table.clone());
+        let (progress, has_due_loans, has_links, attended, sleepers, holding, is_holding) =
             Default::default();
         Ok(Self {
             config,
@@ -134,12 +159,14 @@ impl Engine {
             waker,
             progress,
             worker: Mutex::new(worker),
+            interfaces,
+            holding,
+            is_holding,
             loans: Mutex::new(Some(Vec::new())),
             has_due_loans,
             tick: Tick::new().map_err(|cause| Error::os("create a timer", cause))?,
             has_links,
             attended,
-            listening,
             sleepers,
             process: process::id(),
             drivers,
@@ -162,7 +189,7 @@ impl Engine {
     }
 
     pub(crate) fn statistics(&self) -> Statistics {
-        self.worker().links.statistics()
+        self.worker().statistics()
     }
 
     /// The transport that carries datagrams to a node.
@@ -178,12 +205,11 @@ impl Engine {
 
     /// Makes the link to a node. One on this host is not lost while its process is stopped.
     pub(crate) fn connect(&self, other: &Address) -> Result<()> {
-        let id = self.link_to(other)?;
-        let mut worker = self.worker();
-        let link = &mut worker.links[id];
+        let link = self.link_to(other)?;
+        let mut link = link.lock();
         if !std::mem::replace(&mut link.introduced, true) && !link.peer.is_gone() {
             link.is_far = !other.shares_host_with(&self.address);
-            self.send(worker, id, Urgency::Coalesce);
+            self.send(link, Urgency::Coalesce);
         }
         Ok(())
     }
@@ -192,21 +218,52 @@ impl Engine {
         self.worker().links.find(node).is_some()
     }
 
-    pub(super) fn link_to(&self, other: &Address) -> Result<LinkId> {
+    pub(super) fn link_to(&self, other: &Address) -> Result<Arc<SharedLink>> {
         let mut worker = self.worker();
         self.has_links.store(true, Relaxed);
-        worker.links.connect(other, self.config.transport == Transport::Auto)
+        let id = worker.links.connect(other, self.config.transport == Transport::Auto)?;
+        Ok(worker.links[id].clone())
     }
 
     /// Does a turn of the worker for a thread of the program. Returns whether anything happened.
     pub(crate) fn poll(&self) -> bool {
-        let worker = self.worker();
-        if worker.is_dormant() {
-            self.has_links.store(false, Relaxed);
+        self.release_signals();
+        self.attend_with(Some(self.worker()))
+    }
+
+    /// Likewise, unless another thread is at it.
+    pub(super) fn try_poll(&self) -> bool {
+        self.release_signals();
+        self.attend_with(self.try_worker())
+    }
+
+    #[inline]
+    fn try_worker(&self) -> Option<MutexGuard<'_, Worker>> {
+        match self.worker.try_lock() {
+            Ok(worker) => Some(worker),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
         }
-        let happened = self.turn(worker);
+    }
+
+    fn attend_with(&self, worker: Option<MutexGuard<'_, Worker>>) -> bool {
+        let happened = worker.is_some_and(|worker| {
+            if worker.is_dormant() {
+                set(&self.has_links, false);
+            }
+            self.turn(worker)
+        });
         self.attend();
         happened
+    }
+
+    fn attend_after_sending(&self, now: Instant) {
+        set(&self.has_links, true);
+        let mut worker = self.try_worker();
+        if let Some(worker) = &mut worker {
+            worker.sent_at = now;
+        }
+        self.attend_with(worker);
     }
 
     fn turn(&self, mut worker: MutexGuard<'_, Worker>) -> bool {
@@ -217,10 +274,8 @@ impl Engine {
         happened
     }
 
-    /// Waiters look under the worker's lock after arming the event count, so the lock orders the
-    /// two.
     fn notify(&self, worker: MutexGuard<'_, Worker>) {
-        self.has_links.store(worker.links.ids().len() > 0, Relaxed);
+        set(&self.has_links, worker.links.ids().len() > 0);
         let has_due_loans = !worker.revocations.due.is_empty();
         drop(worker);
         let _ = self.progress.notify();
@@ -231,23 +286,66 @@ impl Engine {
 
     /// Sends what a link has ready. It also polls, or a program that only sends would keep the
     /// service thread away and never read.
-    pub(super) fn send(&self, mut worker: MutexGuard<'_, Worker>, link: LinkId, urgency: Urgency) {
+    pub(super) fn send(&self, mut link: MutexGuard<'_, Link>, urgency: Urgency) {
         if urgency == Urgency::Now {
-            worker.links[link].stream.push();
+            link.stream.push();
         }
         let now = Instant::now();
-        worker.sent_at = now;
-        self.has_links.store(true, Relaxed);
-        worker.links.transmit(link, now);
-        self.turn(worker);
+        self.interfaces.transmit(&mut link, now);
+        drop(link);
+        self.attend_after_sending(now);
+    }
+
+    /// Sends a link's last signal, at once unless it is in a [streak](super::streak).
+    pub(super) fn send_signal(&self, shared: &Arc<SharedLink>, mut link: MutexGuard<'_, Link>) {
+        let now = Instant::now();
+        link.stream.push();
+        let verdict = link.streak.add(now);
+        if verdict == Verdict::BeginHolding {
+            self.begin_holding(shared);
+        }
+        if matches!(verdict, Verdict::Send | Verdict::Release) || link.stream.has_full_batch() {
+            self.interfaces.transmit(&mut link, now);
+            drop(link);
+            if verdict == Verdict::Release {
+                self.release_signals();
+            }
+            self.attend_after_sending(now);
+            shared.lock().streak.extend(Instant::now());
+        } else if verdict == Verdict::BeginHolding {
+            link.streak.extend(Instant::now());
+        }
+    }
+
+    fn begin_holding(&self, link: &Arc<SharedLink>) {
+        let mut holding = unpoisoned(self.holding.lock());
+        holding.push(link.clone());
+        if !self.is_holding.swap(true, Relaxed) {
+            // Should another thread restart the tick meanwhile, that still comes.
+            self.tick.hasten(2 * HOLD);
+        }
+        drop(holding);
         self.attend();
     }
 
-    /// Follows every use of the engine that may have set a timer. If the service thread is not
-    /// seen listening here, it has yet to take the lock, and will see that timer.
+    #[inline]
+    fn release_signals(&self) {
+        if self.is_holding.load(Relaxed) {
+            let mut list = unpoisoned(self.holding.lock());
+            self.is_holding.store(false, Relaxed);
+            let holding = std::mem::take(&mut *list);
+            drop(list);
+            for mut link in holding.iter().map(|link| link.lock()) {
+                link.streak.release();
+                self.interfaces.transmit(&mut link, Instant::now());
+            }
+        }
+    }
+
+    /// Follows every use of the engine that may have set a timer.
     pub(super) fn attend(&self) {
-        self.attended.store(true, Relaxed);
-        if self.listening.load(Relaxed) && self.listening.swap(false, Relaxed) {
+        set(&self.attended, true);
+        if self.interfaces.alarm.must_wake() {
             self.waker.raise();
         }
     }
@@ -265,7 +363,7 @@ impl Engine {
     pub(super) fn hand_over(&self) -> Asleep<'_> {
         self.sleepers.fetch_add(1, Relaxed);
         self.attended.store(false, Relaxed);
-        if !self.listening.load(Relaxed) {
+        if !self.interfaces.alarm.is_listening() {
             self.waker.raise();
         }
         Asleep(self)
@@ -284,9 +382,12 @@ impl Engine {
             due.iter().filter_map(Weak::upgrade).for_each(|loan| loan.give_back());
         }
         let away = !self.attended.swap(false, Relaxed);
-        self.listening.store(away, Relaxed);
+        self.interfaces.alarm.set_listening(away);
         if !away {
             self.tick.restart(Instant::now());
+        }
+        self.release_signals();
+        if !away {
             return Sleep::UntilTick;
         }
         let began = Instant::now();
@@ -325,9 +426,9 @@ impl Engine {
     }
 
     pub(crate) fn excuse_silence(&self, node: NodeId) {
-        let links = &mut self.worker().links;
+        let links = &self.worker().links;
         if let Some(id) = links.find(node) {
-            links[id].stream.excuse_silence(Instant::now());
+            links[id].lock().stream.excuse_silence(Instant::now());
         }
     }
 
@@ -347,9 +448,9 @@ impl Engine {
         self.waker.raise();
     }
 
-    /// Unlists a segment. With `revokes`, its importers are told to let go of it. Once this has had
-    /// the worker's lock, no request that found the segment listed is still being applied,
-    /// and no reply to one is being read.
+    /// Unlists a segment. With `revokes`, its importers are told to let go of it. Once this
+    /// returns, no request that found the segment listed is still being applied, and no reply to one
+    /// is being read.
     pub(crate) fn withdraw(&self, name: u64, is_lendable: bool, revokes: bool) {
         let Some(serial) = self.table.remove(name) else { return };
         if is_lendable {
@@ -358,12 +459,22 @@ impl Engine {
             self.attend();
         }
         let importers = self.worker().revocations.importers.remove(&serial);
-        for id in importers.filter(|_| revokes).into_iter().flatten() {
-            let mut worker = self.worker();
-            if !worker.links[id].peer.is_gone() {
-                worker.links[id].write(Frame::Revoke(serial));
-                self.send(worker, id, Urgency::Now);
+        for id in importers.into_iter().flatten() {
+            let link = self.worker().links[id].clone();
+            // Taken in any case, as another thread may be writing the link's replies.
+            let mut link = link.lock();
+            if revokes && !link.peer.is_gone() {
+                link.write(Frame::Revoke(serial));
+                self.send(link, Urgency::Now);
             }
         }
+    }
+}
+
+/// Leaves the flag's cache line shared among its readers, unless it changes.
+#[inline]
+fn set(flag: &AtomicBool, value: bool) {
+    if flag.load(Relaxed) != value {
+        flag.store(value, Relaxed);
     }
 }

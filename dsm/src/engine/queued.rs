@@ -174,7 +174,7 @@ impl Queued {
             None => {
                 self.queue.push();
                 self.requester.engine.worker().cork(
-                    self.requester.link,
+                    self.requester.link.id,
                     self.queue.clone(),
                     ticket,
                 );

@@ -12,37 +12,31 @@ use super::{
     Engine, Urgency,
     calls::{CallId, Outcome, Status},
     frame::{Asked, Frame, PIECE_FIELDS, Posted},
-    link::{LEAST_PIECE, Link},
-    worker::Worker,
+    link::{LEAST_PIECE, Link, SharedLink},
 };
 use crate::{
-    Error, LockMode, LockSite, Peer, Placement, Result, Transport,
-    codec::MAX_VARINT,
-    compound::LockChange,
-    memory::Accumulation,
-    scalar::Update,
-    table::Serial,
-    transport::{driver::LinkId, rma::Sink},
-    unpoisoned,
+    Error, LockMode, LockSite, Peer, Placement, Result, Transport, codec::MAX_VARINT,
+    compound::LockChange, memory::Accumulation, scalar::Update, table::Serial,
+    transport::rma::Sink, unpoisoned,
 };
 
 /// Sends requests for one segment.
 #[derive(Debug)]
 pub(super) struct Requester {
     pub(super) engine: Arc<Engine>,
-    pub(super) link: LinkId,
+    pub(super) link: Arc<SharedLink>,
     pub(super) owner: Peer,
     pub(super) serial: Serial,
-    /// Taken before the worker's lock.
+    /// Taken before the link's lock.
     requested_puts: Mutex<RequestedPuts>,
     /// Guards no data.
     pub(super) is_revoked: Arc<AtomicBool>,
-    /// Puts and updates sent. It changes only under the worker's lock, which orders it.
+    /// Puts and updates sent. It changes only under the link's lock, which orders it.
     written: AtomicU64,
     /// How many of those were sent before a call that has been answered, and so have landed. A
     /// stale value only costs a needless flush.
     confirmed: AtomicU64,
-    /// The link's chunks up to and with the last unthrottled signal. The worker's lock orders it.
+    /// The link's chunks up to and with the last unthrottled signal. The link's lock orders it.
     signalled: AtomicU64,
 }
 
@@ -55,7 +49,7 @@ pub(super) struct RequestedPuts {
 }
 
 impl Requester {
-    fn new(engine: Arc<Engine>, link: LinkId, owner: Peer, serial: Serial) -> Arc<Self> {
+    fn new(engine: Arc<Engine>, link: Arc<SharedLink>, owner: Peer, serial: Serial) -> Arc<Self> {
         let (requested_puts, is_revoked, written, confirmed, signalled) = Default::default();
         Arc::new(Self {
             engine,
@@ -74,13 +68,13 @@ impl Requester {
     /// any link, so only it can find that the owner refuses the link.
     pub(super) fn open(
         engine: &Arc<Engine>,
-        link: LinkId,
+        link: Arc<SharedLink>,
         owner: Peer,
         name: u64,
     ) -> Result<(Arc<Self>, usize)> {
-        let refusals = || engine.worker().links[link].refusals;
+        let refusals = || link.lock().refusals;
         let (before, asker) =
-            (refusals(), Self::new(engine.clone(), link, owner.clone(), Serial(0)));
+            (refusals(), Self::new(engine.clone(), link.clone(), owner.clone(), Serial(0)));
         let call = asker.start(None, Urgency::Now, |call| Frame::Open(call, name))?;
         engine.wait_in_time(|| (call.is_done() || refusals() != before).then_some(()))?;
         if !call.is_done() {
@@ -97,7 +91,7 @@ impl Requester {
     }
 
     pub(super) fn transport(&self) -> Transport {
-        self.engine.worker().links[self.link].transport.unwrap_or_default()
+        self.link.lock().transport.unwrap_or_default()
     }
 
     #[inline]
@@ -111,7 +105,7 @@ impl Requester {
     #[inline(never)]
     fn put_in_pieces(&self, mut offset: usize, mut data: &[u8]) -> Result<()> {
         while !data.is_empty() {
-            self.write(self.engine.worker(), Urgency::Coalesce, |link| {
+            self.write(self.link.lock(), Urgency::Coalesce, |link| {
                 link.put_batch(self.serial, &mut offset, &mut data);
             })?;
         }
@@ -122,15 +116,14 @@ impl Requester {
     /// the next flush ask the owner.
     pub(super) fn put_over_limit(&self, mut offset: usize, mut data: &[u8]) {
         loop {
-            let mut worker = self.engine.worker();
-            let link = &mut worker.links[self.link];
+            let mut link = self.link.lock();
             let before = link.stream.unsent_chunks();
             if !data.is_empty() {
                 link.put_batch(self.serial, &mut offset, &mut data);
             }
             self.count_write();
             if link.stream.has_full_batch() && link.stream.unsent_chunks() > before {
-                self.engine.send(worker, self.link, Urgency::Coalesce);
+                self.engine.send(link, Urgency::Coalesce);
             }
             if data.is_empty() {
                 return;
@@ -145,14 +138,13 @@ impl Requester {
         update: Update,
         urgency: Urgency,
     ) -> Result<()> {
-        let mut worker = self.engine.worker();
+        let mut link = self.link.lock();
         self.owner.require()?;
-        let link = &mut worker.links[self.link];
         link.write(Frame::Post(self.serial, Posted::Update { offset, update }));
         self.count_write();
         if urgency == Urgency::Now {
             self.signalled.store(link.stream.written_chunks(), Relaxed);
-            self.engine.send(worker, self.link, urgency);
+            self.engine.send_signal(&self.link, link);
         }
         Ok(())
     }
@@ -160,7 +152,7 @@ impl Requester {
     /// Waits until the owner's node has acknowledged those signals.
     pub(super) fn await_signals(&self) -> Result<()> {
         self.engine.wait_in_time(|| {
-            let delivered = self.engine.worker().links[self.link].stream.delivered_chunks();
+            let delivered = self.link.lock().stream.delivered_chunks();
             // Looked at second: a lost peer's link counts what it has abandoned as delivered.
             let present = self.owner.require();
             (present.is_err() || delivered >= self.signalled.load(Relaxed)).then_some(present)
@@ -176,7 +168,7 @@ impl Requester {
     ) -> Result<()> {
         let (mut description, mut position) = (Vec::new(), 0);
         while position < data.len() {
-            self.write(self.engine.worker(), Urgency::Coalesce, |link| {
+            self.write(self.link.lock(), Urgency::Coalesce, |link| {
                 link.scatter((self.serial, how), (place, &mut position), data, &mut description);
             })?;
         }
@@ -184,10 +176,10 @@ impl Requester {
     }
 
     pub(super) fn change_lock(&self, site: LockSite, change: LockChange) {
-        let mut worker = self.engine.worker();
+        let mut link = self.link.lock();
         if !self.owner.is_gone() {
             let posted = Posted::Lock { site, change };
-            worker.links[self.link].write(Frame::Post(self.serial, posted));
+            link.write(Frame::Post(self.serial, posted));
             // A release needs no confirmation: whoever wants the lock waits for it anyway.
             self.written.fetch_add(u64::from(!matches!(change, LockChange::Release(_))), Relaxed);
         }
@@ -242,18 +234,18 @@ impl Requester {
 
     /// Sends what is queued. An unlock may be, to share a packet with the next request.
     pub(super) fn push(&self) {
-        let worker = self.engine.worker();
-        if worker.links[self.link].stream.unsent_chunks() > 0 {
-            self.engine.send(worker, self.link, Urgency::Now);
+        let link = self.link.lock();
+        if link.stream.unsent_chunks() > 0 {
+            self.engine.send(link, Urgency::Now);
         }
     }
 
     /// Ends a loan of the segment.
     pub(super) fn give_back(&self) {
-        let mut worker = self.engine.worker();
+        let mut link = self.link.lock();
         if !self.owner.is_gone() {
-            worker.links[self.link].write(Frame::Post(self.serial, Posted::GiveBack));
-            self.engine.send(worker, self.link, Urgency::Now);
+            link.write(Frame::Post(self.serial, Posted::GiveBack));
+            self.engine.send(link, Urgency::Now);
         }
     }
 
@@ -264,7 +256,7 @@ impl Requester {
             return;
         }
         let puts = &mut *unpoisoned(self.requested_puts.lock());
-        let stream = &self.engine.worker().links[self.link].stream;
+        let stream = &self.link.lock().stream;
         puts.span = if stream.delivered_chunks() < puts.chunks {
             puts.span.start.min(span.start)..puts.span.end.max(span.end)
         } else {
@@ -279,7 +271,7 @@ impl Requester {
             let puts = unpoisoned(self.requested_puts.lock());
             offset < puts.span.end
                 && puts.span.start < offset + len
-                && self.engine.worker().links[self.link].stream.delivered_chunks() < puts.chunks
+                && self.link.lock().stream.delivered_chunks() < puts.chunks
         }
     }
 
@@ -289,7 +281,7 @@ impl Requester {
 
     /// What a frame that has a chunk to itself can give to a description and data.
     fn frame_room(&self) -> usize {
-        self.engine.worker().links[self.link].stream.chunk_capacity() - PIECE_FIELDS - MAX_VARINT
+        self.link.lock().stream.chunk_capacity() - PIECE_FIELDS - MAX_VARINT
     }
 
     pub(super) fn ask(self: &Arc<Self>, asked: Asked<'_>) -> Result<Call> {
@@ -302,8 +294,7 @@ impl Requester {
         urgency: Urgency,
         frame: impl FnOnce(CallId) -> Frame<'f>,
     ) -> Result<Call> {
-        let mut worker = self.with_room(self.engine.worker(), false)?;
-        let link = &mut worker.links[self.link];
+        let mut link = self.with_room(self.link.lock(), false)?;
         let id = link.calls.begin();
         link.write(frame(id));
         // Only now, as nothing can unwind between here and the `Call` that takes it back.
@@ -313,34 +304,34 @@ impl Requester {
         // Only answers make room for more calls, so the last that fits must not be kept back.
         let urgency = if link.calls.has_room() { urgency } else { Urgency::Now };
         if urgency == Urgency::Now || link.stream.has_full_batch() {
-            self.engine.send(worker, self.link, urgency);
+            self.engine.send(link, urgency);
         }
         Ok(call)
     }
 
     #[inline(always)]
     pub(super) fn post(&self, urgency: Urgency, posted: Posted<'_>) -> Result<()> {
-        let (frame, mut worker) = (Frame::Post(self.serial, posted), self.engine.worker());
+        let (frame, mut link) = (Frame::Post(self.serial, posted), self.link.lock());
         // Most small frames join a chunk that is begun, which takes no room and fills no batch.
         if urgency == Urgency::Coalesce
             && !self.owner.is_gone()
-            && let Some(chunk) = worker.links[self.link].stream.begun_chunk(frame.max_len())
+            && let Some(chunk) = link.stream.begun_chunk(frame.max_len())
         {
             frame.write(chunk);
             self.count_write();
             return Ok(());
         }
-        self.post_slowly(worker, urgency, posted)
+        self.post_slowly(link, urgency, posted)
     }
 
     #[inline(never)]
     fn post_slowly(
         &self,
-        worker: MutexGuard<'_, Worker>,
+        link: MutexGuard<'_, Link>,
         urgency: Urgency,
         posted: Posted<'_>,
     ) -> Result<()> {
-        self.write(worker, urgency, |link| link.write(Frame::Post(self.serial, posted)))
+        self.write(link, urgency, |link| link.write(Frame::Post(self.serial, posted)))
     }
 
     #[inline(always)]
@@ -351,19 +342,18 @@ impl Requester {
     #[inline(always)]
     fn write(
         &self,
-        worker: MutexGuard<'_, Worker>,
+        link: MutexGuard<'_, Link>,
         urgency: Urgency,
         write: impl FnOnce(&mut Link),
     ) -> Result<()> {
-        let mut worker = self.with_room(worker, urgency == Urgency::Now)?;
-        let link = &mut worker.links[self.link];
+        let mut link = self.with_room(link, urgency == Urgency::Now)?;
         let before = link.stream.unsent_chunks();
-        write(link);
+        write(&mut link);
         self.count_write();
         if urgency == Urgency::Now
             || link.stream.has_full_batch() && link.stream.unsent_chunks() > before
         {
-            self.engine.send(worker, self.link, urgency);
+            self.engine.send(link, urgency);
         }
         Ok(())
     }
@@ -372,17 +362,17 @@ impl Requester {
     #[inline(always)]
     fn with_room<'a>(
         &'a self,
-        worker: MutexGuard<'a, Worker>,
+        link: MutexGuard<'a, Link>,
         is_signal: bool,
-    ) -> Result<MutexGuard<'a, Worker>> {
-        if self.has_room(&worker) && !self.owner.is_gone() {
-            return Ok(worker);
+    ) -> Result<MutexGuard<'a, Link>> {
+        if self.has_room(&link) && !self.owner.is_gone() {
+            return Ok(link);
         }
-        self.wait_for_room(worker, is_signal)
+        self.wait_for_room(link, is_signal)
     }
 
     pub(super) fn await_room(&self) -> Result<()> {
-        self.with_room(self.engine.worker(), false).map(drop)
+        self.with_room(self.link.lock(), false).map(drop)
     }
 
     /// At the deadline a signal is queued over the limit: it may be telling the peer of that
@@ -390,27 +380,26 @@ impl Requester {
     #[cold]
     fn wait_for_room(
         &self,
-        worker: MutexGuard<'_, Worker>,
+        link: MutexGuard<'_, Link>,
         is_signal: bool,
-    ) -> Result<MutexGuard<'_, Worker>> {
-        self.engine.send(worker, self.link, Urgency::Coalesce);
+    ) -> Result<MutexGuard<'_, Link>> {
+        self.engine.send(link, Urgency::Coalesce);
         let room = self.engine.wait_in_time(|| {
-            let worker = self.engine.worker();
+            let link = self.link.lock();
             let present = self.owner.require();
-            (present.is_err() || self.has_room(&worker)).then(|| present.map(|()| worker))
+            (present.is_err() || self.has_room(&link)).then(|| present.map(|()| link))
         });
         room.unwrap_or_else(|timed_out| {
             // The open chunk may hold an unlock, which the call that gives up here was to send.
-            self.engine.send(self.engine.worker(), self.link, Urgency::Now);
-            let worker = self.engine.worker();
-            let fits = is_signal && worker.links[self.link].stream.has_reserve();
-            if fits { Ok(worker) } else { Err(timed_out) }
+            self.engine.send(self.link.lock(), Urgency::Now);
+            let link = self.link.lock();
+            let fits = is_signal && link.stream.has_reserve();
+            if fits { Ok(link) } else { Err(timed_out) }
         })
     }
 
     #[inline(always)]
-    fn has_room(&self, worker: &Worker) -> bool {
-        let link = &worker.links[self.link];
+    fn has_room(&self, link: &Link) -> bool {
         link.stream.has_room() && link.calls.has_room()
     }
 }
@@ -441,7 +430,7 @@ impl Call {
 
     pub(crate) fn is_done(&self) -> bool {
         let Requester { link, owner, .. } = &*self.requester;
-        let is_answered = |id| self.requester.engine.worker().links[*link].calls.is_answered(id);
+        let is_answered = |id| link.lock().calls.is_answered(id);
         owner.is_gone() || self.id.is_none_or(is_answered)
     }
 
@@ -450,7 +439,7 @@ impl Call {
         let outcome = engine.wait_in_time(|| {
             // The answer is applied before the departure is recorded, so look in that order.
             let gone = owner.is_gone();
-            let outcome = self.id.and_then(|id| engine.worker().links[*link].calls.collect(id));
+            let outcome = self.id.and_then(|id| link.lock().calls.collect(id));
             (gone || outcome.is_some()).then_some(outcome)
         });
         let outcome = outcome.or_else(|timed_out| self.give_up().map(Some).ok_or(timed_out))?;
@@ -471,8 +460,7 @@ impl Call {
     #[cold]
     fn give_up(&mut self) -> Option<Outcome> {
         let (id, requester) = (self.id.take()?, &*self.requester);
-        let mut worker = requester.engine.worker();
-        let link = &mut worker.links[requester.link];
+        let mut link = requester.link.lock();
         if let Some(outcome) = link.calls.collect(id) {
             return Some(outcome);
         }
@@ -482,7 +470,7 @@ impl Call {
             Undo::Cancel(lock) => link.write(Frame::Cancel(id, requester.serial, lock)),
             Undo::GiveBack => link.calls.abandon_loan(id, requester.serial),
         }
-        requester.engine.send(worker, requester.link, Urgency::Now);
+        requester.engine.send(link, Urgency::Now);
         None
     }
 }
@@ -490,7 +478,7 @@ impl Call {
 impl Drop for Call {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.requester.engine.worker().links[self.requester.link].calls.abandon(id);
+            self.requester.link.lock().calls.abandon(id);
         }
     }
 }

@@ -101,6 +101,7 @@ pub(super) struct Server<'a> {
     pub(super) deferred: &'a mut Deferred,
     /// The chunks of a peer that is gone are dropped.
     pub(super) is_present: bool,
+    pub(super) has_applied: bool,
     pub(super) malformed: u64,
     pub(super) goodbye: Option<u64>,
 }
@@ -109,6 +110,7 @@ impl Server<'_> {
     /// Drops the rest of the chunk at the first frame that a correct peer would not have sent.
     /// Returns false if a stripe is busy: the same chunk must then be the next one given.
     pub(super) fn apply(&mut self, chunk: &[u8]) -> bool {
+        self.has_applied = true;
         let rest = chunk.get(mem::take(&mut self.deferred.start)..).filter(|_| self.is_present);
         let mut reader = Reader(rest.unwrap_or_default());
         if chunk.len() > MAX_FIELDS {

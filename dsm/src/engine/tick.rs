@@ -33,6 +33,12 @@ impl Tick {
         self.timer.restart(TICK);
     }
 
+    /// Brings the tick forward. A thread that waits puts it off again at once.
+    pub(super) fn hasten(&self, delay: Duration) {
+        self.restart_at.store(0, Relaxed);
+        self.timer.restart(delay);
+    }
+
     #[inline]
     pub(super) fn is_near(&self, now: Instant) -> bool {
         self.nanos(now) >= self.restart_at.load(Relaxed)

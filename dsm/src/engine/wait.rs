@@ -85,7 +85,7 @@ impl Engine {
         let (mut quiet_since, mut yielding) = (None, YIELD);
         while !ready() {
             let has_links = self.has_links();
-            if has_links && self.poll() {
+            if has_links && self.try_poll() {
                 quiet_since = None;
                 if ready() {
                     return;

@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::{
-    link::Reply,
+    Statistics,
+    link::{Link, Reply},
     links::Links,
     revoke::Revocations,
     serve::{Parked, Server},
@@ -40,6 +41,8 @@ pub(super) struct Worker {
     pub(super) revocations: Revocations,
     /// When a thread of the program last sent.
     pub(super) sent_at: Instant,
+    /// Of the datagrams that no stream has counted.
+    refused: Statistics,
     shares: Shares,
     table: Arc<Table>,
     /// The link of the last datagram, which is often that of the next.
@@ -70,6 +73,7 @@ impl Worker {
             links,
             revocations: Revocations::default(),
             sent_at: now,
+            refused: Statistics::default(),
             table,
             last_heard: None,
             parked: Vec::new(),
@@ -82,11 +86,17 @@ impl Worker {
         }
     }
 
+    pub(super) fn statistics(&self) -> Statistics {
+        let mut statistics = self.refused;
+        self.links.iter().for_each(|link| link.stream.count_into(&mut statistics));
+        statistics
+    }
+
     /// Receives once and does what is due. Returns whether anything happened.
     pub(super) fn turn(&mut self) -> bool {
         let (mut happened, mut now) = (false, None);
         let count = self.links.interfaces.len();
-        let in_use = count.min(self.links.last_in_use + 1);
+        let in_use = self.links.interfaces.in_use();
         for interface in 0..in_use {
             happened |= self.receive(interface, &mut now);
         }
@@ -106,13 +116,13 @@ impl Worker {
             happened = true;
         }
         happened |= !self.parked.is_empty() && self.retry_parked(now);
-        happened | (self.links.alarm.is_some_and(|alarm| alarm <= now) && self.run_timers(now))
+        happened | (self.links.interfaces.take_alarm(now) && self.run_timers(now))
     }
 
     /// Reads everything that has arrived, but does not chase a peer that keeps sending.
     pub(super) fn drain(&mut self) {
         for interface in 0..self.links.interfaces.len() {
-            let rounds = match self.links.interfaces[interface].1.is_edge_triggered {
+            let rounds = match self.links.interfaces.attributes(interface).is_edge_triggered {
                 // Each round reads every peer's ring, and three empty a full one.
                 true => 3,
                 // A buffer holds about four times as many small datagrams as full ones.
@@ -133,9 +143,8 @@ impl Worker {
     pub(super) fn arm(&mut self) -> Option<Duration> {
         let (idle, mut limit) = (self.received_at.elapsed(), None);
         for nth in 0..self.links.interfaces.len() {
-            let (interface, attributes) = &mut self.links.interfaces[nth];
-            limit = interface.arm(idle).into_iter().chain(limit).min();
-            if attributes.is_edge_triggered
+            limit = self.links.interfaces.lock(nth).arm(idle).into_iter().chain(limit).min();
+            if self.links.interfaces.attributes(nth).is_edge_triggered
                 && self.links.listen(nth, Instant::now()) | self.receive(nth, &mut None)
             {
                 (self.received_at, limit) = (Instant::now(), Some(Duration::ZERO));
@@ -153,14 +162,17 @@ impl Worker {
 
     /// When the next timer is due.
     pub(super) fn alarm(&self) -> Option<Instant> {
-        earliest(self.links.alarm, self.retry_at)
+        earliest(self.links.interfaces.next_timer(), self.retry_at)
     }
 
     /// Makes one round of an interface. The clock is read into `now` once something has arrived.
     fn receive(&mut self, interface: usize, now: &mut Option<Instant>) -> bool {
-        let mut happened = self.links.interfaces[interface].0.progress();
+        let mut happened = self.links.interfaces.lock(interface).progress();
         let (mut inbox, mut unanswered, mut recent) = (mem::take(&mut self.inbox), None, None);
-        while let Some(arrival) = self.links.interfaces[interface].0.receive(&mut inbox) {
+        loop {
+            let Some(arrival) = self.links.interfaces.lock(interface).receive(&mut inbox) else {
+                break;
+            };
             let (Arrival { bytes, from, has_more }, now) =
                 (arrival, *now.get_or_insert_with(Instant::now));
             happened = true;
@@ -176,11 +188,11 @@ impl Worker {
                 match accepted {
                     Ok(link) => {
                         if let Some(other) = unanswered.replace(link).filter(|&it| it != link) {
-                            self.links.answer(other, interface, now);
+                            self.links.answer(other, interface, now, &mut self.shares);
                         }
                     }
                     Err(rejected) => {
-                        self.links.statistics.count(rejected);
+                        self.refused.count(rejected);
                         // A stranger's length does not say where the next datagram begins.
                         if !matches!(rejected, Rejected::Replayed | Rejected::Unproven) {
                             break;
@@ -192,16 +204,13 @@ impl Worker {
                 }
             }
             if let Some(link) = unanswered.take_if(|_| !has_more) {
-                if self.links.interfaces[interface].1.is_window_shared {
-                    self.shares.allot(now, &mut self.links[link].stream);
-                }
-                self.links.answer(link, interface, now);
+                self.links.answer(link, interface, now, &mut self.shares);
                 recent = None;
             }
         }
         self.inbox = inbox;
         if let Some((link, now)) = unanswered.zip(*now) {
-            self.links.answer(link, interface, now);
+            self.links.answer(link, interface, now, &mut self.shares);
         }
         if happened && !self.corks.is_empty() {
             self.uncork();
@@ -254,7 +263,8 @@ impl Worker {
         feed: impl FnOnce(&mut Server<'_>, &mut Stream, &mut [u8]) -> R,
     ) -> R {
         let contender = Contender::brief(self.links.settings.local.tag(), now);
-        let link = &mut self.links[id];
+        let mut guard = self.links[id].lock();
+        let link = &mut *guard;
         let mut server = Server {
             now,
             contender,
@@ -268,19 +278,23 @@ impl Worker {
             recent,
             deferred: &mut link.deferred,
             is_present: !link.peer.is_gone(),
+            has_applied: false,
             malformed: 0,
             goodbye: None,
         };
         let fed = feed(&mut server, &mut link.stream, &mut self.scratch);
-        let Server { malformed, goodbye, .. } = server;
-        self.links.statistics.malformed += malformed;
+        let Server { has_applied, malformed, goodbye, .. } = server;
+        self.refused.malformed += malformed;
+        if has_applied {
+            link.streak.interrupt();
+        }
         if let Some(note) = goodbye {
-            self.lose_link(id, Departure::Left { note });
+            lose_link(&self.links, &mut self.parked, link, Departure::Left { note });
         }
-        if self.links[id].peer.is_gone() {
-            self.links[id].stream.acknowledge_now();
+        if link.peer.is_gone() {
+            link.stream.acknowledge_now();
         }
-        if self.links[id].stream.is_paused() {
+        if link.stream.is_paused() {
             self.retry_at.get_or_insert_with(|| Instant::now() + RETRY);
         }
         fed
@@ -293,12 +307,13 @@ impl Worker {
         while let Some(parked) = self.parked.get(at) {
             if let Some(outcome) = parked.retry(now) {
                 let Parked { link, call, .. } = self.parked.remove(at);
-                self.links[link].replies.push_back(Reply::Done(call, outcome));
-                self.links.transmit(link, now);
+                let link = &mut *self.links[link].lock();
+                link.replies.push_back(Reply::Done(call, outcome));
+                self.links.interfaces.transmit(link, now);
                 // Its unlock may have let an earlier one in.
                 at = 0;
             } else {
-                self.links.alarm = earliest(self.links.alarm, Some(parked.expires));
+                self.links.interfaces.set_timer(parked.expires);
                 at += 1;
             }
         }
@@ -307,10 +322,9 @@ impl Worker {
 
     /// Returns whether a peer was lost.
     fn run_timers(&mut self, now: Instant) -> bool {
-        self.links.alarm = self.parked.iter().map(|parked| parked.expires).min();
-        let (mut lost, settings) = (false, self.links.settings.clone());
-        for id in self.links.ids() {
-            let link = &mut self.links[id];
+        self.parked.iter().for_each(|parked| self.links.interfaces.set_timer(parked.expires));
+        let mut lost = false;
+        for mut link in self.links.iter() {
             // The answer that lent one has set a timer for its acknowledgement.
             link.give_back_unwanted_loans();
             let is_stalled = link.stream.is_stalled();
@@ -321,11 +335,11 @@ impl Worker {
                      and its firewalls"
                 ));
             }
-            if is_stalled || link.is_timed_out(now, &settings) {
-                self.lose_link(id, Departure::Vanished);
+            if is_stalled || link.is_timed_out(now, &self.links.settings) {
+                lose_link(&self.links, &mut self.parked, &mut link, Departure::Vanished);
                 lost = true;
             }
-            self.links.transmit(id, now);
+            self.links.interfaces.transmit(&mut link, now);
         }
         lost
     }
@@ -335,18 +349,18 @@ impl Worker {
     #[cold]
     fn retry_deferred(&mut self, now: Instant) {
         for id in self.links.ids() {
-            if !self.links[id].stream.is_paused() {
+            if !self.links[id].lock().stream.is_paused() {
                 continue;
             }
             self.serve(now, id, &mut None, |server, stream, scratch| {
                 stream.resume(scratch, |chunk| server.apply(chunk));
             });
-            let link = &mut self.links[id];
+            let link = &mut *self.links[id].lock();
             if !link.stream.is_paused() && !link.peer.is_gone() {
                 // The sender has nothing in flight, so it would not miss a bare acknowledgement.
                 link.nudge();
             }
-            self.links.transmit(id, now);
+            self.links.interfaces.transmit(link, now);
         }
         // Counted from the end, so that many paused links leave time for the others.
         let is_any_paused = self.links.iter().any(|link| link.stream.is_paused());
@@ -355,7 +369,7 @@ impl Worker {
 
     /// Orders the link's later requests behind `ticket`, for a thread that cannot wait for that.
     pub(super) fn cork(&mut self, link: LinkId, queue: Arc<dyn Queue>, ticket: Ticket) {
-        self.links[link].stream.set_corked(true);
+        self.links[link].lock().stream.set_corked(true);
         match self.corks.iter_mut().find(|cork| cork.link == link) {
             Some(cork) => cork.ticket = cork.ticket.max(ticket),
             None => self.corks.push(Cork { link, queue, ticket }),
@@ -370,26 +384,33 @@ impl Worker {
             match cork.queue.outcome(cork.ticket) {
                 None => self.corks.push(cork),
                 Some(Ok(())) => {
-                    self.links[cork.link].stream.set_corked(false);
-                    self.links.transmit(cork.link, Instant::now());
+                    let link = &mut *self.links[cork.link].lock();
+                    link.stream.set_corked(false);
+                    self.links.interfaces.transmit(link, Instant::now());
                 }
-                Some(Err(LinkDown)) => self.lose_link(cork.link, Departure::Vanished),
+                Some(Err(LinkDown)) => self.lose_by_id(cork.link, Departure::Vanished),
             }
         }
     }
 
     pub(super) fn lose(&mut self, peer: &Peer, departure: Departure) {
         match self.links.find(peer.node()) {
-            Some(id) => self.lose_link(id, departure),
+            Some(id) => self.lose_by_id(id, departure),
             None => peer.depart(departure),
         }
     }
 
-    fn lose_link(&mut self, id: LinkId, departure: Departure) {
-        self.links[id].peer.depart(departure);
-        self.links.close(id);
-        self.parked.retain(|parked| parked.link != id);
+    fn lose_by_id(&mut self, id: LinkId, departure: Departure) {
+        lose_link(&self.links, &mut self.parked, &mut self.links[id].lock(), departure);
     }
+}
+
+/// Stops sending to a peer that is gone.
+fn lose_link(links: &Links, parked: &mut Vec<Parked>, link: &mut Link, departure: Departure) {
+    link.peer.depart(departure);
+    link.close();
+    links.interfaces.for_each(|interface| interface.release(link.id));
+    parked.retain(|parked| parked.link != link.id);
 }
 
 impl fmt::Debug for Worker {

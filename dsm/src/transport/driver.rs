@@ -75,8 +75,8 @@ pub(crate) trait Driver: Debug + Send + Sync {
     fn retire(&self) {}
 }
 
-/// A driver's datagrams, which may be lost, repeated or reordered. Calls come under the worker's
-/// lock, and do not need the peer to take part.
+/// A driver's datagrams, which may be lost, repeated or reordered. Calls come under a lock of
+/// its own, and do not need the peer to take part.
 pub(crate) trait Interface: Debug + Send {
     fn attributes(&self) -> Attributes;
 
@@ -99,6 +99,11 @@ pub(crate) trait Interface: Debug + Send {
 
     /// Sends or queues datagrams. Returns the path's largest datagram, if it has learned that.
     fn send(&mut self, link: LinkId, batch: Datagrams<'_>) -> Option<usize>;
+
+    /// What serves a link in place of [`Interface::send`], if that needs nothing which links share.
+    fn sender(&self, _link: LinkId) -> Option<Arc<dyn Sender>> {
+        None
+    }
 
     /// Sends what is queued.
     fn flush(&mut self, _link: LinkId) -> Result<(), LinkDown> {
@@ -142,6 +147,12 @@ pub(crate) trait Interface: Debug + Send {
 
     /// Says that the node has left.
     fn close(&mut self) {}
+}
+
+/// Sends one link's datagrams, while other threads use its interface.
+pub(crate) trait Sender: Debug + Send + Sync {
+    /// As [`Interface::send`], with nothing left to flush.
+    fn send(&self, batch: Datagrams<'_>) -> Option<usize>;
 }
 
 #[derive(Clone, Copy, Debug)]

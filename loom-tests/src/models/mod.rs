@@ -1,5 +1,6 @@
 //! One module of models for each protocol, and what they share.
 
+mod alarm;
 mod batch;
 mod channel;
 mod claim;

@@ -203,6 +203,37 @@ fn loss_and_duplication_change_no_result() {
 }
 
 #[test]
+fn a_streak_of_signals_arrives_although_its_sender_calls_nothing_more() {
+    with_rigs(|rig| {
+        for round in 1..=20 {
+            (0..64).for_each(|_| rig.remote.signal_unthrottled(COUNTER, Op::Sum, 1).unwrap());
+            rig.segment.wait(COUNTER, |count| count == 64 * round, &[], None).unwrap();
+        }
+    });
+}
+
+#[test]
+fn threads_of_one_node_each_get_the_answers_of_their_own_peer() {
+    in_time(|| {
+        let [visitor, owners @ ..] = Fabric::Udp.nodes::<4>();
+        thread::scope(|scope| {
+            for (seed, owner) in (0..).zip(&owners) {
+                let segment = owner.export(LEN).unwrap();
+                let remote = visitor.import(&segment.handle()).unwrap();
+                scope.spawn(move || {
+                    for count in 0..50_u64 {
+                        let data = pattern(997 * count as usize, seed);
+                        remote.put(DATA, &data).unwrap();
+                        assert_eq!(remote.fetch_op(COUNTER, Op::Sum, 1_u64).unwrap(), count);
+                        assert!(contents(&segment)[DATA..][..data.len()] == data);
+                    }
+                });
+            }
+        });
+    });
+}
+
+#[test]
 fn a_peer_on_this_host_that_runs_but_cannot_be_reached_is_lost() {
     in_time(|| {
         let mut config = Fabric::Udp.config(&key());

@@ -11,7 +11,7 @@ use super::{
     super::{
         calls::{CallId, Outcome, Status},
         frame::{Frame, Posted},
-        link::Link,
+        link::SharedLink,
         stream::{MAX_BATCH_BYTES, Protection, Rejected, Settings, Stream},
     },
     heap::charge,
@@ -93,7 +93,7 @@ impl Network {
                 receive_window: 92,
                 peer_timeout: PEER_TIMEOUT,
             };
-            let link_bytes = neighbours[own].len() * size_of::<Link>();
+            let link_bytes = neighbours[own].len() * size_of::<SharedLink>();
             let mut counts = Counts { link_bytes, ..Counts::default() };
             let port = |&host: &usize| Port {
                 stream: charge(&mut counts.link_bytes, || Stream::new(&settings, node(host), now)),

@@ -6,14 +6,16 @@ mod path;
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, BorrowedFd},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use farside_os::udp::Socket;
 
 use self::{connected::ConnectedSocket, path::PathState};
-use super::driver::{Arrival, Attributes, Datagrams, Driver, Interface, LinkId, Miss, PerLink};
-use crate::{Address, Config, Error, Peer, Result, Transport};
+use super::driver::{
+    Arrival, Attributes, Datagrams, Driver, Interface, LinkId, Miss, PerLink, Sender,
+};
+use crate::{Address, Config, Error, Peer, Result, Transport, unpoisoned};
 
 pub(super) fn open(config: &Config) -> Result<Arc<dyn Driver>> {
     let failed = |cause| Error::os("open a UDP socket", cause);
@@ -76,11 +78,26 @@ impl Driver for Udp {
 #[derive(Debug)]
 struct UdpInterface {
     udp: Arc<Udp>,
-    peers: PerLink<Destination>,
+    peers: PerLink<Arc<UdpSender>>,
     /// Of the last arrival.
     sender: Option<SocketAddr>,
     /// A round is one read.
     may_read: bool,
+}
+
+#[derive(Debug)]
+struct UdpSender {
+    udp: Arc<Udp>,
+    to: Mutex<Destination>,
+}
+
+impl Sender for UdpSender {
+    fn send(&self, batch: Datagrams<'_>) -> Option<usize> {
+        let (Destination { address, path, connected }, main) =
+            (&mut *unpoisoned(self.to.lock()), &self.udp.socket);
+        let socket = batch.delivery.map_or(main, |it| connected.choose(main, *address, it));
+        path.send(batch.now, socket, *address, batch.bytes, batch.stride)
+    }
 }
 
 #[derive(Debug)]
@@ -98,10 +115,12 @@ impl UdpInterface {
     }
 
     fn send_to(&mut self, link: LinkId, address: SocketAddr) {
-        let (path, connected) =
-            (PathState::default(), ConnectedSocket::new(self.udp.connected.as_ref()));
-        self.peers.slot(link).get_or_insert(Destination { address, path, connected }).address =
-            address;
+        let sender = self.peers.slot(link).get_or_insert_with(|| {
+            let connected = ConnectedSocket::new(self.udp.connected.as_ref());
+            let to = Mutex::new(Destination { address, path: PathState::default(), connected });
+            Arc::new(UdpSender { udp: self.udp.clone(), to })
+        });
+        unpoisoned(sender.to.lock()).address = address;
     }
 }
 
@@ -129,10 +148,11 @@ impl Interface for UdpInterface {
     }
 
     fn send(&mut self, link: LinkId, batch: Datagrams<'_>) -> Option<usize> {
-        let (Destination { address, path, connected }, main) =
-            (self.peers.get_mut(link)?, &self.udp.socket);
-        let socket = batch.delivery.map_or(main, |it| connected.choose(main, *address, it));
-        path.send(batch.now, socket, *address, batch.bytes, batch.stride)
+        self.peers.get(link)?.send(batch)
+    }
+
+    fn sender(&self, link: LinkId) -> Option<Arc<dyn Sender>> {
+        Some(self.peers.get(link)?.clone())
     }
 
     fn progress(&mut self) -> bool {
@@ -148,7 +168,7 @@ impl Interface for UdpInterface {
     }
 
     fn release(&mut self, link: LinkId) {
-        self.peers.get_mut(link).into_iter().for_each(|it| it.connected = Default::default());
+        self.peers.get(link).inspect(|it| unpoisoned(it.to.lock()).connected = Default::default());
     }
 
     fn disconnect(&mut self, link: LinkId) {
