@@ -8,10 +8,13 @@ pub mod lanes;
 /// The bytes in a cache line. Layouts that processes share are made of these.
 pub const CACHE_LINE: usize = 64;
 
-/// Whether the processor has the AES instructions that the `aegis` crate uses.
+/// Whether the processor has the instructions that make AES-GCM and AEGIS fast, and free of
+/// timing leaks.
 pub fn has_aes() -> bool {
     #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-    return is_x86_feature_detected!("aes") && is_x86_feature_detected!("avx");
+    return is_x86_feature_detected!("aes")
+        && is_x86_feature_detected!("pclmulqdq")
+        && is_x86_feature_detected!("avx");
     #[cfg(target_arch = "aarch64")]
     return std::arch::is_aarch64_feature_detected!("aes");
     #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]

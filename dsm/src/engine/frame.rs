@@ -136,7 +136,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// Appends what `write` writes, which must be at most `max_len` bytes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn append(out: &mut Vec<u8>, max_len: usize, write: impl FnOnce(&mut Writer<'_>)) {
         out.reserve(max_len);
         let before = out.len();
@@ -154,7 +154,7 @@ impl Writer<'_> {
         self
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn raw(&mut self, bytes: &[u8]) {
         let place = &mut self.spare[self.len..][..bytes.len()];
         // SAFETY: the place has that length, and is borrowed apart from `bytes`.
@@ -163,7 +163,7 @@ impl Writer<'_> {
     }
 
     /// As [`put_varint`].
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn word(&mut self, mut value: u64) -> &mut Self {
         while value >= 0x80 {
             self.byte(value as u8 | 0x80);
@@ -172,23 +172,23 @@ impl Writer<'_> {
         self.byte(value as u8)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn size(&mut self, value: usize) -> &mut Self {
         self.word(value as u64)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
         self.size(bytes.len()).raw(bytes);
         self
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn update(&mut self, update: Update) -> &mut Self {
         self.how(Accumulation { kind: update.kind, op: update.op }).word(update.operand)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn how(&mut self, how: Accumulation) -> &mut Self {
         self.byte(how.kind as u8 | (how.op as u8) << 4)
     }
@@ -215,7 +215,7 @@ impl Writer<'_> {
 
 impl<'a> Frame<'a> {
     /// Bounds what [`Frame::write`] appends.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn max_len(&self) -> usize {
         match self {
             Self::Post(_, Posted::Put { data, .. }) | Self::Data(_, data) => {
@@ -234,17 +234,17 @@ impl<'a> Frame<'a> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         Writer::append(
             out,
             self.max_len(),
-            #[inline(always)]
+            #[cfg_attr(not(debug_assertions), inline(always))]
             |out| self.write_fields(out),
         );
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write_fields(&self, out: &mut Writer<'_>) {
         match *self {
             Self::Post(Serial(serial), posted) => match posted {
@@ -325,7 +325,7 @@ impl<'a> Frame<'a> {
     }
 
     /// `None` if the frame is malformed.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn read(reader: &mut Reader<'a>) -> Option<Self> {
         Some(match reader.byte()? {
             code @ ..code::FLUSH => {
@@ -355,14 +355,14 @@ impl<'a> Frame<'a> {
     }
 
     /// Like [`Frame::read`], but only for a put: its segment, offset and data.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn read_put(reader: &mut Reader<'a>) -> Option<(Serial, usize, &'a [u8])> {
         reader.byte().filter(|&code| code == code::PUT)?;
         Some((Serial(reader.varint()?), reader.size()?, reader.sized_bytes()?))
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn read_posted<'a>(code: u8, reader: &mut Reader<'a>) -> Option<Posted<'a>> {
     Some(match code {
         code::PUT => Posted::Put { offset: reader.size()?, data: reader.sized_bytes()? },
@@ -412,13 +412,13 @@ fn read_asked<'a>(code: u8, reader: &mut Reader<'a>) -> Option<Asked<'a>> {
     })
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn read_update(reader: &mut Reader<'_>) -> Option<Update> {
     let Accumulation { kind, op } = read_how(reader)?;
     Some(Update { kind, op, operand: reader.varint()?, expected: None })
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn read_how(reader: &mut Reader<'_>) -> Option<Accumulation> {
     let code = reader.byte()?;
     Some(Accumulation { kind: Kind::from_code(code & 15)?, op: Op::from_code(code >> 4)? })

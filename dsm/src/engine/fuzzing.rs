@@ -8,7 +8,7 @@ use std::{
 use super::{
     interfaces::Interfaces,
     links::Links,
-    stream::{Forger, Protection, Settings},
+    stream::{Forger, Protection, Settings, Suite},
     worker::Worker,
 };
 use crate::{Key, NodeId, codec::Reader, memory::Memory, table::Table, transport::rma::Sink};
@@ -79,7 +79,7 @@ fn worker() -> Worker {
         key: Key::from_bytes([0; 32]),
         local: node,
         protection: Protection::Trusted,
-        has_aes: true,
+        suite: Suite::BEST_BUILT,
         datagram_size: 1472,
         receive_window: 16,
         peer_timeout: Duration::from_secs(10),

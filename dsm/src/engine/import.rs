@@ -119,7 +119,7 @@ impl Import {
     }
 
     /// For a request that must follow all native puts.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn request(&self) -> &Arc<Requester> {
         match &self.native {
             None => {}

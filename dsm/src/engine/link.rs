@@ -148,7 +148,7 @@ impl Link {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn write(&mut self, frame: Frame<'_>) {
         frame.write(self.stream.chunk(frame.max_len()));
     }
@@ -201,7 +201,7 @@ impl Link {
     }
 
     /// How much of `len` bytes the next frame should carry, if that goes in a record.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next_record(&self, len: usize) -> Option<usize> {
         self.stream.record_room(len).map(|room| len.min(room - PIECE_FIELDS))
     }
@@ -225,7 +225,7 @@ impl Link {
     }
 
     /// How much of `len` bytes the next frame should carry, so that chunks come out full.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next_piece(&mut self, len: usize) -> usize {
         let capacity = self.stream.chunk_capacity();
         let used = self.stream.chunk(PIECE_FIELDS + len.min(LEAST_PIECE)).len();

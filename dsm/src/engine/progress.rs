@@ -32,7 +32,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_os::{cpu, poll::Event};
+use farside_os::poll::Event;
 
 use super::{
     Statistics,
@@ -42,7 +42,7 @@ use super::{
     links::Links,
     revoke::Loan,
     streak::{HOLD, Verdict},
-    stream::{Protection, Settings, earliest},
+    stream::{Protection, Settings, Suite, earliest},
     tick::{TICK, Tick},
     worker::Worker,
 };
@@ -138,7 +138,7 @@ impl Engine {
             } else {
                 Protection::Encrypted
             },
-            has_aes: cpu::has_aes(),
+            suite: Suite::detect(),
             // A link keeps both if it falls back.
             datagram_size: attributes().map(|it| it.datagram_size).min().unwrap_or(0),
             receive_window: last_network.or(attributes().next()).map_or(0, |it| it.window),

@@ -309,7 +309,7 @@ impl Requester {
         Ok(call)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn post(&self, urgency: Urgency, posted: Posted<'_>) -> Result<()> {
         let (frame, mut link) = (Frame::Post(self.serial, posted), self.link.lock());
         // Most small frames join a chunk that is begun, which takes no room and fills no batch.
@@ -339,7 +339,7 @@ impl Requester {
         self.written.store(self.written.load(Relaxed) + 1, Relaxed);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn write(
         &self,
         link: MutexGuard<'_, Link>,
@@ -359,7 +359,7 @@ impl Requester {
     }
 
     /// Waiting here is what bounds the memory that unflushed operations take.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn with_room<'a>(
         &'a self,
         link: MutexGuard<'a, Link>,

@@ -137,7 +137,7 @@ impl Server<'_> {
     }
 
     /// The fast path for a run of puts to one segment. After `None`, nothing has been read.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn apply_put(&self, reader: &mut Reader<'_>) -> Option<()> {
         let ((recent, memory), mut rest) = (self.recent.as_ref()?, reader.clone());
         let (serial, offset, data) = Frame::read_put(&mut rest)?;
@@ -146,7 +146,7 @@ impl Server<'_> {
         Some(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn frame(&mut self, frame: Frame<'_>) -> Result<(), Stop> {
         let applied = match frame {
             Frame::Post(serial, Posted::GiveBack) => self.take_back(serial),
@@ -187,7 +187,7 @@ impl Server<'_> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn segment(&mut self, serial: Serial) -> Option<&Arc<Memory>> {
         if self.recent.as_ref().is_none_or(|(recent, _)| *recent != serial) {
             *self.recent = Some((serial, self.table.by_serial(serial)?));
@@ -195,7 +195,7 @@ impl Server<'_> {
         self.recent.as_ref().map(|(_, memory)| memory)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn post(&mut self, serial: Serial, posted: Posted<'_>) -> Result<(), Stop> {
         let contender = self.contender;
         // The sender's next flush learns that the segment is withdrawn.

@@ -31,7 +31,7 @@ const YIELD_BAN: Duration = Duration::from_millis(100);
 
 impl Engine {
     /// Waits until `ready` answers, or gives `None` at the deadline.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wait<R>(
         &self,
         event_count: &EventCount,
@@ -56,14 +56,14 @@ impl Engine {
 
     /// Waits until the worker has made `ready` answer, or the thread's [`Deadline`](crate::Deadline)
     /// passes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn wait_in_time<R>(&self, mut ready: impl FnMut() -> Option<R>) -> Result<R> {
         let timer = WaitLimit::start();
         self.wait(&self.progress, timer.end(), |_| ready()).ok_or_else(|| timer.expire())
     }
 
     /// Waits until `ready` answers, which must itself look at the thread's deadline.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn wait_for<R>(
         &self,
         event_count: &EventCount,

@@ -254,7 +254,7 @@ impl Worker {
     }
 
     /// Lets `feed` pass a link's chunks to a server, and acts on what they said.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn serve<R>(
         &mut self,
         now: Instant,

@@ -12,7 +12,7 @@ use super::{
         calls::{CallId, Outcome, Status},
         frame::{Frame, Posted},
         link::SharedLink,
-        stream::{MAX_BATCH_BYTES, Protection, Rejected, Settings, Stream},
+        stream::{MAX_BATCH_BYTES, Protection, Rejected, Settings, Stream, Suite},
     },
     heap::charge,
 };
@@ -88,7 +88,7 @@ impl Network {
                 key: Key::from_bytes([7; 32]),
                 local: node(own),
                 protection: Protection::Encrypted,
-                has_aes: true,
+                suite: Suite::BEST_BUILT,
                 datagram_size: 1472,
                 receive_window: 92,
                 peer_timeout: PEER_TIMEOUT,

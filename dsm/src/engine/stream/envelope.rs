@@ -1,86 +1,81 @@
 //! Seals and opens the packets and records that travel in one direction.
 //!
-//! HKDF-SHA-256 derives a key for each [cipher](super::cipher) from the job's key, the wire version
-//! and both node ids in order. A packet's nonce is its number, and a record's is the numbers of its
-//! first and last chunks. So no nonce repeats under a key, and a datagram opens only at the node
-//! that it was sealed for. The header need not be associated data: each of its fields chooses the
-//! key, is the nonce, or is compared with the one value it may have.
+//! Each cipher has its own [keys](super::keys). A packet's nonce is its number, and a record's is
+//! the number of its first chunk and their count. So no nonce repeats under a key, and a datagram
+//! opens only at the node that it was sealed for. The header need not be associated data: each of
+//! its fields chooses the key, is the nonce, or is compared with the one value it may have.
+//!
+//! Every packet names its sender's best [`Suite`], under the seal. A node seals with ChaCha20 until
+//! it has heard that, and then with the lesser of the two. Only then does it seal records, and a
+//! record ends with a packet, so its receiver knows the suite too.
 //!
 //! On a trusted network a derived cookie stands in for the tag. It guards against accidents
 //! only: whoever sees one datagram can forge others.
 
-use bytemuck::{Pod, Zeroable};
-use ring::hkdf::{HKDF_SHA256, KeyType, Salt};
+use farside_os::cpu::copy;
 
-use super::cipher::{self, PacketKey, RecordSealer, Tag};
+#[cfg(feature = "aegis")]
+use super::cipher::aegis;
+use super::cipher::{RingKey, Suite, Tag};
+use super::keys::{Keys, Unit};
 use super::number::{ChunkSpan, PacketNumber};
 use super::wire::{HEADER_LEN, PacketHeader, Seal};
-use super::{Protection, Rejected, Settings, WIRE_VERSION};
-use crate::{Key, NodeId};
+use super::{Protection, Rejected, Settings};
+use crate::NodeId;
 
 pub(super) struct Envelope {
-    job_key: Key,
-    /// What it seals with. It opens whatever its protection allows.
+    /// This node's best. It opens packets of any suite up to that.
+    best: Suite,
+    /// For the packets that it seals, and for all records.
     seal: Seal,
-    sender: NodeId,
-    receiver: NodeId,
-    keys: Option<Box<Keys>>,
+    keys: Keys,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Keys {
-    aegis: [u8; 16],
-    records: [u8; 16],
-    chacha: [u8; 32],
-    /// No secret: it also marks the pieces of records.
-    cookie: Tag,
-}
-
-impl Keys {
-    #[inline(always)]
-    fn for_packets(&self, seal: Seal) -> Option<PacketKey<'_>> {
-        match seal {
-            Seal::Aegis => Some(PacketKey::Aegis(&self.aegis)),
-            Seal::ChaCha => Some(PacketKey::ChaCha(&self.chacha)),
-            Seal::Cookie => None,
-        }
-    }
+/// How a record is to be sealed.
+#[cfg_attr(feature = "aegis", expect(clippy::large_enum_variant, reason = "it is never stored"))]
+pub(super) enum RecordSealer<'a> {
+    /// Not at all. The cookie is its tag.
+    Clear,
+    /// Whole and in place, with this nonce.
+    AesGcm(&'a RingKey, u128),
+    /// Piece by piece, from one buffer into another.
+    #[cfg(feature = "aegis")]
+    Aegis(aegis::RecordSealer),
 }
 
 impl Envelope {
-    /// It starts with the cipher that is fast and safe on any processor.
     pub fn new(settings: &Settings, sender: NodeId, receiver: NodeId) -> Self {
         let seal = match settings.protection {
-            Protection::Encrypted => Seal::ChaCha,
+            Protection::Encrypted => Seal::Cipher(Suite::ChaCha),
             Protection::Trusted => Seal::Cookie,
         };
-        Self { job_key: settings.key.clone(), seal, sender, receiver, keys: None }
+        Self { best: settings.suite, seal, keys: Keys::new(settings.key.clone(), sender, receiver) }
     }
 
-    /// Says that both ends have AES instructions.
+    /// Takes the best suite that both ends have.
     #[inline]
-    pub fn use_aes(&mut self) {
-        if self.seal == Seal::ChaCha {
-            self.seal = Seal::Aegis;
+    pub fn agree(&mut self, peers_best: Suite) {
+        if let Seal::Cipher(suite) = &mut self.seal {
+            *suite = self.best.min(peers_best);
         }
     }
 
     /// ChaCha20 is no faster on a record than on a packet.
+    #[inline]
     pub fn can_seal_records(&self) -> bool {
-        self.seal != Seal::ChaCha
+        self.seal != Seal::Cipher(Suite::ChaCha)
     }
 
     pub fn sender(&self) -> NodeId {
-        self.sender
+        self.keys.sender()
     }
 
     pub fn cookie(&mut self) -> Tag {
-        self.keys().cookie
+        self.keys.cookie()
     }
 
     /// Builds a datagram in place, around the body that `write_body` fills in.
-    #[inline(always)]
+    #[inline]
     pub fn seal(
         &mut self,
         packet: PacketNumber,
@@ -89,40 +84,66 @@ impl Envelope {
     ) {
         let (seal, len) = (self.seal, datagram.len() as u16);
         let (header, body, trailer) = split(datagram).expect("a datagram has room for its framing");
-        PacketHeader { seal, sender: self.sender, packet, len }.write(header);
+        PacketHeader { seal, sender: self.keys.sender(), packet, len }.write(header);
         write_body(body);
-        let keys = self.keys();
-        *trailer =
-            keys.for_packets(seal).map_or(keys.cookie, |key| key.seal(packet.0.into(), body));
+        *trailer = self.seal_body(packet, body);
+    }
+
+    #[inline]
+    fn seal_body(&mut self, PacketNumber(number): PacketNumber, body: &mut [u8]) -> Tag {
+        let (keys, nonce) = (&mut self.keys, number.into());
+        match self.seal {
+            Seal::Cookie => keys.cookie(),
+            Seal::Cipher(Suite::ChaCha) => keys.chacha().seal(nonce, body),
+            #[cfg(feature = "aegis")]
+            Seal::Cipher(Suite::Aegis) => aegis::seal_packet(keys.aegis(Unit::Packet), nonce, body),
+            Seal::Cipher(_) => keys.aes_gcm(Unit::Packet, number).seal(nonce, body),
+        }
     }
 
     /// Authenticates a datagram and returns its body, decrypted in place.
-    #[inline(always)]
+    #[inline]
     pub fn open<'a>(
         &mut self,
         datagram: &'a mut [u8],
     ) -> Result<(PacketNumber, &'a [u8]), Rejected> {
         let PacketHeader { seal, sender, packet, len } = PacketHeader::parse(datagram)?;
         if (seal == Seal::Cookie) != (self.seal == Seal::Cookie)
-            || sender != self.sender
+            || sender != self.keys.sender()
             || usize::from(len) != datagram.len()
         {
             return Err(Rejected::WrongKey);
         }
-        let (_, body, trailer) = split(datagram).ok_or(Rejected::Malformed)?;
-        let keys = self.keys();
-        let is_authentic = match keys.for_packets(seal) {
-            Some(key) => key.open(packet.0.into(), body, trailer).is_some(),
-            None => *trailer == keys.cookie,
+        let (_, body, tag) = split(datagram).ok_or(Rejected::Malformed)?;
+        let (keys, nonce) = (&mut self.keys, packet.0.into());
+        let opened = match seal {
+            Seal::Cookie => (*tag == keys.cookie()).then_some(()),
+            Seal::Cipher(suite) if suite > self.best => None,
+            Seal::Cipher(Suite::ChaCha) => keys.chacha().open(nonce, body, tag),
+            #[cfg(feature = "aegis")]
+            Seal::Cipher(Suite::Aegis) => {
+                aegis::open_packet(keys.aegis(Unit::Packet), nonce, body, tag)
+            }
+            Seal::Cipher(_) => {
+                keys.try_aes_gcm(Unit::Packet, packet.0, |key| key.open(nonce, body, tag))
+            }
         };
-        if is_authentic { Ok((packet, body)) } else { Err(Rejected::WrongKey) }
+        opened.map(|()| (packet, &*body)).ok_or(Rejected::WrongKey)
     }
 
-    /// Begins the one record that may ever be sealed for these chunks.
-    pub fn record_writer(&mut self, span: ChunkSpan) -> RecordWriter {
-        let (is_trusted, keys) = (self.seal == Seal::Cookie, self.keys());
-        let sealer = (!is_trusted).then(|| cipher::record_sealer(&keys.records, nonce(span)));
-        RecordWriter { sealer, cookie: keys.cookie }
+    /// For the one record that may ever be sealed for these chunks.
+    pub fn record_sealer(&mut self, span: ChunkSpan) -> RecordSealer<'_> {
+        let (keys, nonce) = (&mut self.keys, nonce(span));
+        match self.seal {
+            Seal::Cookie => RecordSealer::Clear,
+            #[cfg(feature = "aegis")]
+            Seal::Cipher(Suite::Aegis) => {
+                RecordSealer::Aegis(aegis::record_sealer(keys.aegis(Unit::Record), nonce))
+            }
+            Seal::Cipher(_) => {
+                RecordSealer::AesGcm(keys.aes_gcm(Unit::Record, span.first.0), nonce)
+            }
+        }
     }
 
     /// Gives the start of `out`, with the record, if that is authentic and fits.
@@ -133,64 +154,35 @@ impl Envelope {
         tag: &Tag,
         out: &'o mut [u8],
     ) -> Option<&'o [u8]> {
-        if self.seal != Seal::Cookie {
-            return cipher::open_record(&self.keys().records, nonce(span), pieces, tag, out);
+        let (keys, nonce) = (&mut self.keys, nonce(span));
+        match self.seal {
+            Seal::Cookie => join(pieces, out).filter(|_| *tag == keys.cookie()).map(|it| &*it),
+            #[cfg(feature = "aegis")]
+            Seal::Cipher(Suite::Aegis) => {
+                aegis::open_record(keys.aegis(Unit::Record), nonce, pieces, tag, out)
+            }
+            Seal::Cipher(_) => {
+                let record = join(pieces, out)?;
+                keys.try_aes_gcm(Unit::Record, span.first.0, |key| key.open(nonce, record, tag))?;
+                Some(record)
+            }
         }
-        let mut len = 0;
-        for piece in pieces {
-            out.get_mut(len..len + piece.len())?.copy_from_slice(piece);
-            len += piece.len();
-        }
-        (*tag == self.cookie()).then_some(&out[..len])
-    }
-
-    #[inline(always)]
-    fn keys(&mut self) -> &Keys {
-        self.keys.get_or_insert_with(|| derive(&self.job_key, self.sender, self.receiver))
     }
 }
 
-pub(super) struct RecordWriter {
-    sealer: Option<RecordSealer>,
-    cookie: Tag,
+/// Copies the pieces end to end, if they fit.
+fn join<'a, 'o>(pieces: impl Iterator<Item = &'a [u8]>, out: &'o mut [u8]) -> Option<&'o mut [u8]> {
+    let mut len = 0;
+    for piece in pieces {
+        copy::slice(out.get_mut(len..len + piece.len())?, piece);
+        len += piece.len();
+    }
+    Some(&mut out[..len])
 }
 
-impl RecordWriter {
-    /// Seals the record's next bytes into `out`, which is as long.
-    #[inline]
-    pub fn write(&mut self, plain: &[u8], out: &mut [u8]) {
-        match &mut self.sealer {
-            Some(sealer) => sealer.update(plain, out),
-            None => out.copy_from_slice(plain),
-        }
-    }
-
-    pub fn finish(self) -> Tag {
-        self.sealer.map_or(self.cookie, RecordSealer::finalize)
-    }
-}
-
-/// Every part of the context has a fixed length, so different contexts never read the same.
-#[cold]
-fn derive(job_key: &Key, sender: NodeId, receiver: NodeId) -> Box<Keys> {
-    struct AllKeys;
-    impl KeyType for AllKeys {
-        fn len(&self) -> usize {
-            size_of::<Keys>()
-        }
-    }
-    let secret = Salt::new(HKDF_SHA256, b"farside udp").extract(job_key.as_bytes());
-    let mut keys = Box::new(Keys::zeroed());
-    secret
-        .expand(&[&[WIRE_VERSION], &sender.0, &receiver.0], AllKeys)
-        .and_then(|output| output.fill(bytemuck::bytes_of_mut(&mut *keys)))
-        .expect("HKDF can give that much");
-    keys
-}
-
-/// It has both ends, so a record that is cut into other pieces does not open.
-fn nonce(ChunkSpan { first, last }: ChunkSpan) -> u128 {
-    u128::from(first.0) << 64 | u128::from(last.0)
+/// It has the count, so a record that is cut into other pieces does not open.
+fn nonce(span: ChunkSpan) -> u128 {
+    u128::from(span.len() as u32) << 64 | u128::from(span.first.0)
 }
 
 #[inline]

@@ -5,7 +5,7 @@ use super::envelope::Envelope;
 use super::number::{ChunkNumber, PacketNumber};
 use super::record::{Image, Record};
 use super::wire::{Ack, Body, Content, HEADER_LEN, TRAILER_LEN};
-use super::{Settings, Stream};
+use super::{Settings, Stream, Suite};
 use crate::NodeId;
 
 pub(crate) struct Forger {
@@ -44,7 +44,7 @@ impl Forger {
     fn packet(&mut self, victim: &Stream, number: ChunkNumber, chunk: &[u8]) -> Vec<u8> {
         let next_chunk = ChunkNumber::truncate(victim.outbox.first_unsent());
         let body = Body {
-            ack: Ack { window: 8, has_aes: true, next_chunk, report: None },
+            ack: Ack { window: 8, suite: Suite::BEST_BUILT, next_chunk, report: None },
             wants_ack: false,
             payload: Content::Chunk(number.truncate(), chunk),
         };

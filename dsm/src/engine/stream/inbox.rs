@@ -7,6 +7,9 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use farside_os::cpu::copy;
+
+use super::cipher::Suite;
 use super::number::{ChunkNumber, PacketNumber};
 use super::pool::Buffers;
 use super::wire::{Ack, BitmapWord, Report};
@@ -29,7 +32,7 @@ pub(super) struct Inbox {
     window: u16,
     /// The part of the window that the peer is told of.
     offered: u16,
-    has_aes: bool,
+    suite: Suite,
     next_chunk: ChunkNumber,
     /// Slot `i` is for `next_chunk + i`. The last slot is always full.
     held: VecDeque<Option<Vec<u8>>>,
@@ -44,12 +47,12 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub fn new(window: usize, has_aes: bool, now: Instant) -> Self {
+    pub fn new(window: usize, suite: Suite, now: Instant) -> Self {
         let window = window.clamp(1, MAX_WINDOW) as u16;
         Self {
             window,
             offered: window,
-            has_aes,
+            suite,
             next_chunk: ChunkNumber::default(),
             held: VecDeque::new(),
             held_bytes: 0,
@@ -166,7 +169,7 @@ impl Inbox {
             self.bitmap.resize(bit / 64 + 1, BitmapWord::default());
         }
         self.bitmap.as_flattened_mut()[bit / 8] |= 1 << (bit % 8);
-        self.held[slot].insert(pool.take()).extend_from_slice(bytes);
+        copy::append(self.held[slot].insert(pool.take()), bytes);
         self.held_bytes += bytes.len();
     }
 
@@ -190,7 +193,7 @@ impl Inbox {
             bitmap: &self.bitmap,
         };
         let next_chunk = self.next_chunk.truncate();
-        Ack { window: self.offered, has_aes: self.has_aes, next_chunk, report: Some(report) }
+        Ack { window: self.offered, suite: self.suite, next_chunk, report: Some(report) }
     }
 
     #[inline]

@@ -16,6 +16,7 @@ mod envelope;
 mod forgery;
 mod fragments;
 mod inbox;
+mod keys;
 mod liveness;
 mod number;
 mod outbox;
@@ -32,6 +33,7 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
+pub(crate) use self::cipher::Suite;
 use self::envelope::Envelope;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::forgery::Forger;
@@ -75,8 +77,8 @@ pub(crate) struct Settings {
     pub key: Key,
     pub local: NodeId,
     pub protection: Protection,
-    /// Whether this processor has AES instructions.
-    pub has_aes: bool,
+    /// The best that this node has.
+    pub suite: Suite,
     /// The UDP payload to start with. See [`Stream::set_largest_datagram`].
     pub datagram_size: usize,
     /// How many Ethernet-sized datagrams our socket's buffer holds.
@@ -154,7 +156,6 @@ pub(crate) struct Stream {
     outbox: Outbox,
     recovery: Recovery,
     next_packet: PacketNumber,
-    has_aes: bool,
     outgoing: Envelope,
 
     incoming: Envelope,
@@ -201,12 +202,11 @@ impl Stream {
             outbox: Outbox::new(chunk_capacity),
             recovery: Recovery::new(settings.receive_window, path, now),
             next_packet: PacketNumber::FIRST,
-            has_aes: settings.has_aes,
             outgoing: Envelope::new(settings, settings.local, peer),
             incoming: Envelope::new(settings, peer, settings.local),
             replay: ReplayWindow::default(),
             newest_received: PacketNumber::default(),
-            inbox: Inbox::new(settings.receive_window, settings.has_aes, now),
+            inbox: Inbox::new(settings.receive_window, settings.suite, now),
             fragments: Fragments::default(),
             assembly: None,
             joiner: Joiner::default(),
@@ -376,9 +376,8 @@ impl Stream {
         let now = self.advance_to(now);
         self.liveness.on_heard(now);
         self.count_received(1, size);
-        if self.has_aes && body.ack.has_aes {
-            self.outgoing.use_aes();
-        }
+        self.outgoing.agree(body.ack.suite);
+        self.incoming.agree(body.ack.suite);
         if let Content::Echo(size) = body.payload {
             self.recovery.path.on_echo(size as usize);
         }

@@ -7,14 +7,17 @@
 //! trailer  tag, or a trusted network's cookie 16
 //! ```
 //!
-//! The magic number gives the [`Seal`], and the high bits of the flags the kind of [`Content`]. A
-//! fragment begins with its index and their count, a byte each. An echo has its size in place of the
-//! chunk number. The bare pieces of a [record](super::record) have a layout of their own.
+//! The magic number gives the [`Seal`], and the flags the sender's best [`Suite`] and the kind of
+//! [`Content`]. A fragment begins with its index and their count, a byte each. An echo has its size
+//! in place of the chunk number. The bare pieces of a [record](super::record) have their own layout.
 
 use std::time::Duration;
 
+use farside_os::cpu::copy;
+
+use super::cipher::{Suite, TAG_LEN};
 use super::number::{PacketNumber, TruncatedChunkNumber};
-use super::{Rejected, WIRE_VERSION, cipher::TAG_LEN};
+use super::{Rejected, WIRE_VERSION};
 use crate::{NodeId, transport::driver};
 
 pub(super) const HEADER_LEN: usize = 26;
@@ -43,14 +46,15 @@ pub(super) const fn aligned(size: usize) -> usize {
 pub(super) type BitmapWord = [u8; 8];
 
 const MAGIC_AEGIS: u8 = 0xfa;
+const MAGIC_AES_GCM: u8 = 0xfc;
 const MAGIC_CHACHA: u8 = 0xf9;
 const MAGIC_COOKIE: u8 = 0xf5;
 pub(super) const MAGIC_BARE: u8 = 0xf6;
 
 const WANTS_ACK: u8 = 1;
 const HAS_REPORT: u8 = 2;
-const HAS_AES: u8 = 4;
-const KIND_SHIFT: u8 = 3;
+const SUITE_SHIFT: u8 = 2;
+const KIND_SHIFT: u8 = 4;
 
 mod kind {
     pub const NOTHING: u8 = 0;
@@ -63,8 +67,7 @@ mod kind {
 /// What vouches for a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Seal {
-    Aegis,
-    ChaCha,
+    Cipher(Suite),
     Cookie,
 }
 
@@ -79,13 +82,14 @@ pub(super) struct PacketHeader {
 
 impl PacketHeader {
     /// Succeeds only for a datagram of at least [`OVERHEAD`] bytes.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse(datagram: &[u8]) -> Result<Self, Rejected> {
         let mut reader = FieldReader(datagram);
         let [magic, version] = reader.bytes()?;
         let seal = match magic {
-            MAGIC_AEGIS => Seal::Aegis,
-            MAGIC_CHACHA => Seal::ChaCha,
+            MAGIC_AEGIS => Seal::Cipher(Suite::Aegis),
+            MAGIC_AES_GCM => Seal::Cipher(Suite::AesGcm),
+            MAGIC_CHACHA => Seal::Cipher(Suite::ChaCha),
             MAGIC_COOKIE => Seal::Cookie,
             _ => return Err(Rejected::Malformed),
         };
@@ -99,12 +103,13 @@ impl PacketHeader {
         Ok(Self { seal, sender, packet, len: u16::from_le_bytes(reader.bytes()?) })
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write(&self, out: &mut [u8]) {
         let mut writer = FieldWriter(out);
         let magic = match self.seal {
-            Seal::Aegis => MAGIC_AEGIS,
-            Seal::ChaCha => MAGIC_CHACHA,
+            Seal::Cipher(Suite::Aegis) => MAGIC_AEGIS,
+            Seal::Cipher(Suite::AesGcm) => MAGIC_AES_GCM,
+            Seal::Cipher(Suite::ChaCha) => MAGIC_CHACHA,
             Seal::Cookie => MAGIC_COOKIE,
         };
         writer.bytes(&[magic, WIRE_VERSION]);
@@ -144,8 +149,8 @@ pub(super) struct Fragment {
 pub(super) struct Ack<'a> {
     /// How many Ethernet-sized datagrams may be on their way at once.
     pub window: u16,
-    /// The sender's processor has AES instructions.
-    pub has_aes: bool,
+    /// The best that the sender has.
+    pub suite: Suite,
     /// Every chunk before this one has been delivered.
     pub next_chunk: TruncatedChunkNumber,
     /// Left out when the bitmap does not fit beside the chunk.
@@ -178,7 +183,7 @@ impl Ack<'_> {
 }
 
 impl<'a> Body<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn parse(body: &'a [u8]) -> Result<Self, Rejected> {
         let mut reader = FieldReader(body);
         let [flags, bitmap_words] = reader.bytes()?;
@@ -197,10 +202,12 @@ impl<'a> Body<'a> {
             kind::ECHO => Content::Echo(chunk_number.0),
             _ => return Err(Rejected::Malformed),
         };
+        let suite = Suite::ALL.get(usize::from(flags >> SUITE_SHIFT & 3));
+        let suite = *suite.ok_or(Rejected::Malformed)?;
         let report =
             (flags & HAS_REPORT != 0).then_some(Report { newest_packet, delay_micros, bitmap });
         Ok(Self {
-            ack: Ack { window, has_aes: flags & HAS_AES != 0, next_chunk, report },
+            ack: Ack { window, suite, next_chunk, report },
             wants_ack: flags & WANTS_ACK != 0,
             payload,
         })
@@ -218,7 +225,7 @@ impl<'a> Body<'a> {
     }
 
     /// Fills `out`, padding the payload with zeros.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn write(&self, out: &mut [u8]) {
         let flag = |bit, is_set| if is_set { bit } else { 0 };
         let (kind, number, bytes): (_, _, &[u8]) = match self.payload {
@@ -230,7 +237,7 @@ impl<'a> Body<'a> {
         };
         let flags = kind << KIND_SHIFT
             | flag(WANTS_ACK, self.wants_ack)
-            | flag(HAS_AES, self.ack.has_aes)
+            | (self.ack.suite as u8) << SUITE_SHIFT
             | flag(HAS_REPORT, self.ack.report.is_some());
         let report = self.ack.report.unwrap_or_default();
 
@@ -245,9 +252,10 @@ impl<'a> Body<'a> {
         if let Content::Fragment(_, Fragment { index, count }, _) = self.payload {
             writer.bytes(&[index, count]);
         }
-        writer.bytes(bytes);
-        if !writer.0.is_empty() {
-            writer.0.fill(0);
+        let (payload, padding) = writer.0.split_at_mut(bytes.len());
+        copy::slice(payload, bytes);
+        if !padding.is_empty() {
+            padding.fill(0);
         }
     }
 }

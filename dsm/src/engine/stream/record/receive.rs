@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use farside_os::cpu::copy;
+
 use super::super::MAX_BATCH_BYTES;
 use super::super::envelope::Envelope;
 use super::super::number::ChunkSpan;
@@ -97,7 +99,7 @@ impl Assembly {
             && assembly.first.after(assembly.run().len()) == Some(run.first)
             && assembly.bytes.len() + run.bytes.len() <= MAX_BATCH_BYTES
         {
-            assembly.bytes.extend_from_slice(run.bytes);
+            copy::append(&mut assembly.bytes, run.bytes);
             assembly.expires = now + PATIENCE;
         }
     }
@@ -122,7 +124,7 @@ pub struct Joiner {
 
 impl Joiner {
     /// Returns false if `deliver` does. The same chunk must then be the next one given.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn pass(
         &mut self,
         (number, chunk): (ChunkNumber, &[u8]),
@@ -147,8 +149,9 @@ impl Joiner {
 
     #[inline(never)]
     fn add(&mut self, sealed: &[u8]) {
-        self.sealed.reserve_exact(MAX_BATCH_BYTES - self.sealed.len());
-        self.sealed.extend(&sealed[..sealed.len().min(MAX_BATCH_BYTES - self.sealed.len())]);
+        let room = MAX_BATCH_BYTES - self.sealed.len();
+        self.sealed.reserve_exact(room);
+        copy::append(&mut self.sealed, &sealed[..sealed.len().min(room)]);
         self.pieces += 1;
     }
 

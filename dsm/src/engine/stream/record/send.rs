@@ -1,12 +1,13 @@
-//! Seals a record into the very datagrams that carry it, so that the sender never copies it.
+//! Seals a record into the very datagrams that carry it, so that the sender keeps no other copy.
 
-use std::{iter, mem, ops::Range};
+use std::{iter, mem};
 
 use bytemuck::{Pod, Zeroable};
-use farside_os::cpu::{CACHE_LINE, prefetch_to_read};
+use farside_os::cpu::{CACHE_LINE, copy, prefetch_to_read};
 
 use super::super::MAX_BATCH_BYTES;
-use super::super::envelope::{Envelope, RecordWriter};
+use super::super::cipher::RingKey;
+use super::super::envelope::{Envelope, RecordSealer};
 use super::super::number::{ChunkNumber, ChunkSpan};
 use super::*;
 
@@ -44,25 +45,36 @@ impl Record {
         let span = ChunkSpan { first, last: first + bare };
         let mut record = Self { span, stride: BARE_HEADER_LEN + piece_len, image };
 
-        let (sender, cookie) = (envelope.sender(), envelope.cookie());
-        let blocks = (piece_len / RECORD_BLOCK) as u8;
-        // Zeros fill the last bare piece, if what is left for it would not fit beside the tag.
-        let rest = [parts[0], parts[1], &[0; LAST_PIECE_SHORTFALL]];
-        let mut source = Source { writer: envelope.record_writer(span), rest };
-        let stride = record.stride;
-        for (index, datagram) in iter::zip(0..bare, record.bytes_mut().chunks_exact_mut(stride)) {
-            let (header, piece) = datagram.split_at_mut(BARE_HEADER_LEN);
-            let (chunk, index) = (first + index, index as u8);
-            header.copy_from_slice(&BareHeader { sender, chunk, index, cookie, blocks }.to_bytes());
-            source.prefetch(piece_len..2 * piece_len);
-            source.fill(piece);
-        }
-
-        let [low, high] = (len.saturating_sub(bare * piece_len) as u16).to_le_bytes();
+        let tail_len = len.saturating_sub(bare * piece_len);
+        let [low, high] = (tail_len as u16).to_le_bytes();
         last.extend([LAST_PIECE, low, high]);
-        last.resize(LAST_PIECE_FIELDS + usize::from(u16::from_le_bytes([low, high])), 0);
-        source.fill(&mut last[LAST_PIECE_FIELDS..]);
-        last.extend(source.writer.finish());
+        last.resize(LAST_PIECE_FIELDS + tail_len, 0);
+
+        let (sender, cookie, stride) = (envelope.sender(), envelope.cookie(), record.stride);
+        // Zeros fill the last bare piece, if what is left for it would not fit beside the tag.
+        let plain = Source([parts[0], parts[1], &[0; LAST_PIECE_SHORTFALL]]);
+        let tail = &mut last[LAST_PIECE_FIELDS..];
+        let pieces = Pieces { image: record.bytes_mut(), bare, piece_len, tail };
+        let tag = match envelope.record_sealer(span) {
+            RecordSealer::Clear => {
+                pieces.fill(plain, |plain, out| copy::slice(out, plain));
+                cookie
+            }
+            RecordSealer::AesGcm(key, nonce) => pieces.seal_in_place(plain, key, nonce),
+            #[cfg(feature = "aegis")]
+            RecordSealer::Aegis(mut sealer) => {
+                pieces.fill(plain, |plain, out| sealer.update(plain, out));
+                sealer.finalize()
+            }
+        };
+        last.extend(tag);
+
+        let blocks = (piece_len / RECORD_BLOCK) as u8;
+        for (index, datagram) in iter::zip(0..bare, record.bytes_mut().chunks_exact_mut(stride)) {
+            let header =
+                BareHeader { sender, chunk: first + index, index: index as u8, cookie, blocks };
+            datagram[..BARE_HEADER_LEN].copy_from_slice(&header.to_bytes());
+        }
         record
     }
 
@@ -85,28 +97,62 @@ impl Record {
     }
 }
 
-struct Source<'a> {
-    writer: RecordWriter,
-    rest: [&'a [u8]; 3],
+/// Where a record's sealed bytes go: after each bare header in the image, and then in the tail.
+struct Pieces<'a> {
+    image: &'a mut [u8],
+    bare: usize,
+    piece_len: usize,
+    tail: &'a mut [u8],
 }
 
+impl Pieces<'_> {
+    /// `write` turns the record's next bytes into as many sealed ones.
+    fn fill(self, mut plain: Source<'_>, mut write: impl FnMut(&[u8], &mut [u8])) {
+        let datagrams = self.image.chunks_exact_mut(BARE_HEADER_LEN + self.piece_len);
+        for datagram in datagrams.take(self.bare) {
+            plain.prefetch(self.piece_len);
+            plain.read(&mut datagram[BARE_HEADER_LEN..], &mut write);
+        }
+        plain.read(self.tail, &mut write);
+    }
+
+    /// Seals the record in one run that ends where the pieces will, and then moves each piece down
+    /// to its place.
+    fn seal_in_place(self, mut plain: Source<'_>, key: &RingKey, nonce: u128) -> Tag {
+        let Self { image, bare, piece_len, tail } = self;
+        let (start, stride) = (bare * BARE_HEADER_LEN, BARE_HEADER_LEN + piece_len);
+        let run = &mut image[start..bare * stride + tail.len()];
+        plain.read(run, &mut |plain, out| copy::slice(out, plain));
+        let tag = key.seal(nonce, run);
+        copy::slice(tail, &run[bare * piece_len..]);
+        for nth in 0..bare {
+            let from = start + nth * piece_len;
+            image.copy_within(from..from + piece_len, nth * stride + BARE_HEADER_LEN);
+        }
+        tag
+    }
+}
+
+/// What is left of a record's head, body and padding.
+struct Source<'a>([&'a [u8]; 3]);
+
 impl Source<'_> {
-    /// The cipher runs far ahead of what the processor fetches by itself.
+    /// Asks for the piece after the next: a cipher outruns what the processor fetches by itself.
     #[inline]
-    fn prefetch(&self, ahead: Range<usize>) {
-        let lines = self.rest[1].get(ahead).unwrap_or_default().chunks(CACHE_LINE);
+    fn prefetch(&self, piece_len: usize) {
+        let lines = self.0[1].get(piece_len..2 * piece_len).unwrap_or_default().chunks(CACHE_LINE);
         lines.for_each(|line| prefetch_to_read(line.as_ptr()));
     }
 
     #[inline]
-    fn fill(&mut self, mut out: &mut [u8]) {
-        for part in &mut self.rest {
+    fn read(&mut self, mut out: &mut [u8], write: &mut impl FnMut(&[u8], &mut [u8])) {
+        for part in &mut self.0 {
             let len = part.len().min(out.len());
             if len > 0 {
                 let (plain, sealed);
                 (plain, *part) = part.split_at(len);
                 (sealed, out) = mem::take(&mut out).split_at_mut(len);
-                self.writer.write(plain, sealed);
+                write(plain, sealed);
             }
         }
     }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{MAX_BATCH_BYTES, Protection, Rejected, Settings, Stream};
+use super::{MAX_BATCH_BYTES, Protection, Rejected, Settings, Stream, Suite};
 use crate::{Key, NodeId};
 
 const A: NodeId = NodeId([0xaa; 16]);
@@ -40,7 +40,7 @@ fn settings(protection: Protection, receive_window: usize) -> Settings {
         key,
         local: A,
         protection,
-        has_aes: true,
+        suite: Suite::BEST_BUILT,
         datagram_size: 1472,
         receive_window,
         peer_timeout: TIMEOUT,
@@ -51,6 +51,12 @@ fn encrypted() -> Settings {
     settings(Protection::Encrypted, STOCK_WINDOW)
 }
 
+/// Encrypted, with each suite of this build from `least` on.
+fn each_suite(least: Suite) -> impl Iterator<Item = Settings> + Clone {
+    let suites = Suite::ALL.into_iter().filter(move |it| (least..=Suite::BEST_BUILT).contains(it));
+    suites.map(|suite| Settings { suite, ..encrypted() })
+}
+
 /// The ends of one stream: at `A`, then at `B`.
 fn pair(settings: &Settings, now: Instant) -> [Stream; 2] {
     [(A, B), (B, A)]
@@ -59,7 +65,10 @@ fn pair(settings: &Settings, now: Instant) -> [Stream; 2] {
 
 /// A pair whose ends have heard from each other, and owe nothing.
 fn acquainted(settings: &Settings, now: Instant) -> [Stream; 2] {
-    let [mut a, mut b] = pair(settings, now);
+    introduce(pair(settings, now), now)
+}
+
+fn introduce([mut a, mut b]: [Stream; 2], now: Instant) -> [Stream; 2] {
     receive(&mut b, now, &send(&mut a, now, b"hello")).unwrap();
     b.acknowledge_now();
     receive(&mut a, now, &drain(&mut b, now)[0]).unwrap();

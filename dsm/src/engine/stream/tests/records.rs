@@ -49,9 +49,9 @@ fn repair([a, b]: &mut [Stream; 2], mut now: Instant) -> Vec<Vec<u8>> {
 
 #[test]
 fn every_length_around_a_pieces_end_arrives_at_once() {
-    for protection in [Protection::Encrypted, Protection::Trusted] {
-        let now = Instant::now();
-        let [mut a, mut b] = acquainted(&settings(protection, 2048), now);
+    for settings in each_suite(Suite::AesGcm).chain([settings(Protection::Trusted, 0)]) {
+        let (now, protection) = (Instant::now(), settings.protection);
+        let [mut a, mut b] = acquainted(&Settings { receive_window: 2048, ..settings }, now);
         let most = a.record_room(usize::MAX).unwrap();
         for len in (10 * 1408 - 40..10 * 1408 + 5).chain([most]) {
             let datagrams = send_record(&mut a, now, &contents(len));
@@ -63,6 +63,18 @@ fn every_length_around_a_pieces_end_arrives_at_once() {
             arrive(&mut a, now, &drain(&mut b, now));
         }
         assert_eq!((a.retransmissions(), a.unacknowledged_chunks()), (0, 0));
+    }
+}
+
+#[test]
+fn ends_with_different_suites_exchange_records() {
+    let now = Instant::now();
+    let lesser = Settings { suite: Suite::AesGcm, ..encrypted() };
+    let ([a, _], [_, b]) = (pair(&encrypted(), now), pair(&lesser, now));
+    let mut ends = introduce([a, b], now);
+    for from in [0, 1] {
+        let datagrams = send_record(&mut ends[from], now, &contents(LEN));
+        assert_eq!(arrive(&mut ends[1 - from], now, &datagrams), [contents(LEN)]);
     }
 }
 
@@ -80,42 +92,48 @@ fn bare_pieces_draw_no_answer_and_may_come_apart() {
 
 #[test]
 fn equal_records_share_no_keystream() {
-    let now = Instant::now();
-    let [mut a, _] = acquainted(&encrypted(), now);
-    let [first, second] = [(); 2].map(|()| send_record(&mut a, now, &contents(LEN)));
-    assert_ne!(first[0][64..80], second[0][64..80]);
+    for settings in each_suite(Suite::AesGcm) {
+        let now = Instant::now();
+        let [mut a, _] = acquainted(&settings, now);
+        let [first, second] = [(); 2].map(|()| send_record(&mut a, now, &contents(LEN)));
+        assert_ne!(first[0][64..80], second[0][64..80]);
+    }
 }
 
 #[test]
 fn a_forged_piece_is_counted_and_costs_a_resend() {
-    let now = Instant::now();
-    let mut ends = acquainted(&encrypted(), now);
-    let mut datagrams = send_record(&mut ends[0], now, &contents(LEN));
-    datagrams[4][500] ^= 1;
-    assert!(arrive(&mut ends[1], now, &datagrams).is_empty());
-    let mut statistics = Statistics::default();
-    ends[1].count_into(&mut statistics);
-    assert_eq!(statistics.wrong_key, datagrams.len() as u64 - 1);
-    assert_eq!(repair(&mut ends, now), [contents(LEN)]);
+    for settings in each_suite(Suite::AesGcm) {
+        let now = Instant::now();
+        let mut ends = acquainted(&settings, now);
+        let mut datagrams = send_record(&mut ends[0], now, &contents(LEN));
+        datagrams[4][500] ^= 1;
+        assert!(arrive(&mut ends[1], now, &datagrams).is_empty());
+        let mut statistics = Statistics::default();
+        ends[1].count_into(&mut statistics);
+        assert_eq!(statistics.wrong_key, datagrams.len() as u64 - 1);
+        assert_eq!(repair(&mut ends, now), [contents(LEN)]);
+    }
 }
 
 #[test]
 fn a_record_that_is_cut_anew_does_not_open() {
-    let now = Instant::now();
-    let mut ends = acquainted(&encrypted(), now);
-    let datagrams = send_record(&mut ends[0], now, &contents(LEN));
-    let (last, bare) = datagrams.split_last().unwrap();
-    let joined = bare.chunks(2).enumerate().map(|(nth, two)| {
-        let mut datagram =
-            [&bare[bare.len() / 2 + nth][..64], &two[0][64..], &two[1][64..]].concat();
-        (datagram[26], datagram[63]) = (nth as u8, 2 * datagram[63]);
-        datagram
-    });
-    assert!(
-        arrive(&mut ends[1], now, &joined.chain([last.clone()]).collect::<Vec<_>>()).is_empty()
-    );
-    assert!(ends[1].counts.forged > 0, "the pieces were not even tried");
-    assert_eq!(repair(&mut ends, now), [contents(LEN)]);
+    for settings in each_suite(Suite::AesGcm) {
+        let now = Instant::now();
+        let mut ends = acquainted(&settings, now);
+        let datagrams = send_record(&mut ends[0], now, &contents(LEN));
+        let (last, bare) = datagrams.split_last().unwrap();
+        let joined = bare.chunks(2).enumerate().map(|(nth, two)| {
+            let mut datagram =
+                [&bare[bare.len() / 2 + nth][..64], &two[0][64..], &two[1][64..]].concat();
+            (datagram[26], datagram[63]) = (nth as u8, 2 * datagram[63]);
+            datagram
+        });
+        assert!(
+            arrive(&mut ends[1], now, &joined.chain([last.clone()]).collect::<Vec<_>>()).is_empty()
+        );
+        assert!(ends[1].counts.forged > 0, "the pieces were not even tried");
+        assert_eq!(repair(&mut ends, now), [contents(LEN)]);
+    }
 }
 
 #[test]
@@ -190,9 +208,10 @@ proptest! {
             (0..1000usize).prop_map(Mishap::Swap),
         ]), 1..4),
         together in 1..50usize,
+        suite in prop_oneof![Just(Suite::AesGcm), Just(Suite::BEST_BUILT)],
     ) {
         let now = Instant::now();
-        let mut ends = acquainted(&encrypted(), now);
+        let mut ends = acquainted(&Settings { suite, ..encrypted() }, now);
         let records = [LEN, LEN + 1, LEN + 2].map(contents);
         let mut datagrams: Vec<_> =
             records.iter().flat_map(|record| send_record(&mut ends[0], now, record)).collect();

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 
 use super::super::envelope::Envelope;
 use super::super::first_unit;
+use super::super::keys::{Keys, PHASE_LEN, Unit};
 use super::super::number::{ChunkNumber, PacketNumber};
 use super::super::wire::{
     Ack, Body, CONTROL_LEN, Content, HEADER_LEN, OVERHEAD, PacketHeader, Report, Seal, TRAILER_LEN,
@@ -31,34 +32,62 @@ fn only_a_trusted_network_sees_plaintext() {
 #[test]
 fn each_packet_cipher_and_direction_has_its_own_keystream() {
     let mut seen = HashSet::new();
-    for (uses_aes, (sender, receiver, packet)) in [false, true]
-        .into_iter()
-        .flat_map(|aes| [(A, B, 1), (A, B, 2), (B, A, 1)].map(|it| (aes, it)))
-    {
-        let (mut envelope, mut datagram) =
-            (Envelope::new(&encrypted(), sender, receiver), [0; OVERHEAD]);
-        if uses_aes {
-            envelope.use_aes();
+    for settings in each_suite(Suite::ChaCha) {
+        for (sender, receiver, packet) in [(A, B, 1), (A, B, 2), (B, A, 1), (A, B, 1 + PHASE_LEN)] {
+            let mut envelope = Envelope::new(&settings, sender, receiver);
+            let mut datagram = [0; OVERHEAD];
+            envelope.agree(settings.suite);
+            envelope.seal(PacketNumber(packet), &mut datagram, |_| ());
+            assert!(seen.insert(datagram[HEADER_LEN..][..CONTROL_LEN].to_vec()));
         }
-        envelope.seal(PacketNumber(packet), &mut datagram, |_| ());
-        assert!(seen.insert(datagram[HEADER_LEN..][..CONTROL_LEN].to_vec()));
     }
 }
 
 #[test]
-fn aegis_is_used_once_both_ends_are_known_to_have_aes_instructions() {
-    for has_aes in [[true, true], [true, false], [false, true], [false, false]] {
-        let now = Instant::now();
-        let mut ends = [(A, B, has_aes[0]), (B, A, has_aes[1])].map(|(local, peer, has_aes)| {
-            Stream::new(&Settings { local, has_aes, ..encrypted() }, peer, now)
-        });
-        let agreed = if has_aes == [true; 2] { Seal::Aegis } else { Seal::ChaCha };
-        for (from, seal) in [(0, Seal::ChaCha), (1, agreed), (0, agreed)] {
-            let datagram = send(&mut ends[from], now, SECRET);
-            assert_eq!(PacketHeader::parse(&datagram).unwrap().seal, seal);
-            assert_eq!(receive(&mut ends[1 - from], now, &datagram).unwrap(), SECRET);
+fn aes_gcm_has_a_key_for_each_phase_and_unit() {
+    let (mut keys, mut seen) = (Keys::new(encrypted().key, A, B), HashSet::new());
+    for unit in [Unit::Packet, Unit::Record] {
+        for (number, is_new) in [(0, true), (PHASE_LEN - 1, false), (PHASE_LEN, true), (1, false)] {
+            assert_eq!(seen.insert(keys.aes_gcm(unit, number).seal(0, &mut [])), is_new);
         }
-        assert_eq!(ends[0].record_room(1 << 20).is_some(), agreed == Seal::Aegis);
+    }
+}
+
+#[test]
+fn packets_open_in_any_order_around_a_change_of_key() {
+    let now = Instant::now();
+    let [mut a, mut b] = acquainted(&Settings { suite: Suite::AesGcm, ..encrypted() }, now);
+    a.next_packet.0 = PHASE_LEN - 2;
+    let datagrams = [(); 4].map(|()| send(&mut a, now, SECRET));
+    let delivered = [0, 2, 1, 3].map(|nth| receive(&mut b, now, &datagrams[nth]).unwrap());
+    assert_eq!(delivered.concat(), SECRET.repeat(4));
+}
+
+#[test]
+fn the_ends_agree_on_the_best_suite_that_both_have() {
+    for ours in each_suite(Suite::ChaCha) {
+        for theirs in each_suite(Suite::ChaCha) {
+            let (now, agreed) = (Instant::now(), ours.suite.min(theirs.suite));
+            let ([a, _], [_, b]) = (pair(&ours, now), pair(&theirs, now));
+            let mut ends = [a, b];
+            for (from, suite) in [(0, Suite::ChaCha), (1, agreed), (0, agreed)] {
+                let datagram = send(&mut ends[from], now, SECRET);
+                assert_eq!(PacketHeader::parse(&datagram).unwrap().seal, Seal::Cipher(suite));
+                assert_eq!(receive(&mut ends[1 - from], now, &datagram).unwrap(), SECRET);
+            }
+            assert_eq!(ends[0].record_room(1 << 20).is_some(), agreed > Suite::ChaCha);
+        }
+    }
+}
+
+#[test]
+fn a_suite_that_a_node_lacks_is_the_wrong_key() {
+    for settings in each_suite(Suite::AesGcm) {
+        let now = Instant::now();
+        let [mut a, _] = acquainted(&settings, now);
+        let suite = Suite::ALL[settings.suite as usize - 1];
+        let [_, mut b] = pair(&Settings { suite, ..settings }, now);
+        assert_eq!(receive(&mut b, now, &send(&mut a, now, SECRET)), Err(Rejected::WrongKey));
     }
 }
 
@@ -66,7 +95,7 @@ fn aegis_is_used_once_both_ends_are_known_to_have_aes_instructions() {
 fn every_bit_flip_and_truncation_is_rejected() {
     let now = Instant::now();
     damage_a_datagram(pair(&encrypted(), now), now);
-    damage_a_datagram(acquainted(&encrypted(), now), now);
+    each_suite(Suite::AesGcm).for_each(|it| damage_a_datagram(acquainted(&it, now), now));
 }
 
 fn damage_a_datagram([mut a, mut b]: [Stream; 2], now: Instant) {
@@ -134,7 +163,8 @@ fn a_report_of_unsent_chunks_does_not_stop_the_probes() {
     let now = Instant::now();
     let [mut a, _] = pair(&encrypted(), now);
     let report = Some(Report { bitmap: &[[0xff; 8]], ..Report::default() });
-    let ack = Ack { window: 10, has_aes: true, next_chunk: ChunkNumber(0).truncate(), report };
+    let ack =
+        Ack { window: 10, suite: Suite::AesGcm, next_chunk: ChunkNumber(0).truncate(), report };
     let body = Body { ack, wants_ack: false, payload: Content::Nothing };
     let mut datagram = vec![0; body.datagram_len()];
     Envelope::new(&encrypted(), B, A).seal(PacketNumber::FIRST, &mut datagram, |b| body.write(b));
@@ -200,7 +230,7 @@ proptest! {
                     let report = bitmap
                         .as_deref()
                         .map(|bitmap| Report { newest_packet, delay_micros, bitmap });
-                    let ack = Ack { window, has_aes: true, next_chunk: next_chunk.truncate(), report };
+                    let ack = Ack { window, suite: Suite::AesGcm, next_chunk: next_chunk.truncate(), report };
                     let payload = if chunk { Content::Chunk(number, SECRET) } else { Content::Nothing };
                     let body = Body { ack, wants_ack: !chunk, payload };
                     datagram.resize(body.datagram_len(), 0);
