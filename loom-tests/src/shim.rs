@@ -4,7 +4,9 @@ use std::{ops::Deref, time::Duration};
 
 use loom::sync::Condvar;
 pub(crate) use loom::sync::Mutex;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
+pub(crate) use loom::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+};
 
 /// The portable form. That x86-64 needs no instruction for it is beyond loom.
 pub(crate) fn fence_after_update() {
