@@ -100,13 +100,29 @@ impl Team {
     /// assert_eq!(cells, [0.5, 1.0, 1.0, 1.0]);
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
+    ///
+    /// As in any window, an element has at least one byte, and an alignment of at most 4,096:
+    ///
+    /// ```compile_fail,E0080
+    /// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    /// #[repr(C, align(8192))]
+    /// struct Pages([u8; 8192]);
+    ///
+    /// # let job = farside_onesided::Job::join()?;
+    /// job.expose(&mut [Pages([0; 8192])], |window| window.attach(1))?;
+    /// # Ok::<(), farside_onesided::Error>(())
+    /// ```
     #[track_caller]
     pub fn expose<T: Pod + Send + Sync, R>(
         &self,
         elements: &mut [T],
         body: impl for<'scope> FnOnce(Window<T, Borrowed<'scope>>) -> Result<R>,
     ) -> Result<R> {
-        const { assert!(size_of::<T>() > 0, "a window's elements need at least one byte") };
+        const {
+            assert!(size_of::<T>() > 0, "a window's elements need at least one byte");
+            // The window's regions are not the user's memory, and guards lend those too.
+            assert!(align_of::<T>() <= Segment::ALIGNMENT, "a window aligns to 4096 bytes at most");
+        }
         let (len, bytes) = (elements.len(), NonNull::from(bytemuck::cast_slice_mut(elements)));
         let panicked = Failure::Aborted(self.members().in_job(self.rank()));
         let mut scope = Scope { team: self, part: None, failure: Some(panicked) };
