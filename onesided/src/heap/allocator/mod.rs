@@ -28,6 +28,10 @@ const SMALLEST_SEGMENT: usize = 256 << 10;
 const LARGEST_BLOCK: usize = 32 << 30;
 /// Extents begin and end at multiples of this, a cache line.
 const GRAIN: usize = 64;
+/// Once only this many serial numbers are left, free segments are kept. A refused block can cost
+/// one each time otherwise, as the segment that was given back for it must be made again. Growth by
+/// quarters reaches hundreds of GiB with these.
+const LAST_SERIALS: usize = 64;
 
 /// What supplies the memory.
 pub(super) trait Backing {
@@ -132,10 +136,12 @@ impl Allocator {
             return Err(Error::Library("the heap has as many segments as it can have".into()));
         };
         let before = self.reserved();
-        self.segments.retain(|&(serial, len)| {
-            let is_free = self.free.take_exactly(start_of(serial), len);
-            is_free.then(|| backing.detach(serial)).is_none()
-        });
+        if self.unused_serials.len() > LAST_SERIALS {
+            self.segments.retain(|&(serial, len)| {
+                let is_free = self.free.take_exactly(start_of(serial), len);
+                is_free.then(|| backing.detach(serial)).is_none()
+            });
+        }
         let least = round_up(shape.size, Segment::ALIGNMENT);
         let wanted = (before + before / 4 - self.reserved()).clamp(SMALLEST_SEGMENT, LARGEST_BLOCK);
         let mut len = round_up(wanted, SLAB).max(least);

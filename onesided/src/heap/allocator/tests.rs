@@ -155,6 +155,17 @@ fn it_fills_a_limited_memory_and_a_huge_one() {
 }
 
 #[test]
+fn refused_blocks_do_not_use_up_the_segments() {
+    let mut model = Model::new(64 << 20);
+    for _ in 0..500 {
+        assert!(matches!(model.allocate(1 << 30, 8), Err(Error::Refused { .. })));
+        model.allocate(1 << 20, 8).unwrap();
+        model.free_all();
+    }
+    (0..240).for_each(|_| _ = model.allocate(1 << 18, 8).unwrap());
+}
+
+#[test]
 fn shapes_past_the_limits_are_refused() {
     for (size, alignment) in [(usize::MAX, 8), (LARGEST_BLOCK + 1, 8), (8, 0), (8, 24), (8, 8192)] {
         assert!(matches!(Shape::new(size, alignment), Err(Error::Argument { .. })));
