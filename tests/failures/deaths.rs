@@ -315,9 +315,10 @@ fn a_scope_ends_when_a_rank_dies_and_its_memory_is_left_alone(fabric: Fabric) {
             }
             Ok(())
         });
-        assert_lost(ended, plot.victim);
         cells.fill(2);
+        // Before any assertion, as a rank that failed one would leave the others waiting here.
         plot.aside.meet((0..job.size()).filter(|&rank| rank != plot.victim));
+        assert_lost(ended, plot.victim);
         assert!(std::hint::black_box(cells).iter().all(|&cell| cell == 2));
         Ok(())
     });

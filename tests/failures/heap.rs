@@ -1,6 +1,8 @@
 //! A heap whose ranks die, write where they should not, disagree, or run short.
 
-use farside::{Error, GlobalPtr, Job, Result};
+use std::thread;
+
+use farside::{Error, Fetch, GlobalPtr, Job, Op, Result};
 
 use crate::{
     aside::Aside, assert_lost, deaths::Death, exhaustion::use_up_descriptors, support::Fabric,
@@ -70,6 +72,45 @@ fn stray_writes_and_forged_pointers_leave_the_allocator_whole(job: &Job) -> Resu
     job.barrier()
 }
 
+/// Each block is too large for the segment before it, which is then given back.
+fn stale_pointers_race_with_the_growth_of_their_heap(job: &Job) -> Result<()> {
+    fn finish<R>(request: Fetch<'_, R>) {
+        let result = request.wait().map(drop);
+        assert!(matches!(result, Ok(()) | Err(Error::NoSuchRegion { .. })), "{result:?}");
+    }
+
+    let heap = &job.heap()?;
+    for round in 1..6 {
+        let (own, mut blocks) = (heap.alloc::<u64>(round << 15)?, [GlobalPtr::NULL; 2]);
+        job.allgather(&[own], &mut blocks)?;
+        let theirs = blocks[1 - job.rank()];
+        let use_stale = move || {
+            for _ in 0..10 {
+                let results = [
+                    heap.put(theirs, &[1; 1000]),
+                    heap.accumulate(theirs, Op::Sum, &[1; 100]),
+                    heap.swap(theirs, 1).map(drop),
+                    heap.get(theirs, &mut [0; 1000]),
+                    heap.start_get(theirs, vec![0; 1000]).map(finish),
+                    heap.start_swap(theirs, 1).map(finish),
+                    heap.flush_all(),
+                ];
+                let is_fair =
+                    |it: &Result<()>| matches!(it, Ok(()) | Err(Error::BadPointer { .. }));
+                assert!(results.iter().all(is_fair), "{results:?}");
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(use_stale);
+            heap.free(own)?;
+            heap.free(heap.alloc::<u64>((round + 1) << 15)?)
+        })?;
+        use_stale();
+        job.barrier()?;
+    }
+    Ok(())
+}
+
 fn ranks_that_disagree_about_a_symmetric_block_all_hear_of_it(job: &Job) -> Result<()> {
     let heap = job.heap()?;
     let blocks = [heap.alloc_symmetric::<u8>(1)?, heap.alloc_symmetric(1)?];
@@ -108,4 +149,5 @@ with_every_fabric!(survivors_lose_only_the_blocks_of_a_killed_rank);
 on_every_fabric!(sizes [2];
     stray_writes_and_forged_pointers_leave_the_allocator_whole,
     ranks_that_disagree_about_a_symmetric_block_all_hear_of_it,
+    stale_pointers_race_with_the_growth_of_their_heap,
 );

@@ -369,3 +369,45 @@ fn an_untyped_request_on_a_local_buffer(window: &farside::UntypedWindow) -> Resu
     let mut buffer = [0];
     window.epoch(0)?.start_get(0, 0, &mut buffer).map(drop) //~ E0597
 }
+
+fn an_exposed_window_given_to_an_outer_scoped_thread(job: &Job) -> Result<()> {
+    std::thread::scope(|outer| {
+        job.expose(&mut [0_u8], |it| Ok(drop(outer.spawn(move || it.len())))) //~ E0521
+    })
+}
+
+fn an_exposed_window_hidden_in_a_closure(job: &Job) -> Result<Box<dyn Fn() -> usize>> {
+    job.expose(&mut [0_u8], |it| Ok(Box::new(move || it.len()) as Box<_>)) //~ lifetime
+}
+
+fn an_exposed_window_thrown_as_a_panic(job: &Job) -> Result<()> {
+    job.expose(&mut [0_u8], |it| std::panic::panic_any(it)) //~ E0521
+}
+
+fn an_exposed_windows_scope_shortened<'short, 'long: 'short>(
+    window: Window<u8, farside::Borrowed<'long>>,
+) -> Window<u8, farside::Borrowed<'short>> {
+    window //~ lifetime
+}
+
+fn an_open_epochs_buffers_shortened<'a>(open: &'a farside::OpenWindow<u8>) {
+    let _: farside::Epoch<'a, 'a, u8> = open.epoch(); //~ lifetime
+}
+
+fn a_guard_on_locks(locks: &farside::Locks<u8>) {
+    let _ = locks.local(); //~ E0599
+}
+
+fn a_read_only_epoch_passed_as_one_that_writes(window: &mut Window<u8>) -> Result<()> {
+    fn write(epoch: &farside::Epoch<u8>) {}
+    window.read_only(|epoch| Ok(write(epoch))) //~ E0308
+}
+
+fn a_heaps_request_in_a_thread_that_outlives_it(heap: farside::Heap) -> Result<()> {
+    let request = heap.start_get(farside::GlobalPtr::NULL, vec![0_u8])?; //~ E0597
+    Ok(drop(std::thread::spawn(move || request.wait())))
+}
+
+fn an_atomic_on_a_struct_with_padding(heap: &farside::Heap, at: farside::GlobalPtr<(u8, u32)>) {
+    heap.swap(at, (0, 0)); //~ E0277
+}

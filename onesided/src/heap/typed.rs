@@ -16,7 +16,8 @@ use crate::{Atomic, Fetch, Team};
 /// the rules of an [`OpenWindow`](crate::OpenWindow): puts and updates are complete after a flush,
 /// and a race gives unspecified values. A rank reaches its own blocks as it does the others, never
 /// by a reference. A stale or forged pointer gives [`Error::BadPointer`](crate::Error::BadPointer)
-/// or reaches other bytes of this heap, and cannot harm the allocator.
+/// or reaches other bytes of this heap, and cannot harm the allocator. A request whose memory goes
+/// while it is under way ends with [`Error::NoSuchRegion`](crate::Error::NoSuchRegion).
 ///
 /// Dropping it completes this rank's accesses, and ignores any error. Its blocks last until all
 /// ranks have dropped the heap, or this process exits.

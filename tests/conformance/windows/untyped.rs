@@ -2,7 +2,7 @@
 
 use std::{fmt::Debug, time::Duration};
 
-use farside::{Error, Job, Op, Result, UntypedWindow, within};
+use farside::{Error, Job, Op, Result, UntypedWindow, num_complex::Complex64, within};
 
 use super::{left, right};
 
@@ -165,6 +165,33 @@ fn its_locks_and_a_typed_windows_guards_exclude_each_other(job: &Job) -> Result<
     job.barrier()
 }
 
+/// The private byte is the last of its word.
+fn its_scalars_stay_out_of_a_typed_windows_private_range(job: &Job) -> Result<()> {
+    if job.rank() == 0 {
+        let mut window = job.window::<u8>(32)?;
+        window.fence_with(15..16, |_, _| job.barrier())?;
+        assert_eq!(*window.local()?, [&[0; 8][..], &[1, 0], &[0; 22]].concat());
+    } else {
+        let mut window = job.untyped_window(0)?;
+        window.open_fence()?;
+        let epoch = window.epoch(0)?;
+        let results = [
+            epoch.update_as(0, 8, Op::Sum, 1_u16),
+            epoch.update_as(0, 0, Op::Sum, Complex64::ONE),
+            epoch.fetch_op_as(0, 8, Op::Sum, 1_u32).map(drop),
+            epoch.start_compare_swap_as(0, 8, 0_u64, 1).map(drop),
+            epoch.accumulate_as(0, 0, Op::Sum, &[1_u64; 2]),
+            epoch.get_accumulate_as(0, 12, Op::Sum, &[1_u32], &mut [0]),
+            epoch.start_get_as(0, 8, vec![0_u64]).map(drop),
+        ];
+        assert!(results.iter().all(|it| matches!(it, Err(Error::Private { .. }))), "{results:?}");
+        epoch.accumulate_as(0, 8, Op::Sum, &[1_u16])?;
+        job.barrier()?;
+        window.close()?;
+    }
+    job.barrier()
+}
+
 on_every_fabric!(
     every_kind_of_epoch_opens_and_closes,
     each_target_is_locked_and_unlocked_by_itself,
@@ -174,4 +201,5 @@ on_every_fabric!(
 on_every_fabric!(sizes [2];
     a_fence_that_fails_or_is_dropped_tells_the_others,
     its_locks_and_a_typed_windows_guards_exclude_each_other,
+    its_scalars_stay_out_of_a_typed_windows_private_range,
 );
