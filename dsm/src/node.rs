@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_os::poll::Event;
+use farside_os::{
+    opaque::{Opaque, opaque},
+    poll::Event,
+};
 
 use crate::{
     Address, Config, Departure, Error, Handle, NodeId, Peer, Remote, Result, Segment, Statistics,
@@ -36,7 +39,7 @@ use crate::{
 pub struct Node {
     engine: Arc<Engine>,
     /// `None` once the node begins to leave.
-    service: Mutex<Option<Service>>,
+    service: Opaque<Mutex<Option<Service>>>,
     /// Set once it has delivered what it can. The lock on the list of peers orders it.
     has_left: AtomicBool,
 }
@@ -50,7 +53,7 @@ impl Node {
         let engine = Arc::new(Engine::new(config, node, drivers, waker)?);
         let service = Some(Service::start(engine.clone())?).into();
         tracing::debug!(%node, %transport, socket = ?engine.address.socket, "node started");
-        Ok(Self { engine, service, has_left: false.into() })
+        Ok(Self { engine, service: opaque(service), has_left: false.into() })
     }
 
     /// Lets a node that is [filtered](Config::filtered) hear other hosts.

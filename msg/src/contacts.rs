@@ -6,6 +6,7 @@ use std::{
 };
 
 use farside_dsm::{Address, Node, NodeId, Peer};
+use farside_os::opaque::Opaque;
 
 use crate::{
     Contact, Error, Result, limits,
@@ -28,7 +29,7 @@ pub(crate) struct ContactState {
     /// Where the contact finds this endpoint, if not at the node's address.
     pub(crate) return_address: OnceLock<Address>,
     /// No thread sleeps for a peer while it holds this. It is taken before the endpoint's lock.
-    pub(crate) outbox: parking_lot::Mutex<Outbox>,
+    pub(crate) outbox: Opaque<parking_lot::Mutex<Outbox>>,
     /// It outlasts a request for a ring that timed out, as the grant may still come.
     pub(crate) credit_slot: OnceLock<CreditSlot>,
     pub(crate) delivery: Delivery,

@@ -11,6 +11,7 @@ use std::{
 };
 
 use farside_dsm::{Departures, Node, Op, Remote, Segment};
+use farside_os::opaque::{Opaque, opaque};
 use parking_lot::MutexGuard;
 
 use crate::{
@@ -29,13 +30,13 @@ use crate::{
 pub(crate) struct Shared {
     pub(crate) label: u64,
     pub(crate) control: Segment,
-    pub(crate) contacts: Contacts,
+    pub(crate) contacts: Opaque<Contacts>,
     pub(crate) departures: Departures,
     /// How often a receive looks at one ring, before it looks at all else too.
     pub(crate) polls: u32,
     /// This mutex hands over to a thread that has waited about a millisecond. The standard one lets
     /// the progress thread take it again and again for as long as a sender keeps it busy.
-    pub(crate) state: parking_lot::Mutex<State>,
+    pub(crate) state: Opaque<parking_lot::Mutex<State>>,
     /// Threads that wait for that lock. One that polls with it gives way.
     pub(crate) contenders: AtomicUsize,
     /// Counts the times that sleepers had to look again. It changes under the lock, and the signal
@@ -110,10 +111,10 @@ impl Shared {
         Ok(Self {
             label,
             control,
-            contacts,
+            contacts: opaque(contacts),
             departures: node.departures(),
             polls: if node.is_crowded() { 8 } else { 64 },
-            state: state.into(),
+            state: opaque(parking_lot::Mutex::new(state)),
             contenders: 0.into(),
             wakeups: 0.into(),
             credit_slots: Mutex::default(),

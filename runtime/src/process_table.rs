@@ -11,6 +11,7 @@ use std::{
 };
 
 use farside_dsm::{Address, Broken, Departure, Node};
+use farside_os::opaque::Opaque;
 
 use crate::{
     Error, Result,
@@ -38,12 +39,12 @@ pub struct ProcessTable {
     /// Present if the job is being counted or traced.
     pub meter: Option<Arc<Meter>>,
     /// Ranks that are gone, in the order in which this rank learned of that.
-    losses: Mutex<Vec<Loss>>,
+    losses: Opaque<Mutex<Vec<Loss>>>,
     /// Spares the lock while `losses` is empty. Seeing it late only delays an error.
     has_losses: AtomicBool,
     /// Ranks whose processes are reported to have ended, and are not merely silent.
-    ended: Mutex<BTreeSet<usize>>,
-    causes: Mutex<Causes>,
+    ended: Opaque<Mutex<BTreeSet<usize>>>,
+    causes: Opaque<Mutex<Causes>>,
     /// Orders nothing: the thread that leaves is the one that must not shrink again.
     has_left: AtomicBool,
 }

@@ -21,6 +21,7 @@ pub mod lifeline;
 pub mod local;
 pub mod memory;
 pub mod net;
+pub mod opaque;
 pub mod poll;
 pub mod process;
 pub mod signal;

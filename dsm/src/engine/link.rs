@@ -7,6 +7,7 @@ use std::{
     time::Instant,
 };
 
+use farside_os::opaque::{Opaque, opaque};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -73,12 +74,12 @@ pub(super) struct Partial {
 pub(super) struct SharedLink {
     pub(super) id: LinkId,
     pub(super) peer: Peer,
-    link: Mutex<Link>,
+    link: Opaque<Mutex<Link>>,
 }
 
 impl SharedLink {
     pub(super) fn new(link: Link) -> Self {
-        Self { id: link.id, peer: link.peer.clone(), link: Mutex::new(link) }
+        Self { id: link.id, peer: link.peer.clone(), link: opaque(Mutex::new(link)) }
     }
 
     /// Neither the worker's lock nor another link's may be taken while this one is held.

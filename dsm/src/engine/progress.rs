@@ -32,7 +32,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_os::poll::Event;
+use farside_os::{
+    opaque::{Opaque, opaque},
+    poll::Event,
+};
 
 use super::{
     Statistics,
@@ -71,15 +74,15 @@ pub(crate) enum Urgency {
 
 #[derive(Debug)]
 pub(crate) struct Engine {
-    pub(crate) config: Config,
+    pub(crate) config: Opaque<Config>,
     pub(crate) address: Address,
-    pub(crate) table: Arc<Table>,
+    pub(crate) table: Opaque<Arc<Table>>,
     pub(crate) peers: Arc<Peers>,
-    pub(crate) lifelines: Lifelines,
+    pub(crate) lifelines: Opaque<Lifelines>,
     pub(crate) waker: Arc<Event>,
     /// Notified after the worker did something that a waiting call may care about.
     pub(crate) progress: EventCount,
-    worker: Mutex<Worker>,
+    worker: Opaque<Mutex<Worker>>,
     pub(super) interfaces: Arc<Interfaces>,
     /// The links that hold signals. Nothing is locked while this is.
     holding: Mutex<Vec<Arc<SharedLink>>>,
@@ -151,14 +154,14 @@ impl Engine {
         let (progress, has_due_loans, has_links, attended, sleepers, holding, is_holding) =
             Default::default();
         Ok(Self {
-            config,
+            config: opaque(config),
             address,
-            table,
+            table: opaque(table),
             peers,
-            lifelines: Lifelines::new(waker.clone())?,
+            lifelines: opaque(Lifelines::new(waker.clone())?),
             waker,
             progress,
-            worker: Mutex::new(worker),
+            worker: opaque(Mutex::new(worker)),
             interfaces,
             holding,
             is_holding,

@@ -6,6 +6,7 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use farside_dsm::{Broken, Segment};
+use farside_os::opaque::{Opaque, opaque};
 use farside_runtime::Name;
 
 use super::{
@@ -23,10 +24,10 @@ pub(super) struct Shared {
     pub(super) members: Members,
     pub(super) name: Name,
     pub(super) segment: Arc<Segment>,
-    pub(super) channel: ChannelLock,
+    pub(super) channel: Opaque<ChannelLock>,
     pub(super) alarm: Arc<Alarm>,
-    pub(super) context: TeamContext,
-    pub(super) free_list: FreeList,
+    pub(super) context: Opaque<TeamContext>,
+    pub(super) free_list: Opaque<FreeList>,
     /// The team whose deferred-free list has this one.
     parent: Option<Arc<Self>>,
     successor: Mutex<Weak<Self>>,
@@ -72,10 +73,10 @@ impl Shared {
             members,
             name,
             segment,
-            channel,
+            channel: opaque(channel),
             alarm,
-            context,
-            free_list,
+            context: opaque(context),
+            free_list: opaque(free_list),
             parent,
             successor,
         })

@@ -10,6 +10,7 @@ use std::{
 };
 
 use farside_dsm::{Deadline, Pending, Remote};
+use farside_os::opaque::Opaque;
 use farside_runtime::{Error, Result};
 
 use super::{failure::worse, own_part::OwnPart, regions::MAX_IMPORTS, unflushed::Unflushed};
@@ -18,7 +19,7 @@ use crate::unpoisoned;
 /// In its methods, a `rank` of `None` stands for all ranks.
 #[derive(Default)]
 pub(super) struct Deferred {
-    lists: Mutex<Lists>,
+    lists: Opaque<Mutex<Lists>>,
     /// Saves taking that lock while the lists are empty.
     has_any: AtomicBool,
     /// The epoch holds no lock, so an owner may detach a region as soon as it has seen the writes.

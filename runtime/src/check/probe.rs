@@ -13,7 +13,10 @@ use std::{
 };
 
 use farside_dsm::{Deadline, Layout};
-use farside_os::process::{ThreadId, exit_now};
+use farside_os::{
+    opaque::{Opaque, opaque},
+    process::{ThreadId, exit_now},
+};
 
 use super::{
     Analyser, Awaited, EXIT_STATUS, MessageStep, RequestId, SiteId, Step,
@@ -51,7 +54,7 @@ pub struct Probe {
     /// A forked child is no rank.
     process: u32,
     numbers: AtomicU64,
-    log: Mutex<Log>,
+    log: Opaque<Mutex<Log>>,
 }
 
 #[derive(Debug)]
@@ -101,7 +104,7 @@ impl Probe {
             is_declared_stuck: false,
         };
         log.add(&Event::Begin { seed });
-        Self { seed, process: process::id(), numbers: 0.into(), log: Mutex::new(log) }
+        Self { seed, process: process::id(), numbers: 0.into(), log: opaque(Mutex::new(log)) }
     }
 
     /// The number by which steps name a line.

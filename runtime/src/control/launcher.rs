@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{env, mem};
 
 use farside_dsm::Deadline;
-use farside_os::fd;
+use farside_os::{fd, opaque::Opaque};
 
 use super::codec;
 use super::message::{MAGIC, MAX_CARD, ToLauncher, ToRank, VERSION, Welcome};
@@ -41,7 +41,7 @@ pub struct Launcher {
     pub(crate) collects: bool,
     /// Held for a whole frame, so that threads do not interleave theirs.
     sending: Mutex<()>,
-    inbox: Mutex<Inbox>,
+    inbox: Opaque<Mutex<Inbox>>,
 }
 
 #[derive(Debug, Default)]
@@ -84,7 +84,7 @@ impl Launcher {
             size: welcome.size,
             collects: welcome.collects,
             sending: Mutex::default(),
-            inbox: Mutex::default(),
+            inbox: Opaque::default(),
         };
         launcher.send(&ToLauncher::Joined).map_err(unreachable)?;
         Ok((launcher, welcome))

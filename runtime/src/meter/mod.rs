@@ -20,6 +20,7 @@ use std::{
 };
 
 use farside_dsm::Statistics;
+use farside_os::opaque::{Opaque, opaque};
 
 use self::record::{Record, TimedCall, Totals, time_of_day};
 pub use self::{
@@ -61,7 +62,7 @@ pub struct Meter {
     waited_ns: AtomicU64,
     /// By rank in the job: the bytes written to it, and those fetched from it.
     traffic: Box<[[AtomicU64; 2]]>,
-    log: Mutex<Log>,
+    log: Opaque<Mutex<Log>>,
 }
 
 #[derive(Debug)]
@@ -119,12 +120,12 @@ impl Meter {
             calls: Default::default(),
             waited_ns: 0.into(),
             traffic: (0..size).map(|_| Default::default()).collect(),
-            log: Mutex::new(Log {
+            log: opaque(Mutex::new(Log {
                 sink: Some(sink),
                 batch: Vec::new(),
                 sent_at: Instant::now(),
                 events: 0,
-            }),
+            })),
         })))
     }
 

@@ -1,7 +1,7 @@
 //! Reaching the other members' boards, and noticing who is gone.
 
 use std::{
-    collections::BTreeMap,
+    collections::HashMap,
     sync::MutexGuard,
     thread,
     time::{Duration, Instant},
@@ -27,7 +27,7 @@ pub(super) struct RemoteBoards<'a> {
     team: Name,
     board: &'a Board,
     round: Round,
-    imported: BTreeMap<usize, Imported>,
+    imported: HashMap<usize, Imported>,
     is_leader: bool,
 }
 
@@ -46,7 +46,7 @@ struct Imported {
 
 impl<'a> RemoteBoards<'a> {
     pub(super) fn new(members: &'a Members, team: Name, board: &'a Board, round: Round) -> Self {
-        Self { members, team, board, round, imported: BTreeMap::new(), is_leader: false }
+        Self { members, team, board, round, imported: HashMap::new(), is_leader: false }
     }
 
     /// Does something to a member's segment, unless the member turns out to be gone. `action` may
