@@ -16,7 +16,9 @@ pub use farside_onesided::{array, cache};
 #[cfg(feature = "pvm")]
 #[doc(inline)]
 pub use farside_pvm as pvm;
-pub use launch::{Launch, cluster, launch};
+#[cfg(feature = "cluster")]
+pub use launch::cluster;
+pub use launch::{Launch, launch};
 pub use messages::{Messages, scope};
 pub use num_complex;
 

@@ -65,11 +65,6 @@ pub(crate) mod sealed {
     }
 }
 
-/// Generic work, for a type that is known only at run time.
-pub(crate) trait WithScalar {
-    fn call<T: Scalar>(self);
-}
-
 macro_rules! scalars {
     ($($kind:ident $type:ident $bits:ident $sum:path, $product:path, $extreme:ident;)+) => {
         /// A [`Scalar`] type, as a value.
@@ -87,15 +82,6 @@ macro_rules! scalars {
                     $(Self::$kind => size_of::<$type>(),)+
                     Self::ComplexF32 => size_of::<Complex<f32>>(),
                     Self::ComplexF64 => size_of::<Complex<f64>>(),
-                }
-            }
-
-            #[cfg_attr(not(debug_assertions), inline(always))]
-            pub(crate) fn with(self, work: impl WithScalar) {
-                match self {
-                    $(Self::$kind => work.call::<$type>(),)+
-                    Self::ComplexF32 => work.call::<Complex<f32>>(),
-                    Self::ComplexF64 => work.call::<Complex<f64>>(),
                 }
             }
 

@@ -5,12 +5,14 @@ pub mod check;
 pub mod control;
 pub mod error;
 mod group;
+#[cfg(feature = "hosts")]
 pub mod hosts;
 pub mod join;
 pub mod meter;
 mod name;
 pub mod process_table;
 mod report;
+#[cfg(feature = "hosts")]
 pub mod text;
 
 pub use error::{Error, Result};

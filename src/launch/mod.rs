@@ -2,8 +2,12 @@
 //!
 //! No process outlives the launcher, however it ends, and no file is created unless asked for.
 
+// Some messages and events are only for the agents on other hosts.
+#![cfg_attr(not(feature = "cluster"), allow(dead_code))]
+
 mod binding;
 mod channels;
+#[cfg(feature = "cluster")]
 pub mod cluster;
 mod descriptors;
 mod harness;
@@ -14,6 +18,7 @@ mod options;
 mod outcome;
 mod output;
 mod program;
+mod remote;
 mod replay;
 mod source;
 mod spec;
@@ -192,7 +197,7 @@ impl Launch {
                 format!("`rank_env` names rank {rank}, but the ranks are 0 to {}", size - 1);
             return Err(LaunchError::refused(problem));
         }
-        supervisor::run(&self.spec, self.cluster.as_ref(), program, signals)
+        supervisor::run(&self.spec, self.cluster.as_deref(), program, signals)
     }
 }
 

@@ -1,10 +1,10 @@
 //! The options of a launch.
 
-use std::{ffi::OsStr, path::Path, time::Duration};
+use std::{ffi::OsStr, path::Path, sync::Arc, time::Duration};
 
 use farside_dsm::{Transport, settings};
 
-use super::cluster::Cluster;
+use super::remote::Placer;
 use super::spec::{Spec, Variable};
 
 /// How to start a job.
@@ -31,7 +31,7 @@ use super::spec::{Spec, Variable};
 pub struct Launch {
     pub(super) spec: Spec,
     /// `None` for this host.
-    pub(super) cluster: Option<Cluster>,
+    pub(super) cluster: Option<Arc<dyn Placer>>,
 }
 
 impl Launch {
@@ -98,8 +98,9 @@ impl Launch {
     }
 
     /// Starts the ranks on the hosts of `cluster`, as `farside run --hosts` does.
-    pub fn across(self, cluster: Cluster) -> Self {
-        Self { cluster: Some(cluster), ..self }
+    #[cfg(feature = "cluster")]
+    pub fn across(self, cluster: super::cluster::Cluster) -> Self {
+        Self { cluster: Some(Arc::new(cluster)), ..self }
     }
 
     /// Prints each rank's calls, bytes and waiting time on stderr when the job ends. The default is

@@ -16,13 +16,13 @@ use farside_os::signal::{self, Signal, Signals};
 use farside_runtime::meter::Collector;
 
 use super::binding::Processors;
-use super::cluster::{Cluster, Hosts, News, Startup, host_variable};
 use super::descriptors;
 use super::hub::Hub;
 use super::local_ranks::{LocalRanks, RankSetup};
 use super::outcome::{Ended, LaunchError, Outcome};
 use super::output::{Forwarded, Forwarder, Stream, signed};
 use super::program::{Program, Script};
+use super::remote::{News, Order, Placed, Placer, RemoteRanks};
 use super::source::{Poller, Source};
 use super::spec::{ENDING, Spec};
 use super::verdict::{self, Failure};
@@ -45,7 +45,7 @@ const LOST: i32 = 255;
 /// With `signals`, this process is the command: it forwards them, and explains failures.
 pub(super) fn run(
     spec: &Spec,
-    cluster: Option<&Cluster>,
+    cluster: Option<&dyn Placer>,
     program: &Program,
     signals: Option<Signals>,
 ) -> Outcome {
@@ -73,7 +73,7 @@ struct Supervisor<'a> {
     signals: Option<Watched<Signals>>,
     /// The ranks are all in one of these two.
     local_ranks: LocalRanks,
-    hosts: Option<Hosts>,
+    hosts: Option<Box<dyn RemoteRanks>>,
     /// Why a host could not start its ranks.
     refusal: Option<LaunchError>,
     /// Why output is missing, if it is.
@@ -104,7 +104,7 @@ struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     fn start(
         spec: &'a Spec,
-        cluster: Option<&Cluster>,
+        cluster: Option<&dyn Placer>,
         program: &Program,
         signals: Option<Signals>,
     ) -> Result<Self, LaunchError> {
@@ -140,18 +140,18 @@ impl<'a> Supervisor<'a> {
             collector.transpose().map_err(|it| LaunchError::refused(it.to_string()))?;
         let streams = Stream::distinct();
         let mut pipes: Vec<_> = streams.iter().map(|_| Vec::new()).collect();
-        let places = cluster.and_then(|cluster| cluster.places_here(spec.size));
-        if let Some(cluster) = cluster.filter(|_| places.is_none()) {
-            let (poller, signals, deadline) = (&job.poller, job.signals.as_deref(), job.deadline);
-            let startup = Startup { cluster, spec, poller, signals, deadline };
-            job.hosts = Some(startup.run(program, &key, &mut pipes)?);
-            (0..spec.size).for_each(|rank| job.hub.open_elsewhere(rank));
-        } else {
-            let names = places.iter().flatten().flat_map(|place| {
-                place.ranks.iter().map(|&rank| host_variable(&place.host, Some(rank)))
-            });
-            let variables = names.chain(spec.variables.iter().cloned()).collect();
-            job.start_here(&Spec { variables, ..spec.clone() }, program, &processors, &mut pipes)?;
+        let (poller, signals, deadline) = (&job.poller, job.signals.as_deref(), job.deadline);
+        let order = Order { spec, program, key: &key, poller, signals, deadline };
+        match cluster.map_or(Ok(Placed::Here(Vec::new())), |it| it.place(order, &mut pipes))? {
+            Placed::Elsewhere(hosts) => {
+                job.hosts = Some(hosts);
+                (0..spec.size).for_each(|rank| job.hub.open_elsewhere(rank));
+            }
+            Placed::Here(mut variables) => {
+                variables.extend_from_slice(&spec.variables);
+                let spec = Spec { variables, ..spec.clone() };
+                job.start_here(&spec, program, &processors, &mut pipes)?;
+            }
         }
         for (nth, (&stream, pipes)) in streams.iter().zip(pipes).enumerate() {
             let finished = (&job.poller, Source::Forwarder(nth));
@@ -200,7 +200,8 @@ impl<'a> Supervisor<'a> {
 
     /// Waits for events, until `deadline` at the latest, and handles them.
     fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
-        let deadline = deadline.into_iter().chain(self.hosts.as_ref().map(Hosts::deadline)).min();
+        let deadline =
+            deadline.into_iter().chain(self.hosts.as_ref().map(|it| it.deadline())).min();
         let (ready, known) = (self.poller.wait(deadline)?, self.failures.len());
         for &source in &ready {
             match source {
@@ -318,7 +319,7 @@ impl<'a> Supervisor<'a> {
     fn forward(&mut self, signal: Signal) {
         self.signal_all(signal);
         if signal == Signal::TSTP {
-            self.hosts.iter_mut().for_each(Hosts::pause);
+            self.hosts.iter_mut().for_each(|hosts| hosts.pause());
             signal::suspend();
             return self.signal_all(Signal::CONT);
         }

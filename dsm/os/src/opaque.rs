@@ -1,8 +1,8 @@
 //! Keeps a field's type out of the debug information of the structs around it.
 //!
 //! The compiler describes every type that a function can reach, once in each of a crate's hundreds
-//! of units, and in the user's too. From a window, that is nearly all of farside, and describing it
-//! took a third of a debug build. A trait object ends the description. So debug builds box the large
+//! of units, and in the user's too. From a window, that is nearly all of farside, which makes a debug
+//! build slow. A trait object ends the description. So debug builds box the large
 //! private states behind one, and optimised builds hold them in place.
 
 #[cfg(debug_assertions)]

@@ -10,22 +10,56 @@ use farside_os::cpu::{
     copy::{transfer, transfer_inline},
     lanes::combine_lines,
 };
+use num_complex::Complex;
 
-use crate::{
-    Op, Scalar,
-    scalar::{Kind, WithScalar},
-};
+use crate::{Op, Scalar, scalar::Kind};
 
 /// Combines each scalar of `operands` into the one at the same place from `target`.
 ///
 /// # Safety
 /// `target` must be readable and writable for `operands.len()` bytes.
 pub(super) unsafe fn combine(target: *mut u8, operands: &[u8], kind: Kind, op: Op) {
+    use Kind::*;
+    let work = Work { target, operands };
+    // One loop for each operation, so that none has a branch inside. Kinds share the loops that do
+    // the same to their bits.
+    macro_rules! each {
+        ($op:ident: $($kinds:pat => $type:ty),+) => {
+            match kind {
+                $($kinds => work.run(|old: $type, operand| old.combine(Op::$op, operand)),)+
+            }
+        };
+    }
+    macro_rules! arithmetic {
+        ($op:ident) => {
+            each!($op: U8 | I8 => u8, U16 | I16 => u16, U32 | I32 => u32,
+                U64 | I64 | Usize | Isize => u64, F32 => f32, F64 => f64,
+                ComplexF32 => Complex<f32>, ComplexF64 => Complex<f64>)
+        };
+    }
+    macro_rules! extreme {
+        ($op:ident) => {
+            each!($op: U8 => u8, U16 => u16, U32 => u32, U64 | Usize => u64, I8 => i8, I16 => i16,
+                I32 => i32, I64 | Isize => i64, F32 => f32, F64 => f64,
+                ComplexF32 | ComplexF64 => Complex<f32>)
+        };
+    }
+    macro_rules! bitwise {
+        ($op:ident) => {
+            each!($op: U8 | I8 => u8, U16 | I16 => u16, U32 | I32 | F32 => u32, _ => u64)
+        };
+    }
     match op {
         Op::Keep => {}
         // SAFETY: the caller vouches for the target.
         Op::Replace => unsafe { transfer(target, operands.as_ptr(), operands.len()) },
-        _ => kind.with(&Work { target, operands, op }),
+        Op::Sum => arithmetic!(Sum),
+        Op::Product => arithmetic!(Product),
+        Op::Min => extreme!(Min),
+        Op::Max => extreme!(Max),
+        Op::And => bitwise!(And),
+        Op::Or => bitwise!(Or),
+        Op::Xor => bitwise!(Xor),
     }
 }
 
@@ -33,29 +67,13 @@ pub(super) unsafe fn combine(target: *mut u8, operands: &[u8], kind: Kind, op: O
 struct Work<'a> {
     target: *mut u8,
     operands: &'a [u8],
-    op: Op,
-}
-
-impl WithScalar for &Work<'_> {
-    #[inline(never)]
-    fn call<T: Scalar>(self) {
-        // One loop for each operation, so that none has a branch inside.
-        macro_rules! one_of {
-            ($($op:ident)+) => {
-                match self.op {
-                    $(Op::$op => self.run(|old: T, operand| old.combine(Op::$op, operand)),)+
-                    Op::Keep | Op::Replace => {}
-                }
-            };
-        }
-        one_of!(Sum Product Min Max And Or Xor);
-    }
 }
 
 /// From this many bytes on, it pays to align the vectors with the target's lines.
 const WORTH_ALIGNING: usize = 1024;
 
 impl Work<'_> {
+    #[inline(never)]
     fn run<T: Scalar>(&self, op: impl Fn(T, T) -> T + Copy) {
         let (len, mut done) = (self.operands.len(), 0);
         if len >= WORTH_ALIGNING {
@@ -118,6 +136,33 @@ fn lanes<T: Scalar>(values: &mut [u64], operands: &[u8], op: impl Fn(T, T) -> T)
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn compare<T: Scalar>() {
+        let mut random = fastrand::Rng::with_seed(1);
+        // With this bit clear, no float is a NaN, whose payload could differ.
+        let mut draw = |_| -> T {
+            let bytes = random.u128(..).to_le_bytes().map(|it| it & !0x40);
+            bytemuck::pod_read_unaligned(&bytes[..size_of::<T>()])
+        };
+        for op in [Op::Sum, Op::Product, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor] {
+            let [mut values, operands] = [(); 2].map(|()| Vec::from_iter((0..75).map(&mut draw)));
+            let pairs = values.iter().zip(&operands);
+            let expected: Vec<T> = pairs.map(|(&old, &it)| old.combine(op, it)).collect();
+            let bytes = bytemuck::cast_slice::<T, u8>;
+            // SAFETY: `values` is as long as the operands.
+            unsafe { combine(values.as_mut_ptr().cast(), bytes(&operands), T::KIND, op) };
+            assert_eq!(bytes(&values), bytes(&expected), "{op:?} of {:?}", T::KIND);
+        }
+    }
+
+    #[test]
+    fn every_kind_and_operation_agrees_with_its_scalar_form() {
+        macro_rules! compare_each {
+            ($($type:ty),+) => { $(compare::<$type>();)+ };
+        }
+        compare_each!(u8, u16, u32, u64, usize, i8, i16, i32, i64, isize, f32, f64);
+        compare_each!(Complex<f32>, Complex<f64>);
+    }
 
     #[test]
     fn every_length_and_alignment_changes_exactly_its_scalars() {

@@ -62,8 +62,7 @@ pub(super) struct Log {
     sink: Sink,
     batch: Vec<u8>,
     sites: HashMap<Caller, SiteId>,
-    /// By thread.
-    pub(super) waiters: BTreeMap<ThreadId, Waiter>,
+    pub(super) waiters: Vec<(ThreadId, Waiter)>,
     /// The waits of the futures that have a waker.
     pub(super) futures: BTreeMap<u64, Wait>,
     /// Changes whenever a thread of the program has used this.
@@ -98,7 +97,7 @@ impl Probe {
             sink: launcher.map_or_else(|| Sink::Own(Analyser::new(1).into()), Sink::Launcher),
             batch: Vec::new(),
             sites: HashMap::new(),
-            waiters: BTreeMap::new(),
+            waiters: Vec::new(),
             futures: BTreeMap::new(),
             activity: 0,
             is_declared_stuck: false,
@@ -203,7 +202,9 @@ impl Probe {
         let site = self.site(caller);
         let waits = aims.map(|(group, awaited)| Wait { group: group.0, awaited, site }).collect();
         let thread = ThreadId::current();
-        self.log().waiters.insert(thread, Waiter { waits, looks });
+        let mut log = self.log();
+        log.waiters.retain(|&(other, _)| other != thread);
+        log.waiters.push((thread, Waiter { waits, looks }));
         Some(Waiting { probe: self, thread })
     }
 
@@ -236,7 +237,7 @@ impl Drop for Waiting<'_> {
     #[inline(never)]
     fn drop(&mut self) {
         let mut log = self.probe.log();
-        log.waiters.remove(&self.thread);
+        log.waiters.retain(|&(thread, _)| thread != self.thread);
         log.resume();
     }
 }

@@ -62,17 +62,18 @@ fn examine(probe: &Probe, lull: Option<Lull>) -> Option<Lull> {
         return None;
     }
     // Without the lock, or a thread that only wants the log would seem to sleep.
-    let sleepers = sleepers(|thread| waiters.contains_key(&thread))?;
+    let sleepers = sleepers(|thread| waiters.iter().any(|&(it, _)| it == thread))?;
+    let waiters = || waiters.iter().map(|(_, waiter)| waiter);
     let count = |waiter: &Waiter| waiter.looks.load(Ordering::Acquire);
-    let looks = || waiters.values().map(count).collect();
+    let looks = || waiters().map(count).collect();
     let Some(lull) = lull.filter(|it| it.activity == activity && it.sleepers == sleepers) else {
         return Some(Lull { activity, sleepers, looks: looks(), generation: None, claims: 0 });
     };
-    if waiters.values().zip(&lull.looks).any(|(waiter, before)| count(waiter) < before + LOOKS) {
+    if waiters().zip(&lull.looks).any(|(waiter, before)| count(waiter) < before + LOOKS) {
         return Some(lull);
     }
     let mut log = Some(probe.peek()).filter(|log| log.activity == activity)?;
-    let waits = waiters.values().flat_map(|waiter| waiter.waits.iter()).chain(log.futures.values());
+    let waits = waiters().flat_map(|waiter| waiter.waits.iter()).chain(log.futures.values());
     let waits = Some(waits.copied().collect::<Vec<_>>()).filter(|it| it.len() <= MAX_WAITS)?;
     log.add(&Event::Stuck { waits, generation: lull.generation });
     log.is_declared_stuck = true;

@@ -1,7 +1,7 @@
 //! Turning the ranks' records into a table, a traffic matrix and a trace.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     fs::File,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
@@ -49,7 +49,7 @@ pub struct Collector {
     wishes: Wishes,
     size: usize,
     /// The totals, the bytes written and the bytes fetched, of each rank that has sent any.
-    ranks: BTreeMap<usize, (Option<Totals>, u64, u64)>,
+    ranks: HashMap<usize, (Option<Totals>, u64, u64)>,
     /// By source and destination.
     traffic: HashMap<(usize, usize), u64>,
     traffic_file: Option<File>,
@@ -120,10 +120,9 @@ impl Collector {
         let tail = ["bytes out", "bytes in", "resent", "waiting", "of"];
         let head = ["rank"].iter().chain(&Activity::COLUMNS).chain(&tail);
         let mut rows = vec![head.map(|&it| it.to_owned()).collect::<Vec<_>>()];
-        for (&rank, &(totals, written, fetched)) in &self.ranks {
-            let Some(Totals { calls, retransmitted, waited, elapsed, .. }) = totals else {
-                continue;
-            };
+        for rank in 0..self.size {
+            let Some(&(Some(totals), written, fetched)) = self.ranks.get(&rank) else { continue };
+            let Totals { calls, retransmitted, waited, elapsed, .. } = totals;
             let counts = [rank as u64].into_iter().chain(calls);
             let counts = counts.chain([written, fetched, retransmitted]).map(|it| it.to_string());
             let times = [waited, elapsed].map(|it| format!("{:.3} s", it.as_secs_f64()));

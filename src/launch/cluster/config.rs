@@ -48,7 +48,7 @@ impl Cluster {
     }
 
     /// The places of a job of `size`, if they are all here, so that it needs no agent.
-    pub(in crate::launch) fn places_here(&self, size: usize) -> Option<Vec<Placement>> {
+    pub(super) fn places_here(&self, size: usize) -> Option<Vec<Placement>> {
         let places = self.hostfile.place(size).ok()?;
         places.iter().all(|it| it.host.is_local(self.rsh.is_some())).then_some(places)
     }
@@ -66,6 +66,6 @@ impl Cluster {
 }
 
 /// Tells a rank its host's name, as the user gave it. It goes before the user's own variables.
-pub(in crate::launch) fn host_variable(host: &Host, rank: Option<usize>) -> Variable {
+pub(super) fn host_variable(host: &Host, rank: Option<usize>) -> Variable {
     Variable { rank, key: settings::HOST.name.into(), value: host.to_string().into() }
 }

@@ -1,7 +1,7 @@
 //! The launcher's ends of the links to all the hosts of a job.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
@@ -13,13 +13,13 @@ use super::link::AgentLink;
 use super::message::{FromAgent, ToAgent, greeting};
 use super::pipes::Pipes;
 use crate::launch::hub::Parcel;
-use crate::launch::outcome::LaunchError;
+use crate::launch::remote::{News, RemoteRanks};
 use crate::launch::source::{Poller, Source};
 
 /// How long a remote shell gets to exit by itself once its connection has closed.
 const PARTING: Duration = Duration::from_millis(500);
 
-pub(in crate::launch) struct Hosts {
+pub(super) struct Hosts {
     poller: Poller,
     pub(super) all: Vec<RemoteHost>,
     /// Each rank's host, until the rank ends.
@@ -45,26 +45,6 @@ pub(super) enum HostEvent {
     Message(FromAgent),
     /// The link is closed, for this reason.
     Broken(String),
-}
-
-/// What has happened in a running job.
-pub(in crate::launch) enum News {
-    Said {
-        rank: usize,
-        bytes: Vec<u8>,
-    },
-    Ended {
-        rank: usize,
-        status: ExitStatus,
-    },
-    Lost {
-        rank: usize,
-        reason: String,
-    },
-    /// A host went with output that it had not sent, as this says.
-    Cut(String),
-    /// A host could not start its ranks. They are reported lost next.
-    Refused(LaunchError),
 }
 
 impl Hosts {
@@ -93,88 +73,6 @@ impl Hosts {
             timeout,
             deadline: Instant::now(),
         }
-    }
-
-    pub fn name_of(&self, rank: usize) -> &str {
-        &self.all[self.homes[rank]].name
-    }
-
-    pub fn deadline(&self) -> Instant {
-        self.deadline
-    }
-
-    /// Serves the hosts that are among `ready`, or are due.
-    pub fn serve(&mut self, ready: &[Source]) -> Vec<News> {
-        let mut news = Vec::new();
-        for (nth, event) in self.events(ready) {
-            let is_own = |rank: usize| self.running.get(rank) == Some(&Some(nth));
-            let reason = match event {
-                HostEvent::Message(FromAgent::Said { rank, bytes }) if is_own(rank) => {
-                    news.push(News::Said { rank, bytes });
-                    continue;
-                }
-                HostEvent::Message(FromAgent::Ended { rank, status }) if is_own(rank) => {
-                    self.running[rank] = None;
-                    news.push(News::Ended { rank, status: status.into() });
-                    continue;
-                }
-                HostEvent::Message(FromAgent::Refused(error)) => {
-                    news.push(News::Refused(error.on(&self.all[nth].name)));
-                    "it could not be started".to_owned()
-                }
-                HostEvent::Broken(reason) => {
-                    let RemoteHost { name, link, .. } = &self.all[nth];
-                    if link.as_ref().is_some_and(|link| link.pipes.was_cut) {
-                        news.push(News::Cut(format!(
-                            "output from {name} may be missing: {reason}"
-                        )));
-                    }
-                    reason
-                }
-                // Any but `Finished` is out of turn, and so is that while a rank still runs.
-                HostEvent::Message(_) | HostEvent::Connected => codec::malformed().to_string(),
-            };
-            let host = &mut self.all[nth];
-            host.link.iter_mut().for_each(AgentLink::hang_up);
-            let lost =
-                host.placement.ranks.iter().filter(|&&rank| self.running[rank].take().is_some());
-            news.extend(lost.map(|&rank| News::Lost { rank, reason: reason.clone() }));
-        }
-        news
-    }
-
-    /// Sends each parcel once to each host that it concerns.
-    pub fn deliver(&mut self, post: Vec<Parcel>) {
-        for Parcel { ranks, bytes } in post {
-            let mut by_host = BTreeMap::<_, Vec<_>>::new();
-            ranks
-                .into_iter()
-                .for_each(|rank| by_host.entry(self.homes[rank]).or_default().push(rank));
-            for (nth, ranks) in by_host {
-                self.send(nth, ToAgent::Post(Parcel { ranks, bytes: bytes.clone() }));
-            }
-        }
-    }
-
-    pub fn signal(&mut self, signal: Signal) {
-        self.links().for_each(|link| link.send(ToAgent::Signal(signal.number())));
-    }
-
-    /// Call before this process is suspended.
-    pub fn pause(&mut self) {
-        self.links().for_each(AgentLink::pause);
-        let deadline = Instant::now() + self.timeout / 4;
-        self.links().for_each(|link| link.flush_by(deadline));
-    }
-
-    /// Call when the ranks have ended. Pipes that their children hold open are read for `linger`.
-    pub fn finish(&mut self, linger: Duration) {
-        self.links().for_each(|link| link.send(ToAgent::Finish(linger)));
-    }
-
-    /// Whether all output is in the pipes, and they are closed.
-    pub fn is_finished(&self) -> bool {
-        self.all.iter().flat_map(|host| &host.link).all(|it| !it.is_open() && !it.pipes.has_sinks())
     }
 
     pub(super) fn send(&mut self, nth: usize, message: ToAgent) {
@@ -244,6 +142,85 @@ impl Hosts {
     /// Gives up a host that has not greeted, and returns what its shell has said.
     pub(super) fn abandon(&mut self, nth: usize) -> String {
         self.all[nth].end_shell(Duration::ZERO)
+    }
+}
+
+impl RemoteRanks for Hosts {
+    fn name_of(&self, rank: usize) -> &str {
+        &self.all[self.homes[rank]].name
+    }
+
+    fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    fn serve(&mut self, ready: &[Source]) -> Vec<News> {
+        let mut news = Vec::new();
+        for (nth, event) in self.events(ready) {
+            let is_own = |rank: usize| self.running.get(rank) == Some(&Some(nth));
+            let reason = match event {
+                HostEvent::Message(FromAgent::Said { rank, bytes }) if is_own(rank) => {
+                    news.push(News::Said { rank, bytes });
+                    continue;
+                }
+                HostEvent::Message(FromAgent::Ended { rank, status }) if is_own(rank) => {
+                    self.running[rank] = None;
+                    news.push(News::Ended { rank, status: status.into() });
+                    continue;
+                }
+                HostEvent::Message(FromAgent::Refused(error)) => {
+                    news.push(News::Refused(error.on(&self.all[nth].name)));
+                    "it could not be started".to_owned()
+                }
+                HostEvent::Broken(reason) => {
+                    let RemoteHost { name, link, .. } = &self.all[nth];
+                    if link.as_ref().is_some_and(|link| link.pipes.was_cut) {
+                        news.push(News::Cut(format!(
+                            "output from {name} may be missing: {reason}"
+                        )));
+                    }
+                    reason
+                }
+                // Any but `Finished` is out of turn, and so is that while a rank still runs.
+                HostEvent::Message(_) | HostEvent::Connected => codec::malformed().to_string(),
+            };
+            let host = &mut self.all[nth];
+            host.link.iter_mut().for_each(AgentLink::hang_up);
+            let lost =
+                host.placement.ranks.iter().filter(|&&rank| self.running[rank].take().is_some());
+            news.extend(lost.map(|&rank| News::Lost { rank, reason: reason.clone() }));
+        }
+        news
+    }
+
+    fn deliver(&mut self, post: Vec<Parcel>) {
+        for Parcel { ranks, bytes } in post {
+            let mut by_host = BTreeMap::<_, Vec<_>>::new();
+            ranks
+                .into_iter()
+                .for_each(|rank| by_host.entry(self.homes[rank]).or_default().push(rank));
+            for (nth, ranks) in by_host {
+                self.send(nth, ToAgent::Post(Parcel { ranks, bytes: bytes.clone() }));
+            }
+        }
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        self.links().for_each(|link| link.send(ToAgent::Signal(signal.number())));
+    }
+
+    fn pause(&mut self) {
+        self.links().for_each(AgentLink::pause);
+        let deadline = Instant::now() + self.timeout / 4;
+        self.links().for_each(|link| link.flush_by(deadline));
+    }
+
+    fn finish(&mut self, linger: Duration) {
+        self.links().for_each(|link| link.send(ToAgent::Finish(linger)));
+    }
+
+    fn is_finished(&self) -> bool {
+        self.all.iter().flat_map(|host| &host.link).all(|it| !it.is_open() && !it.pipes.has_sinks())
     }
 }
 

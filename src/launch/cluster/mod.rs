@@ -17,8 +17,3 @@ mod startup;
 pub use farside_runtime::hosts::{Hostfile, HostfileError};
 
 pub use self::{agent::serve, config::Cluster};
-pub(super) use self::{
-    config::host_variable,
-    hosts::{Hosts, News},
-    startup::Startup,
-};

@@ -20,25 +20,37 @@ use super::message::{FromAgent, Plan, Start, Survey, ToAgent};
 use crate::launch::descriptors;
 use crate::launch::outcome::LaunchError;
 use crate::launch::program::Program;
+use crate::launch::remote::{Order, Placed, Placer, RemoteRanks};
 use crate::launch::source::{PipeId, Poller};
 use crate::launch::spec::{ENDING, Spec};
 
 /// How many remote shells may be logging in at once. Each costs this host a key exchange.
 const CALLS: usize = 64;
 
-/// An ending signal or the deadline interrupts it.
-pub(in crate::launch) struct Startup<'a> {
-    pub cluster: &'a Cluster,
-    pub spec: &'a Spec,
-    pub poller: &'a Poller,
-    pub signals: Option<&'a Signals>,
-    /// That of the whole job.
-    pub deadline: Option<Instant>,
+impl Placer for Cluster {
+    fn place(&self, job: Order<'_>, pipes: &mut [Vec<PipeReader>]) -> Result<Placed, LaunchError> {
+        let Order { spec, program, key, poller, signals, deadline } = job;
+        let Some(places) = self.places_here(spec.size) else {
+            let startup = Startup { cluster: self, spec, poller, signals, deadline };
+            return Ok(Placed::Elsewhere(Box::new(startup.run(program, key, pipes)?)));
+        };
+        let names = places.iter().flat_map(|place| {
+            place.ranks.iter().map(|&rank| host_variable(&place.host, Some(rank)))
+        });
+        Ok(Placed::Here(names.collect()))
+    }
+}
+
+struct Startup<'a> {
+    cluster: &'a Cluster,
+    spec: &'a Spec,
+    poller: &'a Poller,
+    signals: Option<&'a Signals>,
+    deadline: Option<Instant>,
 }
 
 impl Startup<'_> {
-    /// Adds the launcher's end of each rank's output to `pipes`, which has a list for each stream.
-    pub fn run(
+    fn run(
         &self,
         program: &Program,
         key: &Key,

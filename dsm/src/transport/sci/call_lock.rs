@@ -35,16 +35,21 @@ impl CallLock {
 
     /// Makes `call` while no other runs, or gives `None` once closed.
     pub(super) fn take<R>(&self, call: impl FnOnce() -> R) -> Option<R> {
+        self.enter()?;
+        let result = call();
+        self.leave();
+        Some(result)
+    }
+
+    fn enter(&self) -> Option<()> {
         let mut waiting = unpoisoned(self.waiting.lock());
         waiting.waiters += 1;
         waiting = unpoisoned(self.changed.wait_while(waiting, |it| it.state == State::Taken));
         waiting.waiters -= 1;
-        if waiting.state == State::Closed {
-            return None;
-        }
-        waiting.state = State::Taken;
-        drop(waiting);
-        let result = call();
+        (waiting.state != State::Closed).then(|| waiting.state = State::Taken)
+    }
+
+    fn leave(&self) {
         let mut waiting = unpoisoned(self.waiting.lock());
         if waiting.state == State::Taken {
             waiting.state = State::Free;
@@ -52,7 +57,6 @@ impl CallLock {
         if waiting.waiters > 0 {
             self.changed.notify_one();
         }
-        Some(result)
     }
 
     pub(super) fn close(&self) {

@@ -1,7 +1,7 @@
 //! Accesses that are not complete when their call returns, and what completes them.
 
 use std::{
-    collections::BTreeMap,
+    collections::HashMap,
     mem,
     sync::{
         Arc, OnceLock, Weak,
@@ -81,7 +81,7 @@ pub(super) struct Traffic {
     departures: u64,
     unflushed: Flights,
     unsignalled: Flights,
-    requests: BTreeMap<u64, Request>,
+    requests: HashMap<u64, Request>,
 }
 
 impl Traffic {

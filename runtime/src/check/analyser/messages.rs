@@ -3,7 +3,7 @@
 //! A rank tells the analyser of a message before it sends it, and of a receive before it goes on.
 //! So the inbox of a rank that is stuck holds every message that could yet end its wait.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use super::{Analyser, clock::Clock};
 use crate::check::{ElementType, Ending, Fate, Filter, Header, MessageStep, Purpose, Site, SiteId};
@@ -203,22 +203,26 @@ impl Analyser {
         // Any sooner, a message may be left over only because a rank is about to fail.
         if self.ranks.iter().all(|it| it.has_succeeded) {
             let by_line = self.unreceived_by_line().into_iter();
-            reports.extend(by_line.map(|((sender, _), (to, first, count))| {
-                self.unreceived(sender, to, first, count)
-            }));
+            reports.extend(
+                by_line.map(|(sender, to, first, count)| self.unreceived(sender, to, first, count)),
+            );
         }
         reports.into_iter().for_each(|report| self.report(report));
     }
 
-    /// For each sender and line: a message's receiver, the message, and how many there are.
-    fn unreceived_by_line(&self) -> BTreeMap<(usize, SiteId), (usize, &Message, usize)> {
-        let mut by_line = BTreeMap::new();
+    /// For each sender and line: the sender, a message's receiver, the message, and how many there are.
+    fn unreceived_by_line(&self) -> Vec<(usize, usize, &Message, usize)> {
+        let (mut places, mut by_line) = (HashMap::new(), Vec::new());
         for (to, rank) in self.ranks.iter().enumerate() {
             for (&id, message) in &rank.inbox {
                 // Such a request has been reported already.
                 let has_request = rank.requests.values().any(|it| it.matches(id, message));
                 if !message.header.is_optional && message.state != State::Claimed && !has_request {
-                    by_line.entry((id.0, message.header.site)).or_insert((to, message, 0)).2 += 1;
+                    let place = *places.entry((id.0, message.header.site)).or_insert_with(|| {
+                        by_line.push((id.0, to, message, 0));
+                        by_line.len() - 1
+                    });
+                    by_line[place].3 += 1;
                 }
             }
         }

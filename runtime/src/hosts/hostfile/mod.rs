@@ -2,7 +2,7 @@
 
 mod options;
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, path::Path, sync::Arc};
 
 pub use self::options::{HostOptions, StartMode};
 use self::options::{NOT_TEXT, is_login, is_name, slot_count};
@@ -53,8 +53,7 @@ impl Hostfile {
     pub const MAX_BYTES: usize = 4 << 20;
 
     /// Reads a file.
-    #[cfg(feature = "files")]
-    pub fn read(path: &std::path::Path) -> Result<Self, HostfileError> {
+    pub fn read(path: &Path) -> Result<Self, HostfileError> {
         Self::parse(&text::read(path, Self::MAX_BYTES).map_err(HostfileError::new)?)
     }
 
@@ -197,5 +196,5 @@ fn words(line: &str) -> Result<Vec<String>, String> {
     Ok(words)
 }
 
-#[cfg(all(test, feature = "files"))]
+#[cfg(test)]
 mod tests;
