@@ -243,7 +243,7 @@ impl Memory {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn run_compound(&self, bytes: &impl Bytes, steps: Steps, puts: &[u8]) -> Option<TryStatus> {
         let lock = match steps.lock {
-            Some((site, mode)) => Some((self.lock(bytes, site, Some(mode))?, site.offset, mode)),
+            Some((site, mode)) => Some((self.lock(bytes, site)?, site.offset, mode)),
             None => None,
         };
         if let Some(gate) = steps.gate
@@ -307,7 +307,7 @@ impl Memory {
         site: LockSite,
         change: LockChange,
     ) -> Option<WakeResult> {
-        let lock = self.lock(bytes, site, None)?;
+        let lock = self.lock(bytes, site)?;
         Some(match change {
             LockChange::Release(mode) => lock.release(mode),
             LockChange::Evict { culprit } => lock.evict(culprit.min(MAX_PARTIES - 1)),
@@ -334,19 +334,10 @@ impl Memory {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn lock<'a>(
-        &'a self,
-        bytes: &'a impl Bytes,
-        site: LockSite,
-        mode: Option<LockMode>,
-    ) -> Option<Lock<'a>> {
-        // A writer sets no mark, so it need not find its own.
-        let reach = site.reach().map(|it| {
-            if mode == Some(LockMode::Exclusive) { LockSite::footprint(1) } else { it }
-        })?;
+    fn lock<'a>(&'a self, bytes: &'a impl Bytes, site: LockSite) -> Option<Lock<'a>> {
         Some(Lock {
             state: bytes.word(site.offset)?,
-            marks: bytes.word(site.offset + reach - 8)?,
+            marks: bytes.word(site.offset + site.reach()? - 8)?,
             event_count: self.event_count(site.offset),
             party: site.party,
         })
