@@ -14,8 +14,12 @@ impl<S: Scalar> Atomic for S {
     type Bits = S;
 }
 
+pub(crate) const fn check_size<A: Atomic>() {
+    assert!(size_of::<A>() == size_of::<A::Bits>(), "`Bits` must have the type's size");
+}
+
 #[inline(always)]
 pub(crate) fn to_bits<A: Atomic>(value: A) -> A::Bits {
-    const { assert!(size_of::<A>() == size_of::<A::Bits>(), "`Bits` must have the type's size") };
+    const { check_size::<A>() };
     bytemuck::cast(value)
 }

@@ -7,7 +7,11 @@ use farside_dsm::{Layout, Op, Placement, Remote, Scalar};
 use farside_runtime::{Error, Result};
 
 use super::{GlobalAddress, address::SERIALS, allocator::Allocator, imports::Imports};
-use crate::{Atomic, Epoch, Fetch, Team, atomic::to_bits, window::HeapWindow};
+use crate::{
+    Atomic, Epoch, Fetch, Team,
+    atomic::{check_size, to_bits},
+    window::HeapWindow,
+};
 
 /// The core of a [`Heap`](crate::Heap), for libraries in other languages: sizes count bytes, and
 /// new blocks are not zeroed. Make one with [`Team::untyped_heap`]. The rules are a `Heap`'s.
@@ -196,6 +200,7 @@ impl UntypedHeap {
         from: Option<usize>,
         until: impl FnMut(A) -> bool,
     ) -> Result<A> {
+        const { check_size::<A>() };
         check_aligned::<A>(at)?;
         if at.rank() != self.team().rank() {
             return Err(at.refused("is another rank's; a rank waits only on its own memory"));
@@ -294,7 +299,7 @@ impl UntypedHeap {
     #[track_caller]
     fn import(&self, at: GlobalAddress) -> Result<&Remote> {
         if at.serial() == 0 {
-            return Err(at.refused("is null, or was derived from null"));
+            return Err(at.refused("is null, or lies before the heap's memory"));
         }
         let remote = self.window.import(at.rank(), at.serial()).map_err(refusing(at))?;
         Ok(self.imports.add(at, remote, !self.window.is_observed()))

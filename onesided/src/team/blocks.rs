@@ -49,6 +49,15 @@ pub(super) fn check_even(name: &str, len: usize, each: usize, size: usize) -> Re
     Err(Error::Argument { problem })
 }
 
+/// The same for any number of elements.
+pub(super) fn check_divisible(name: &str, len: usize, size: usize) -> Result<()> {
+    if len.is_multiple_of(size) {
+        return Ok(());
+    }
+    let problem = format!("`{name}` has {len} elements; give it as many for each of {size} ranks");
+    Err(Error::Argument { problem })
+}
+
 /// Checks that there is a count for each of `size` ranks, and that they fill the slice `name`.
 pub(super) fn check_uneven(name: &str, len: usize, counts: &[usize], size: usize) -> Result<()> {
     let sum: u128 = counts.iter().map(|&count| count as u128).sum();

@@ -4,7 +4,7 @@ use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
 use farside_runtime::Result;
 
 use super::{
-    blocks::{check_even, check_own, check_uneven},
+    blocks::{check_divisible, check_even, check_own, check_uneven},
     call::{Call, Tag},
     fold::Fold,
     handle::Team,
@@ -209,9 +209,8 @@ impl<'a> Plan<'a> {
         outgoing: &'a [T],
         incoming: &'a mut [T],
     ) -> Self {
-        let (call, each) =
-            (Call::on(Tag::AllToAll, outgoing), outgoing.len().div_ceil(team.size()));
-        let checked = check_even("outgoing", outgoing.len(), each, team.size())
+        let (call, each) = (Call::on(Tag::AllToAll, outgoing), outgoing.len() / team.size());
+        let checked = check_divisible("outgoing", outgoing.len(), team.size())
             .and_then(|()| check_even("incoming", incoming.len(), each, team.size()));
         let (outgoing, incoming) = (cast_slice(outgoing), cast_slice_mut(incoming));
         Self { call, checked, operands: Operands::AllToAll { outgoing, incoming } }

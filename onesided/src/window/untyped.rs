@@ -4,10 +4,11 @@
 //! Here that is checked at run time. Opening and closing borrow the window mutably, so they never
 //! overlap an access.
 
-use std::{collections::BTreeMap, mem, ops::Range, panic::Location, ptr::NonNull};
+use std::{mem, ops::Range, panic::Location, ptr::NonNull};
 
 use farside_dsm::LockMode;
 use farside_runtime::{Error, Result, error::argument};
+use rustc_hash::FxHashMap;
 
 use super::{Epoch, access::EpochKind, post::Nesting, raw::RawWindow};
 use crate::{element::Element, team::Team};
@@ -38,7 +39,7 @@ use crate::{element::Element, team::Team};
 #[derive(Debug)]
 pub struct UntypedWindow {
     /// A [context](RawWindow::context) for each rank that is locked. They are dropped before `raw`.
-    locks: BTreeMap<usize, RawWindow>,
+    locks: FxHashMap<usize, RawWindow>,
     /// Contexts for later locks.
     idle: Vec<RawWindow>,
     is_posted: bool,
@@ -51,7 +52,7 @@ impl Team {
     #[track_caller]
     pub fn untyped_window(&self, len: usize) -> Result<UntypedWindow> {
         let raw = RawWindow::new(self, len, Element::of::<u8>(), true)?;
-        Ok(UntypedWindow { locks: BTreeMap::new(), idle: Vec::new(), is_posted: false, raw })
+        Ok(UntypedWindow { locks: FxHashMap::default(), idle: Vec::new(), is_posted: false, raw })
     }
 }
 
