@@ -1,5 +1,7 @@
 //! The requests that this node has sent on one link and awaits answers to.
 
+use farside_os::cpu::copy;
+
 use crate::{CompoundStatus, compound::Excluded, table::Serial, transport::rma::Sink};
 
 /// The most calls that one link has unanswered. It bounds what the other end must queue.
@@ -98,9 +100,7 @@ impl Calls {
     /// `None` if the call did not ask for that much.
     pub(super) fn fill(&mut self, call: CallId, data: &[u8]) -> Option<()> {
         match self.slots.get_mut(call.0)? {
-            Slot::Sent(sink) => {
-                sink.as_mut()?.take(data.len()).map(|out| out.copy_from_slice(data))
-            }
+            Slot::Sent(sink) => sink.as_mut()?.take(data.len()).map(|out| copy::slice(out, data)),
             Slot::Abandoned => Some(()),
             Slot::Free | Slot::AbandonedLoan(_) | Slot::Answered(_) => None,
         }

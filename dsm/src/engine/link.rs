@@ -14,7 +14,7 @@ use super::{
     calls::{CallId, Calls, Outcome, Status},
     frame::{Frame, PIECE_FIELDS, Posted},
     streak::Streak,
-    stream::{Settings, Stream},
+    stream::{Bulk, Settings, Stream},
 };
 use crate::{
     Departure, Peer, Placement, Transport,
@@ -209,7 +209,7 @@ impl Link {
 
     /// Writes a frame that is given without its `data`.
     fn write_record(&mut self, frame: Frame<'_>, data: &[u8]) {
-        self.stream.write_record(|head| frame.write_head(data.len(), head), data);
+        self.stream.write_record(|head| frame.write_head(data.len(), head), Bulk::Lent(data));
     }
 
     pub(super) fn give_back_unwanted_loans(&mut self) {
@@ -271,9 +271,9 @@ impl Link {
             // The place was checked when the request came.
             let (frame, placement) = (Frame::Data(*call, &[]), place.placement());
             let len = if let Some(len) = self.next_record(*left) {
-                // The cipher must not read bytes that others may be writing.
-                memory.gather(placement, place.position, &mut scratch[..len]);
-                self.write_record(frame, &scratch[..len]);
+                let read = |out: &mut _| _ = memory.gather(placement, place.position, out);
+                let bulk = Bulk::Shared(&read, &mut scratch[..len]);
+                self.stream.write_record(|head| frame.write_head(len, head), bulk);
                 len
             } else {
                 let len = self.next_piece(*left);

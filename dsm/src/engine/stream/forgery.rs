@@ -3,7 +3,7 @@
 use super::cipher::RECORD_BLOCK;
 use super::envelope::Envelope;
 use super::number::{ChunkNumber, PacketNumber};
-use super::record::{Image, Record};
+use super::record::{Bulk, Image, Plain, Record};
 use super::wire::{Ack, Body, Content, HEADER_LEN, TRAILER_LEN};
 use super::{Settings, Stream, Suite};
 use crate::NodeId;
@@ -35,8 +35,13 @@ impl Forger {
     /// Likewise for a record, in the smallest pieces that there may be, end to end.
     pub fn record(&mut self, victim: &Stream, frames: &[u8]) -> Vec<u8> {
         let (place, mut last) = ((victim.inbox.next_chunk(), RECORD_BLOCK), Vec::new());
-        let record =
-            Record::seal(&mut self.envelope, place, [frames, &[]], Image::default(), &mut last);
+        let record = Record::seal(
+            &mut self.envelope,
+            place,
+            Plain { head: frames, bulk: Bulk::Lent(&[]) },
+            Image::default(),
+            &mut last,
+        );
         [&record.bytes()[..record.bare_len()], &self.packet(victim, record.span.last, &last)]
             .concat()
     }

@@ -44,6 +44,7 @@ use self::number::{ChunkNumber, PacketNumber};
 use self::outbox::Outbox;
 use self::path::Path;
 use self::pool::Buffers;
+pub(crate) use self::record::Bulk;
 use self::record::{Assembly, BareRun, Joiner};
 use self::recovery::{Burst, Recovery, Sent};
 use self::replay::ReplayWindow;
@@ -293,12 +294,12 @@ impl Stream {
         pays.then_some(room)
     }
 
-    /// Writes what `write_head` appends, and then `body`. Together they are whole frames, and no
+    /// Writes what `write_head` appends, and then `bulk`. Together they are whole frames, and no
     /// more than [`Self::record_room`] has just allowed.
-    pub fn write_record(&mut self, write_head: impl FnOnce(&mut Vec<u8>), body: &[u8]) {
+    pub fn write_record(&mut self, write_head: impl FnOnce(&mut Vec<u8>), bulk: Bulk<'_>) {
         write_head(self.chunk(0));
         let piece_len = record::piece_len(self.datagram_size);
-        self.outbox.seal_record(body, piece_len, &mut self.outgoing, &mut self.pool);
+        self.outbox.seal_record(bulk, piece_len, &mut self.outgoing, &mut self.pool);
     }
 
     /// The open chunk if it has `at_least` bytes free, else a new one. The caller appends whole

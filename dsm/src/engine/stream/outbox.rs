@@ -10,7 +10,7 @@ use std::mem;
 use super::envelope::Envelope;
 use super::number::ChunkNumber;
 use super::pool::Buffers;
-use super::record::Record;
+use super::record::{Bulk, Plain, Record};
 use super::wire::{MAX_DATAGRAM, OVERHEAD};
 
 pub(super) struct Outbox {
@@ -87,17 +87,23 @@ impl Outbox {
         self.open.len()
     }
 
-    /// Makes a record of the open chunk, whatever its length, and `body`.
+    /// Makes a record of the open chunk, whatever its length, and `bulk`.
     pub fn seal_record(
         &mut self,
-        body: &[u8],
+        bulk: Bulk<'_>,
         piece_len: usize,
         envelope: &mut Envelope,
         pool: &mut Buffers,
     ) {
         let (first, mut last) = (self.first_undelivered + self.closed.len(), pool.take());
         let (head, image) = (mem::take(&mut self.open), pool.take_image());
-        let record = Record::seal(envelope, (first, piece_len), [&head, body], image, &mut last);
+        let record = Record::seal(
+            envelope,
+            (first, piece_len),
+            Plain { head: &head, bulk },
+            image,
+            &mut last,
+        );
         pool.give(head);
         self.closed.extend((1..record.span.len()).map(|_| Vec::new()));
         self.closed.push_back(last);

@@ -19,7 +19,8 @@ mod receive;
 mod send;
 
 pub(super) use self::receive::{Assembly, BareRun, Joiner};
-pub(super) use self::send::{Image, Record};
+pub(crate) use self::send::Bulk;
+pub(super) use self::send::{Image, Plain, Record};
 use super::WIRE_VERSION;
 use super::cipher::{RECORD_BLOCK, TAG_LEN, Tag};
 use super::number::ChunkNumber;

@@ -24,6 +24,48 @@ impl Default for Image {
     }
 }
 
+/// The data that ends a record.
+pub enum Bulk<'a> {
+    Lent(&'a [u8]),
+    /// Bytes that others may be writing, which a cipher must not read. The function copies them
+    /// all: into the record if that is sealed in place, and otherwise into the buffer, which is as
+    /// long.
+    Shared(&'a dyn Fn(&mut [u8]), &'a mut [u8]),
+}
+
+impl<'a> Bulk<'a> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Lent(bytes) => bytes.len(),
+            Self::Shared(_, buffer) => buffer.len(),
+        }
+    }
+
+    fn into_bytes(self) -> &'a [u8] {
+        match self {
+            Self::Lent(bytes) => bytes,
+            Self::Shared(read, buffer) => {
+                read(buffer);
+                buffer
+            }
+        }
+    }
+
+    fn copy_to(self, out: &mut [u8]) {
+        match self {
+            Self::Lent(bytes) => copy::slice(out, bytes),
+            Self::Shared(read, _) => read(out),
+        }
+    }
+}
+
+/// What a record holds. Zeros follow, to fill the last bare piece, if what is left for that would
+/// not fit beside the tag.
+pub struct Plain<'h, 'b> {
+    pub head: &'h [u8],
+    pub bulk: Bulk<'b>,
+}
+
 pub struct Record {
     pub span: ChunkSpan,
     /// The length of each bare datagram.
@@ -32,15 +74,15 @@ pub struct Record {
 }
 
 impl Record {
-    /// Seals `parts`, end to end, as the chunks from `first` on. The last piece goes into `last`.
+    /// Seals a record as the chunks from `first` on. The last piece goes into `last`.
     pub fn seal(
         envelope: &mut Envelope,
         (first, piece_len): (ChunkNumber, usize),
-        parts: [&[u8]; 2],
+        plain: Plain<'_, '_>,
         image: Image,
         last: &mut Vec<u8>,
     ) -> Self {
-        let len = parts[0].len() + parts[1].len();
+        let len = plain.head.len() + plain.bulk.len();
         let bare = (len + LAST_PIECE_SHORTFALL - 1) / piece_len;
         let span = ChunkSpan { first, last: first + bare };
         let mut record = Self { span, stride: BARE_HEADER_LEN + piece_len, image };
@@ -51,8 +93,6 @@ impl Record {
         last.resize(LAST_PIECE_FIELDS + tail_len, 0);
 
         let (sender, cookie, stride) = (envelope.sender(), envelope.cookie(), record.stride);
-        // Zeros fill the last bare piece, if what is left for it would not fit beside the tag.
-        let plain = Source([parts[0], parts[1], &[0; LAST_PIECE_SHORTFALL]]);
         let tail = &mut last[LAST_PIECE_FIELDS..];
         let pieces = Pieces { image: record.bytes_mut(), bare, piece_len, tail };
         let tag = match envelope.record_sealer(span) {
@@ -107,7 +147,8 @@ struct Pieces<'a> {
 
 impl Pieces<'_> {
     /// `write` turns the record's next bytes into as many sealed ones.
-    fn fill(self, mut plain: Source<'_>, mut write: impl FnMut(&[u8], &mut [u8])) {
+    fn fill(self, plain: Plain<'_, '_>, mut write: impl FnMut(&[u8], &mut [u8])) {
+        let mut plain = Source([plain.head, plain.bulk.into_bytes(), &[0; LAST_PIECE_SHORTFALL]]);
         let datagrams = self.image.chunks_exact_mut(BARE_HEADER_LEN + self.piece_len);
         for datagram in datagrams.take(self.bare) {
             plain.prefetch(self.piece_len);
@@ -118,11 +159,15 @@ impl Pieces<'_> {
 
     /// Seals the record in one run that ends where the pieces will, and then moves each piece down
     /// to its place.
-    fn seal_in_place(self, mut plain: Source<'_>, key: &RingKey, nonce: u128) -> Tag {
+    fn seal_in_place(self, plain: Plain<'_, '_>, key: &RingKey, nonce: u128) -> Tag {
         let Self { image, bare, piece_len, tail } = self;
         let (start, stride) = (bare * BARE_HEADER_LEN, BARE_HEADER_LEN + piece_len);
         let run = &mut image[start..bare * stride + tail.len()];
-        plain.read(run, &mut |plain, out| copy::slice(out, plain));
+        let (head, rest) = run.split_at_mut(plain.head.len());
+        let (bulk, padding) = rest.split_at_mut(plain.bulk.len());
+        copy::slice(head, plain.head);
+        plain.bulk.copy_to(bulk);
+        padding.fill(0);
         let tag = key.seal(nonce, run);
         copy::slice(tail, &run[bare * piece_len..]);
         for nth in 0..bare {
@@ -133,7 +178,7 @@ impl Pieces<'_> {
     }
 }
 
-/// What is left of a record's head, body and padding.
+/// What is left of a record's head, bulk and padding.
 struct Source<'a>([&'a [u8]; 3]);
 
 impl Source<'_> {

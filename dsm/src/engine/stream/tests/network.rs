@@ -6,11 +6,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::super::Shares;
 use super::super::inbox::reorder_span;
 use super::super::number::{ChunkNumber, PacketNumber};
 use super::super::record::{BareRun, piece_len};
 use super::super::wire::{OVERHEAD, PacketHeader};
+use super::super::{Bulk, Shares};
 use super::reno::Reno;
 use super::*;
 
@@ -84,7 +84,7 @@ impl End {
                 append_frame(&mut body, len, &mut self.frames_written);
             }
             let (head, body) = body.split_at(FRAME_HEADER);
-            self.stream.write_record(|chunk| chunk.extend(head), body);
+            self.stream.write_record(|chunk| chunk.extend(head), Bulk::Lent(body));
             frames -= count;
         }
         self.stream.push();

@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::super::recovery::CAUTIOUS_CHUNKS;
-use super::super::{BACKLOG_BYTES, Statistics, first_unit};
+use super::super::{BACKLOG_BYTES, Bulk, Statistics, first_unit};
 use super::network::{Network, Wire};
 use super::*;
 
@@ -18,7 +18,7 @@ fn contents(len: usize) -> Vec<u8> {
 /// The datagrams of a record.
 fn send_record(stream: &mut Stream, now: Instant, record: &[u8]) -> Vec<Vec<u8>> {
     assert!(stream.record_room(record.len()).unwrap() >= record.len());
-    stream.write_record(|head| head.extend(&record[..5]), &record[5..]);
+    stream.write_record(|head| head.extend(&record[..5]), Bulk::Lent(&record[5..]));
     drain(stream, now)
 }
 
@@ -63,6 +63,21 @@ fn every_length_around_a_pieces_end_arrives_at_once() {
             arrive(&mut a, now, &drain(&mut b, now));
         }
         assert_eq!((a.retransmissions(), a.unacknowledged_chunks()), (0, 0));
+    }
+}
+
+#[test]
+fn shared_bytes_are_read_once_and_sealed_like_lent_ones() {
+    for settings in each_suite(Suite::AesGcm).chain([settings(Protection::Trusted, STOCK_WINDOW)]) {
+        let (now, record, reads) = (Instant::now(), contents(LEN), std::cell::Cell::new(0));
+        let [[mut a, _], [mut twin, _]] = [(); 2].map(|()| acquainted(&settings, now));
+        let read = |out: &mut [u8]| {
+            reads.set(reads.get() + 1);
+            out.copy_from_slice(&record[5..]);
+        };
+        a.write_record(|head| head.extend(&record[..5]), Bulk::Shared(&read, &mut [0; LEN - 5]));
+        assert!(drain(&mut a, now) == send_record(&mut twin, now, &record));
+        assert_eq!(reads.get(), 1);
     }
 }
 
@@ -178,7 +193,7 @@ fn short_records_hold_no_more_memory_than_chunks() {
     let (record, mut chunks) = (contents(LEN), 0);
     while a.has_room() {
         if a.record_room(LEN).is_some() {
-            a.write_record(|_| (), &record);
+            a.write_record(|_| (), Bulk::Lent(&record));
         } else {
             a.chunk(1400).extend(&record[..1400]);
             chunks += 1;
