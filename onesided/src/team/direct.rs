@@ -1,9 +1,11 @@
 //! Blocks that go straight to the ranks that need them, on the rounds of a flat team.
 
-use std::ops::Range;
+use std::{iter, ops::Range};
 
 use farside_dsm::{Hop, Payload, Topology};
 use farside_os::cpu::copy;
+
+use super::blocks::{Blocks, split};
 
 /// A block for each rank, and room for one from each. A round carries one piece of each block.
 pub(super) struct Direct<'a> {
@@ -23,6 +25,22 @@ impl<'a> Direct<'a> {
         direct.outgoing.iter_mut().zip(outgoing).for_each(|(place, block)| *place = block);
         direct.incoming.iter_mut().zip(incoming).for_each(|(place, block)| *place = block);
         direct
+    }
+
+    #[inline]
+    pub(super) fn allgather(
+        size: usize,
+        blocks: Blocks<'_>,
+        own: &'a [u8],
+        all: &'a mut [u8],
+    ) -> Self {
+        Self::new(iter::repeat_n(own, size), split(all, blocks.lens(size)))
+    }
+
+    #[inline]
+    pub(super) fn all_to_all(size: usize, outgoing: &'a [u8], incoming: &'a mut [u8]) -> Self {
+        let blocks = Blocks::Even(outgoing.len() / size);
+        Self::new((0..size).map(|to| &outgoing[blocks.of(to)]), split(incoming, blocks.lens(size)))
     }
 
     /// Chooses the next round's piece, and copies that of the block from `rank` to itself.

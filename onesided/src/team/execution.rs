@@ -265,9 +265,7 @@ impl Execution<'_, '_> {
             }
             Method::Pooled => self.pool(blocks, own).await.map(|pool| copy::slice(all, &pool)),
             method => {
-                let direct =
-                    &mut Direct::new(iter::repeat_n(own, size), split(all, blocks.lens(size)));
-                self.move_direct(method, load, direct).await
+                self.move_direct(method, load, &mut Direct::allgather(size, blocks, own, all)).await
             }
         }
     }
@@ -289,9 +287,8 @@ impl Execution<'_, '_> {
                 Ok(())
             }
             method => {
-                let outgoing = (0..size).map(|to| &outgoing[blocks.of(to)]);
-                let direct = &mut Direct::new(outgoing, split(incoming, blocks.lens(size)));
-                self.move_direct(method, load, direct).await
+                self.move_direct(method, load, &mut Direct::all_to_all(size, outgoing, incoming))
+                    .await
             }
         }
     }

@@ -126,8 +126,15 @@ impl Team {
 
     /// Makes a blocking call.
     #[track_caller]
-    pub(super) fn run(&self, Plan { call, checked, operands }: Plan<'_>) -> Result<()> {
-        self.begin(call)?.run(checked, operands)
+    pub(super) fn run(&self, Plan { call, checked, mut operands }: Plan<'_>) -> Result<()> {
+        let mut collective = self.begin(call)?;
+        if checked.is_ok()
+            && let Some((load, blocks)) = &mut operands.even_blocks(self.size())
+            && collective.is_one_direct_round(*load)
+        {
+            return collective.run_direct(blocks, *load);
+        }
+        collective.run(checked, operands)
     }
 }
 

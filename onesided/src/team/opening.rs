@@ -43,6 +43,22 @@ struct CallHeader {
     refuser: u32,
 }
 
+impl CallHeader {
+    #[inline]
+    fn new(call: &Call, refuser: u32) -> Self {
+        Self {
+            extent: match call.extent {
+                Extent::Free => 0,
+                Extent::Elements(len) => len as u64,
+                Extent::List(digest) => digest,
+            },
+            element: (call.element_size as u64) << 3 | call.element_kind as u64,
+            root: call.root.unwrap_or(0) as u32,
+            refuser,
+        }
+    }
+}
+
 struct Opening<'a> {
     header: CallHeader,
     data: &'a mut dyn Payload,
@@ -85,6 +101,31 @@ impl Collective<'_> {
         match body.poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(result) => result,
             Poll::Pending => unreachable!("a blocking call waits on its own thread"),
+        }
+    }
+
+    /// Whether a call with this load is just one [direct](Method::Direct) round of the barrier.
+    #[inline]
+    pub(super) fn is_one_direct_round(&self, load: usize) -> bool {
+        let members = &self.team.members;
+        load <= self.capacity() - size_of::<CallHeader>()
+            && Method::in_opening(&members.topology, members.size(), load) == Some(Method::Direct)
+    }
+
+    /// Makes such a call, whose arguments are good. It sends what [`Collective::run`] would, but builds no
+    /// futures, which take as long as a round in shared memory.
+    pub(super) fn run_direct(&mut self, blocks: &mut Direct<'_>, load: usize) -> Result<()> {
+        let mut message = mem::take(&mut self.channel.spare);
+        message.resize(message.len().max(size_of::<CallHeader>() + load), 0);
+        blocks.select(self.team.members.rank, 0..load);
+        let header = CallHeader::new(&self.call, NOBODY);
+        let mut opening = Opening { header, data: blocks, message: &mut message };
+        self.round_as(self.call.round_header(true), &mut opening)?;
+        let refuser = opening.header.refuser;
+        self.channel.spare = message;
+        match refuser {
+            NOBODY => Ok(()),
+            _ => Err(Error::Refused { rank: refuser as usize, reason: self.share(None)? }),
         }
     }
 }
@@ -235,16 +276,7 @@ impl Execution<'_, '_> {
     ) -> Result<()> {
         let (call, member) = (self.call(), self.members().rank);
         let rank = self.members().in_job(member) as u32;
-        let header = CallHeader {
-            extent: match call.extent {
-                Extent::Free => 0,
-                Extent::Elements(len) => len as u64,
-                Extent::List(digest) => digest,
-            },
-            element: (call.element_size as u64) << 3 | call.element_kind as u64,
-            root: call.root.unwrap_or(0) as u32,
-            refuser: error.map_or(NOBODY, |_| rank),
-        };
+        let header = CallHeader::new(&call, error.map_or(NOBODY, |_| rank));
         let mut opening = Opening { header, data, message };
         self.round(call.round_header(true), len, &mut opening).await?;
         let refuser = opening.header.refuser;

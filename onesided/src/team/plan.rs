@@ -4,8 +4,9 @@ use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
 use farside_runtime::Result;
 
 use super::{
-    blocks::{check_divisible, check_even, check_own, check_uneven},
+    blocks::{Blocks, check_divisible, check_even, check_own, check_uneven},
     call::{Call, Tag},
+    direct::Direct,
     fold::Fold,
     handle::Team,
 };
@@ -84,6 +85,23 @@ pub(super) enum Operands<'a> {
         outgoing: Vec<&'a [u8]>,
         incoming: Vec<&'a mut [u8]>,
     },
+}
+
+impl Operands<'_> {
+    /// The length and the blocks of an allgather or an all-to-all, for a flat team of `size`. The arguments
+    /// must be good.
+    #[inline]
+    pub(super) fn even_blocks(&mut self, size: usize) -> Option<(usize, Direct<'_>)> {
+        match self {
+            Self::Allgather { own, all } => {
+                Some((own.len(), Direct::allgather(size, Blocks::Even(own.len()), own, all)))
+            }
+            Self::AllToAll { outgoing, incoming } => {
+                Some((outgoing.len() / size, Direct::all_to_all(size, outgoing, incoming)))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl<'a> Plan<'a> {
