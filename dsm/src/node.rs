@@ -19,7 +19,7 @@ use crate::{
     Transport,
     engine::{Engine, Import},
     host,
-    memory::{Memory, SharedFile},
+    memory::{Memory, OwnPool, SharedFile},
     service::Service,
     table,
     transport::{
@@ -42,6 +42,7 @@ pub struct Node {
     service: Opaque<Mutex<Option<Service>>>,
     /// Set once it has delivered what it can. The lock on the list of peers orders it.
     has_left: AtomicBool,
+    pool: OwnPool,
 }
 
 impl Node {
@@ -53,7 +54,12 @@ impl Node {
         let engine = Arc::new(Engine::new(config, node, drivers, waker)?);
         let service = Some(Service::start(engine.clone())?).into();
         tracing::debug!(%node, %transport, socket = ?engine.address.socket, "node started");
-        Ok(Self { engine, service: opaque(service), has_left: false.into() })
+        Ok(Self {
+            engine,
+            service: opaque(service),
+            has_left: false.into(),
+            pool: OwnPool::default(),
+        })
     }
 
     /// Lets a node that is [filtered](Config::filtered) hear other hosts.
@@ -77,9 +83,46 @@ impl Node {
         self.export_under(Some(name), len)
     }
 
+    /// Like [`Node::export_as`], for segments that come and go. Up to 16 at a time, of at most 124 KiB,
+    /// lie in a pool of this node's. They take no descriptor, and a peer on this host that has imported
+    /// one imports the rest without asking. The pool keeps its pages until the node is dropped.
+    ///
+    /// ```
+    /// # use farside_dsm::{Config, Key, Node};
+    /// # let config = Config::new(Key::random()?);
+    /// # let (owner, importer) = (Node::new(config.clone())?, Node::new(config)?);
+    /// for name in 0..100 {
+    ///     let segment = owner.export_pooled_as(name, 64)?;
+    ///     importer.import(&segment.handle())?.put_signal(8, b"hello", 0, 1)?;
+    /// }
+    /// # Ok::<(), farside_dsm::Error>(())
+    /// ```
+    pub fn export_pooled_as(&self, name: u64, len: usize) -> Result<Segment> {
+        let list = |memory, file| self.list(Some(name), memory, Some(file));
+        self.export_by_driver(Some(name), len)
+            .or_else(|| self.pool.export(name, len, list))
+            .unwrap_or_else(|| self.export_file(Some(name), len))
+    }
+
     fn export_under(&self, name: Option<u64>, len: usize) -> Result<Segment> {
-        let (memory, file) = self.reserve(len)?;
-        self.list(name, memory, file)
+        self.export_by_driver(name, len).unwrap_or_else(|| self.export_file(name, len))
+    }
+
+    /// `None` if ordinary memory will do.
+    fn export_by_driver(&self, name: Option<u64>, len: usize) -> Option<Result<Segment>> {
+        match self.engine.drivers.iter().find_map(|driver| driver.reserve(len))? {
+            // An adapter that has no more to give still carries requests for ordinary memory.
+            Err(Error::Unavailable { .. }) if self.engine.config.transport == Transport::Auto => {
+                None
+            }
+            Err(error) => Some(Err(error)),
+            Ok((memory, file)) => Some(self.list(name, memory, file.map(Arc::new))),
+        }
+    }
+
+    fn export_file(&self, name: Option<u64>, len: usize) -> Result<Segment> {
+        let (memory, file) = Memory::create(len)?;
+        self.list(name, memory, Some(Arc::new(file)))
     }
 
     /// Offers `bytes` to peers as a segment while `body` runs. They are neither copied nor
@@ -140,24 +183,18 @@ impl Node {
         self.list(name, unsafe { Memory::of_user(reserved, bytes) }?, None)
     }
 
-    fn list(&self, name: Option<u64>, memory: Memory, file: Option<SharedFile>) -> Result<Segment> {
+    fn list(
+        &self,
+        name: Option<u64>,
+        memory: Memory,
+        file: Option<Arc<SharedFile>>,
+    ) -> Result<Segment> {
         let (len, memory) = (memory.len(), Arc::new(memory));
         let file = file.filter(|_| self.address().shares_memory);
         let name = self.engine.table.insert(name, memory.clone(), file)?;
         tracing::trace!(name, len, "segment exported");
         let transport = transport::to_self(&self.engine.drivers);
         Ok(Segment::new(self.engine.clone(), transport, memory, name))
-    }
-
-    fn reserve(&self, len: usize) -> Result<(Memory, Option<SharedFile>)> {
-        match self.engine.drivers.iter().find_map(|driver| driver.reserve(len)) {
-            // An adapter that has no more to give still carries requests for ordinary memory.
-            Some(Err(Error::Unavailable { .. }))
-                if self.engine.config.transport == Transport::Auto => {}
-            Some(reserved) => return reserved,
-            None => {}
-        }
-        Memory::create(len).map(|(memory, file)| (memory, Some(file)))
     }
 
     /// Connects to a segment, on this node or another. The owner's program need not take part.
@@ -171,7 +208,7 @@ impl Node {
             let export =
                 engine.table.by_name(*name).ok_or(Error::Withdrawn { node: owner.node })?;
             Ok(Remote::mapped(engine, peer, transport, export.memory))
-        } else if let Some(memory) = self.map(handle)? {
+        } else if let Some(memory) = self.map(handle, &peer)? {
             Ok(Remote::mapped(engine, peer, transport, Arc::new(memory)))
         } else {
             let (import, len) = Import::open(&engine, handle, peer.clone())?;
@@ -180,13 +217,18 @@ impl Node {
     }
 
     /// Maps a peer's segment if that can be done. If not, the engine can reach the peer.
-    fn map(&self, handle: &Handle) -> Result<Option<Memory>> {
+    fn map(&self, handle: &Handle, owner: &Peer) -> Result<Option<Memory>> {
         let Some(driver) = self.driver_that_maps(&handle.owner) else { return Ok(None) };
         let map = || {
             let may_have_file = !table::names_user_memory(handle.name);
-            let memory = if may_have_file { driver.map(handle)? } else { None };
+            let memory = if may_have_file { driver.map(owner, handle.name)? } else { None };
             if memory.is_none() && !self.engine.has_link_to(handle.owner.node) {
                 driver.fetch_channel(&handle.owner)?;
+            }
+            if memory.as_ref().is_some_and(Memory::is_pooled) {
+                // The owner was not asked, so it may have gone unnoticed.
+                self.engine.check_lifelines();
+                owner.require()?;
             }
             Ok(memory)
         };

@@ -67,7 +67,8 @@ impl Segment {
     }
 
     /// Drops the segment, and frees its pages without waiting for importers to be dropped. A get
-    /// that races with this may read zeros. Only SCI's memory waits for importers on this host.
+    /// that races with this may read zeros. Only SCI's memory waits for importers on this host, and a
+    /// [pool](crate::Node::export_pooled_as) keeps its pages.
     pub fn discard(self) {
         self.withdraw(true);
         // In a forked child the segment is still the parent's.

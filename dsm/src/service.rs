@@ -19,6 +19,7 @@ use crate::{
     Error, Result,
     engine::{Engine, Sleep},
     host::HostServer,
+    table::Export,
     transport::MAX_DRIVERS,
 };
 
@@ -76,7 +77,7 @@ fn serve(engine: &Engine, server: &HostServer, is_stopping: &AtomicBool) {
         }
         if is_asked {
             server.answer(
-                |name| engine.table.by_name(name).map(|it| (it.file, it.memory.len())),
+                |name| engine.table.by_name(name).map(Export::source),
                 || engine.drivers.iter().find_map(|driver| driver.offer_channel()),
             );
         }

@@ -10,6 +10,7 @@ use std::{
 
 use crate::{
     Error, Result,
+    host::Source,
     memory::{Memory, SharedFile},
     unpoisoned,
 };
@@ -35,6 +36,17 @@ pub(crate) struct Export {
     pub(crate) file: Option<Arc<SharedFile>>,
 }
 
+impl Export {
+    /// Where a peer on this host finds it.
+    pub(crate) fn source(self) -> Source<Arc<SharedFile>> {
+        match self.file {
+            None => Source::Requests,
+            Some(file) if self.memory.is_pooled() => Source::Pool(file),
+            Some(file) => Source::File { file, len: self.memory.len() as u64 },
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Table(Mutex<Exports>);
 
@@ -51,7 +63,7 @@ impl Table {
         &self,
         name: Option<u64>,
         memory: Arc<Memory>,
-        file: Option<SharedFile>,
+        file: Option<Arc<SharedFile>>,
     ) -> Result<u64> {
         let Exports { by_name, by_serial, issued } = &mut *unpoisoned(self.0.lock());
         if let Some(name) = name.filter(|name| *name >= UNNAMED || by_name.contains_key(name)) {
@@ -61,7 +73,7 @@ impl Table {
         let serial = Serial(*issued);
         let name = name.unwrap_or(UNNAMED | if memory.is_users() { USERS } else { 0 } | serial.0);
         by_serial.insert(serial, memory.clone());
-        by_name.insert(name, Export { serial, memory, file: file.map(Arc::new) });
+        by_name.insert(name, Export { serial, memory, file });
         Ok(name)
     }
 

@@ -85,10 +85,10 @@ fn messages_grow_no_faster_than_the_logarithm_of_the_ranks() {
                         "{size} ranks, most and mean: barrier {barrier:.1?}, window {window:.1?}"
                     );
                 }
-                // A window takes three rounds, and a request and a reply for each neighbour.
+                // A small window takes two rounds, and a request and a reply for each neighbour.
                 let round = 2 * u64::from(size.ilog2());
                 assert!((1..=round).contains(&barrier.0), "{barrier:?} among {size}");
-                assert!((barrier.0..=5 * round).contains(&window.0), "{window:?} among {size}");
+                assert!((barrier.0..=4 * round).contains(&window.0), "{window:?} among {size}");
             }
             job.barrier()?;
         }

@@ -7,6 +7,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::support::Fabric;
 
+/// The bytes of a window that is too large for its rank's pool.
+const UNPOOLED: usize = 128 << 10;
+
 /// Leaves this process `spare` descriptors, until the result is dropped.
 pub fn use_up_descriptors(spare: usize) -> Vec<File> {
     let limit = Rlimit { current: Some(256), ..getrlimit(Resource::Nofile) };
@@ -44,7 +47,7 @@ fn a_window_without_descriptors_is_refused_on_every_rank(job: &Job) -> Result<()
         let short = round % job.size();
         job.barrier()?;
         let used = (job.rank() == short).then(|| use_up_descriptors(spare));
-        let result = job.window::<u8>(1);
+        let result = job.window::<u8>(UNPOOLED);
         drop(used);
         match &result {
             Err(Error::Refused { reason, .. }) => assert!(reason.contains("ulimit -n"), "{reason}"),
@@ -66,7 +69,11 @@ fn a_window_without_descriptors_is_refused_on_every_rank(job: &Job) -> Result<()
 
 /// The first access to a part may need a descriptor at either end.
 fn a_first_access_without_descriptors_works_or_can_be_tried_again(job: &Job) -> Result<()> {
-    let mut window = job.window::<usize>(1)?;
+    [1, UNPOOLED / 8].into_iter().try_for_each(|len| first_access_without_descriptors(job, len))
+}
+
+fn first_access_without_descriptors(job: &Job, len: usize) -> Result<()> {
+    let mut window = job.window::<usize>(len)?;
     let used = (job.rank() + 1 == job.size()).then(|| use_up_descriptors(0));
     job.barrier()?;
     let mut add = |to| window.lock(to, |epoch| epoch.fetch_add(to, 0, 1));
@@ -79,7 +86,7 @@ fn a_first_access_without_descriptors_works_or_can_be_tried_again(job: &Job) -> 
         add(to)?;
     }
     job.barrier()?;
-    assert_eq!(*window.local()?, [job.size()]);
+    assert_eq!(window.local()?[0], job.size());
     job.barrier()
 }
 
@@ -88,6 +95,15 @@ on_every_fabric!(
     a_window_without_descriptors_is_refused_on_every_rank,
     a_first_access_without_descriptors_works_or_can_be_tried_again,
 );
+
+#[test]
+fn small_windows_need_no_descriptors_after_the_first() {
+    Fabric::Shm.run(&[3], |job| {
+        check_that_windows_still_work(job)?;
+        let _used = use_up_descriptors(0);
+        (0..50).try_for_each(|_| check_that_windows_still_work(job))
+    });
+}
 
 #[test]
 fn a_window_of_a_gibibyte_needs_no_setting() {

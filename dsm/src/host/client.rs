@@ -13,21 +13,23 @@ use farside_os::{
     poll::{self, Interest},
 };
 
-use super::message::{self, Answer, AnswerKind, Credential, Request, RequestKind, SharedFile};
+use super::message::{
+    self, Answer, AnswerKind, Credential, Request, RequestKind, SharedFile, Source,
+};
 use crate::{Error, Key, NodeId, Result, Transport, deadline::WaitLimit};
 
 /// Asking again is also how a client learns that the node died before it answered.
 pub(super) const ASK_AGAIN: Duration = Duration::from_millis(50);
 
-/// The file and the length of a segment, unless it has no file.
-pub(crate) fn fetch_segment(
-    owner: NodeId,
-    key: &Key,
-    name: u64,
-) -> Result<Option<(SharedFile, u64)>> {
-    let (fd, Answer { len, offset, .. }) =
+/// Asks its owner how to reach a segment.
+pub(crate) fn fetch_segment(owner: NodeId, key: &Key, name: u64) -> Result<Source<SharedFile>> {
+    let (fd, Answer { status, len, offset }) =
         Query::new(owner, key, RequestKind::SEGMENT, name)?.wait()?;
-    Ok(fd.map(|fd| (SharedFile { file: fd.into(), offset }, len)))
+    Ok(match fd.map(|fd| SharedFile { file: fd.into(), offset }) {
+        None => Source::Requests,
+        Some(file) if status == AnswerKind::POOLED => Source::Pool(file),
+        Some(file) => Source::File { file, len },
+    })
 }
 
 /// One end of a new [channel](farside_os::channel) to a node.
@@ -94,7 +96,7 @@ impl Query {
         };
         let is_valid = received.is_whole && received.is_from_same_user;
         match (is_valid.then_some(answer.status), received.fd) {
-            (Some(AnswerKind::GRANTED), Some(fd)) => {
+            (Some(AnswerKind::GRANTED | AnswerKind::POOLED), Some(fd)) => {
                 Ok(Some((Some(fd.map_err(|it| failure(node, it))?), answer)))
             }
             (Some(AnswerKind::NO_DESCRIPTOR), _) => Ok(Some((None, answer))),

@@ -16,6 +16,18 @@ pub(crate) struct SharedFile {
     pub(crate) offset: u64,
 }
 
+/// How another process on this host reaches a segment.
+pub(crate) enum Source<F> {
+    /// It has no file.
+    Requests,
+    File {
+        file: F,
+        len: u64,
+    },
+    /// It is listed in the pool that has this file.
+    Pool(F),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct RequestKind(u64);
@@ -47,6 +59,8 @@ impl AnswerKind {
     pub(super) const REFUSED: Self = Self(3);
     /// The segment has no file, or the node can make no channel.
     pub(super) const NO_DESCRIPTOR: Self = Self(4);
+    /// The descriptor is that of the node's pool.
+    pub(super) const POOLED: Self = Self(5);
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

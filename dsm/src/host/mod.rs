@@ -12,6 +12,6 @@ mod server;
 
 pub(crate) use client::{fetch_channel, fetch_segment, is_gone, nudge};
 pub(crate) use lifeline::Lifelines;
-pub(crate) use message::SharedFile;
+pub(crate) use message::{SharedFile, Source};
 pub(crate) use ping::Pings;
 pub(crate) use server::HostServer;

@@ -9,7 +9,9 @@ use std::{
 use bytemuck::{Zeroable, bytes_of, bytes_of_mut};
 use farside_os::{fork::CloseOnFork, lifeline::Lifeline, local::LocalSocket};
 
-use super::message::{self, Answer, AnswerKind, Credential, Request, RequestKind, SharedFile};
+use super::message::{
+    self, Answer, AnswerKind, Credential, Request, RequestKind, SharedFile, Source,
+};
 use crate::{Error, Key, NodeId, Result};
 
 /// Requests answered before the service thread looks at its other work.
@@ -31,17 +33,17 @@ impl HostServer {
         open().map_err(|cause: io::Error| Error::os("open the node's sockets", cause))
     }
 
-    /// Answers the requests that are waiting. `segment` gives the file and length for a name.
+    /// Answers the requests that are waiting. `segment` looks a name up.
     pub(crate) fn answer(
         &self,
-        segment: impl Fn(u64) -> Option<(Option<Arc<SharedFile>>, usize)>,
+        segment: impl Fn(u64) -> Option<Source<Arc<SharedFile>>>,
         channel: impl Fn() -> Option<OwnedFd>,
     ) {
         for _ in 0..AT_A_TIME {
             let mut request = Request::zeroed();
             let Ok(received) = self.socket.receive(bytes_of_mut(&mut request)) else { return };
-            let reply = |status, (len, offset): (usize, u64), fd: Option<BorrowedFd<'_>>| {
-                let answer = Answer { status, len: len as u64, offset };
+            let reply = |status, (len, offset): (u64, u64), fd: Option<BorrowedFd<'_>>| {
+                let answer = Answer { status, len, offset };
                 // A client whose answer is lost asks again.
                 let _ = self.socket.reply(&received, bytes_of(&answer), fd);
             };
@@ -58,9 +60,12 @@ impl HostServer {
                     None => reply(AnswerKind::NO_DESCRIPTOR, (0, 0), None),
                 },
                 _ => match segment(request.name) {
-                    Some((None, _)) => reply(AnswerKind::NO_DESCRIPTOR, (0, 0), None),
-                    Some((Some(shared), len)) => {
+                    Some(Source::Requests) => reply(AnswerKind::NO_DESCRIPTOR, (0, 0), None),
+                    Some(Source::File { file: shared, len }) => {
                         reply(AnswerKind::GRANTED, (len, shared.offset), Some(shared.file.as_fd()))
+                    }
+                    Some(Source::Pool(shared)) => {
+                        reply(AnswerKind::POOLED, (0, 0), Some(shared.file.as_fd()))
                     }
                     None => reply(AnswerKind::NO_SUCH_SEGMENT, (0, 0), None),
                 },

@@ -12,6 +12,7 @@ mod cached;
 mod combine;
 mod file;
 mod narrow;
+mod pool;
 mod strided;
 mod stripes;
 mod updates;
@@ -26,6 +27,7 @@ pub(crate) use accumulate::Accumulation;
 pub(crate) use block::{Block, Cache, Place};
 pub use budget::available_memory;
 pub(crate) use file::{create as create_file, map as map_file};
+pub(crate) use pool::{OwnPool, PeerPools};
 pub(crate) use stripes::Contender;
 
 use self::user::{Held, UserBytes};
@@ -73,6 +75,7 @@ pub(crate) struct Memory {
     /// Set if peers can map the bytes through an interconnect.
     place: Option<Place>,
     is_registered: bool,
+    is_pooled: bool,
     /// Keeps both parts of the span mapped.
     _keeper: Keeper,
 }
@@ -102,7 +105,8 @@ unsafe impl Sync for Span {}
 
 impl Memory {
     fn new(span: Span, backing: Backing, _keeper: Keeper) -> Self {
-        Self { len: span.len, span, backing, place: None, is_registered: false, _keeper }
+        let (len, is_registered, is_pooled) = (span.len, false, false);
+        Self { len, span, backing, place: None, is_registered, is_pooled, _keeper }
     }
 
     /// Reserves `len` zeroed bytes, and returns them with the file that others can map.
@@ -208,6 +212,11 @@ impl Memory {
         self.is_registered
     }
 
+    /// Whether it is a slot in its owner's pool.
+    pub(crate) fn is_pooled(&self) -> bool {
+        self.is_pooled
+    }
+
     pub(crate) fn place(&self) -> Option<Place> {
         self.place
     }
@@ -300,8 +309,9 @@ impl Memory {
 
     /// Frees the whole pages of the data in every process that maps them. They then read as zeros.
     /// An interconnect's block is left alone: it will serve again, and its driver may have pinned it.
+    /// So is a slot of a pool.
     pub(crate) fn discard(&self) {
-        if !self.is_users() && (self.place.is_none() || self.is_registered) {
+        if !self.is_users() && !self.is_pooled && (self.place.is_none() || self.is_registered) {
             // SAFETY: the bytes are the segment's, where this acts as a put of zeros.
             unsafe { farside_os::memory::discard(self.span.data.as_ptr(), self.len()) };
         }

@@ -6,5 +6,6 @@ pub(crate) mod claim;
 pub(crate) mod event_count;
 pub(crate) mod lock;
 pub(crate) mod ring;
+pub(crate) mod slot;
 pub(crate) mod stripe;
 pub(crate) mod tree;

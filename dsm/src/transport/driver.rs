@@ -11,7 +11,7 @@ use std::{
 
 use super::rma::{LinkDown, Opener};
 use crate::{
-    Address, Handle, Peer, Result, Transport,
+    Address, Peer, Result, Transport,
     memory::{Memory, SharedFile},
 };
 
@@ -43,7 +43,7 @@ pub(crate) trait Driver: Debug + Send + Sync {
 
     /// Maps a segment coherently. Every operation on it is then a plain instruction. Gives `None`
     /// for the user's own memory, which only requests reach.
-    fn map(&self, _handle: &Handle) -> Result<Option<Memory>> {
+    fn map(&self, _owner: &Peer, _name: u64) -> Result<Option<Memory>> {
         Ok(None)
     }
 

@@ -18,7 +18,9 @@ use farside_os::channel::{self, Channel, ChannelSet, Closed};
 
 use super::driver::{Arrival, Attributes, Datagrams, Driver, Interface, LinkId, Miss, PerLink};
 use crate::{
-    Address, Config, Error, Handle, Key, NodeId, Peer, Result, Transport, host, memory::Memory,
+    Address, Config, Error, Key, NodeId, Peer, Result, Transport,
+    host::{self, Source},
+    memory::{Memory, PeerPools},
     unpoisoned,
 };
 
@@ -29,15 +31,16 @@ const DATAGRAM_CHARGE: usize = 2304;
 
 pub(super) fn open(config: &Config) -> Result<Arc<dyn Driver>> {
     let set = ChannelSet::new().map_err(cannot_open)?;
-    let (channels, is_used) = Default::default();
+    let (pools, channels, is_used) = Default::default();
     let (key, trusts_network) = (config.key.clone(), config.trusted_network);
-    Ok(Arc::new(Shm { key, trusts_network, set, channels, is_used }))
+    Ok(Arc::new(Shm { key, trusts_network, pools, set, channels, is_used }))
 }
 
 #[derive(Debug)]
 struct Shm {
     key: Key,
     trusts_network: bool,
+    pools: PeerPools,
     set: ChannelSet,
     channels: Mutex<Channels>,
     /// Saves polling the set until it has had a channel. That wakes the service thread, which set
@@ -79,10 +82,23 @@ impl Driver for Shm {
         other.shares_memory && own.shares_host_with(other)
     }
 
-    fn map(&self, handle: &Handle) -> Result<Option<Memory>> {
-        let fetched = host::fetch_segment(handle.owner.node, &self.key, handle.name)?;
-        let map = |(file, len)| Memory::map(&file, usize::try_from(len).unwrap_or(usize::MAX));
-        fetched.map(map).transpose()
+    fn map(&self, owner: &Peer, name: u64) -> Result<Option<Memory>> {
+        if let Some(memory) = self.pools.find(owner, name) {
+            return Ok(Some(memory));
+        }
+        let node = owner.node();
+        match host::fetch_segment(node, &self.key, name)? {
+            Source::Requests => Ok(None),
+            Source::File { file, len } => {
+                Memory::map(&file, usize::try_from(len).unwrap_or(usize::MAX)).map(Some)
+            }
+            Source::Pool(shared) => {
+                self.pools.add(owner, &shared.file)?;
+                let found = self.pools.find(owner, name);
+                owner.require()?;
+                found.map(Some).ok_or(Error::Withdrawn { node })
+            }
+        }
     }
 
     fn fetch_channel(&self, other: &Address) -> Result<()> {

@@ -10,6 +10,7 @@ mod event_count;
 mod lock;
 mod queued;
 mod ring;
+mod slot;
 mod stripe;
 mod tree;
 

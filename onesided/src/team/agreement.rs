@@ -64,6 +64,14 @@ impl Collective<'_> {
         result
     }
 
+    /// The call's first round. Returns whether every rank has a value, and all the same.
+    pub(crate) fn all_have(&mut self, value: Option<u64>) -> Result<bool> {
+        // The bits that are set on some rank, and those that are clear on some.
+        let mut bits = value.map_or([u64::MAX; 2], |value| [value, !value]);
+        self.reduce_bare(bytemuck::bytes_of_mut(&mut bits), fold::or)?;
+        Ok(bits[0] & bits[1] == 0)
+    }
+
     /// Gives every rank the text that one of them has.
     pub(super) fn share(&mut self, text: Option<String>) -> Result<String> {
         let mut reason = Reason::new(text);

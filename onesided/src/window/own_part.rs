@@ -25,6 +25,8 @@ use crate::{
 
 /// How often a rank looks whether the one that poisoned a lock has exited.
 const EXIT_POLL: Duration = Duration::from_millis(2);
+/// A part of at most this many bytes is made before the first round, which saves another.
+const SMALL_PART: usize = 64 << 10;
 
 /// Makes the segment of a part under a name: so many bytes of control words, and then the elements.
 pub(super) type Export<'a> =
@@ -62,7 +64,7 @@ impl OwnPart {
     ) -> Result<(Self, Vec<(usize, Remote)>)> {
         let mut export = |node: &Node, name: Name, control: usize| {
             let bytes = len.saturating_mul(element.size).saturating_add(control);
-            node.export_as(name.0, bytes).map(Arc::new)
+            node.export_pooled_as(name.0, bytes).map(Arc::new)
         };
         Self::with_segment(team, Tag::Window, len, element, is_checked, &mut export)
     }
@@ -79,16 +81,25 @@ impl OwnPart {
     ) -> Result<(Self, Vec<(usize, Remote)>)> {
         let (members, rank, element_size) = (team.members(), team.rank(), element.size);
         let mut collective = team.begin(Call { element_size, ..Call::new(tag) })?;
-        // Frees the windows that all have dropped, whose memory this one may need.
-        collective.round(tag, &mut ())?;
         let (name, offsets) = (collective.next_name(), Offsets::new(team.size()));
-
-        let what = format!("make its part of a window, {len} elements of {element_size} bytes");
-        let segment = export(&members.processes.node, name, offsets.data).and_then(|segment| {
+        let mut make = || {
+            let segment = export(&members.processes.node, name, offsets.data)?;
             // The first atomic on a word waits for accumulates in progress. Control words must not.
             segment.fetch_op(offsets.data - 8, Op::Keep, 0_u64).map(|_| segment)
-        });
-        let segment = collective.agree(&what, element.code(), segment.map_err(Error::from))?;
+        };
+        // The first round frees the windows that all have dropped, whose memory a large part may need.
+        let is_small = tag == Tag::Window && len.saturating_mul(element_size) <= SMALL_PART;
+        let early = if is_small { make().ok() } else { None };
+        let code = element.code();
+        let all_are_made = collective.all_have(early.as_ref().map(|_| code as u64))?;
+        let segment = match early {
+            Some(segment) if all_are_made => segment,
+            early => {
+                let what =
+                    format!("make its part of a window, {len} elements of {element_size} bytes");
+                collective.agree(&what, code, early.map_or_else(make, Ok).map_err(Error::from))?
+            }
+        };
 
         // Connected now, so that a fence can always tell its neighbours why it failed.
         let mut imports = vec![(rank, Remote::clone(&segment))];

@@ -167,7 +167,8 @@ fn dropped_teams_are_freed_while_their_siblings_live(job: &Job) -> Result<()> {
         let team = job.split(Some(is_keeper.into()), 0)?.unwrap();
         let inner = team.split(Some(0), 0)?.unwrap();
         inner.allreduce(&mut [0_u8; 2000], Op::Or)?;
-        let windows = [team.window::<u8>(1)?, inner.window(1)?];
+        // They are too large for the pool, so each has a mapping.
+        let windows = [team.window::<u8>(128 << 10)?, inner.window(128 << 10)?];
         kept.extend(is_keeper.then_some(windows));
     }
     job.barrier()?;
