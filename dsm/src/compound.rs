@@ -38,7 +38,13 @@ impl LockSite {
     /// The bytes from `offset` that this party touches, if its number is allowed.
     #[inline]
     pub(crate) fn reach(self) -> Option<usize> {
-        (self.party < MAX_PARTIES).then(|| Self::footprint(self.party + 1))
+        Some(self.marks()? + 8)
+    }
+
+    /// Where, from `offset`, the word with this party's mark is.
+    #[inline]
+    fn marks(self) -> Option<usize> {
+        (self.party < MAX_PARTIES).then_some(8 + 8 * (self.party / 64))
     }
 }
 
@@ -266,17 +272,19 @@ impl Memory {
         let mut wake = WakeResult::Done;
         if let Some((lock, offset, mode)) = lock {
             wake = match lock.attempt(mode) {
+                // Nobody can join a writer, so nobody was woken.
+                Attempt::Taken(_) if mode == LockMode::Exclusive => WakeResult::Done,
                 Attempt::Taken(wake) => wake,
                 Attempt::Busy => return Some(TryStatus::Blocked(offset)),
                 Attempt::Poisoned { culprit } => return Some(TryStatus::Poisoned(culprit)),
             };
-            let applied = apply(bytes, puts);
-            if (steps.unlock || applied.is_none())
-                && lock.release(mode) == WakeResult::OwnerMustRetry
-            {
+            if apply(bytes, puts).is_none() {
+                let _ = lock.release(mode);
+                return None;
+            }
+            if steps.unlock && lock.release(mode) == WakeResult::OwnerMustRetry {
                 wake = WakeResult::OwnerMustRetry;
             }
-            applied?;
         } else {
             apply(bytes, puts)?;
         }
@@ -336,8 +344,8 @@ impl Memory {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock<'a>(&'a self, bytes: &'a impl Bytes, site: LockSite) -> Option<Lock<'a>> {
         Some(Lock {
+            marks: bytes.word(site.offset.checked_add(site.marks()?)?)?,
             state: bytes.word(site.offset)?,
-            marks: bytes.word(site.offset + site.reach()? - 8)?,
             event_count: self.event_count(site.offset),
             party: site.party,
         })

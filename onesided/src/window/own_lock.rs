@@ -60,7 +60,9 @@ impl OwnLock {
     /// With the window borrowed mutably, a guard that still counts was leaked or is the window's own.
     #[inline(always)]
     pub(super) fn remove_all_guards(&mut self, own: &OwnPart) {
-        if let Some(Guards { mode, .. }) = unpoisoned(self.guards.get_mut()).take() {
+        let guards = unpoisoned(self.guards.get_mut());
+        if let Some(Guards { mode, .. }) = *guards {
+            *guards = None;
             self.unlock(own, mode);
         }
     }
