@@ -82,7 +82,7 @@ caught_as! { Mismatch in "mismatches.rs":
     one_rank_makes_no_window, 2, "rank 0: Window";
     windows_are_made_in_different_orders, 2, "8-byte elements";
     one_rank_allocates_what_another_exposes, 2, "rank 0: Expose";
-    one_rank_skips_a_fence, 3, "for rank 1 to close a fence";
+    one_rank_skips_a_fence, 2, "for rank 1 to close a fence";
     fences_are_on_different_windows, 2, "for rank 1 to enter a fence";
     barriers_are_on_different_teams, 2, "in Barrier for rank 1";
 }
