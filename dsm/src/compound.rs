@@ -38,13 +38,13 @@ impl LockSite {
     /// The bytes from `offset` that this party touches, if its number is allowed.
     #[inline]
     pub(crate) fn reach(self) -> Option<usize> {
-        Some(self.marks()? + 8)
+        Some(8 * self.words()?)
     }
 
-    /// Where, from `offset`, the word with this party's mark is.
+    /// The same in words. The last has this party's mark.
     #[inline]
-    fn marks(self) -> Option<usize> {
-        (self.party < MAX_PARTIES).then_some(8 + 8 * (self.party / 64))
+    fn words(self) -> Option<usize> {
+        (self.party < MAX_PARTIES).then_some(2 + self.party / 64)
     }
 }
 
@@ -170,9 +170,14 @@ pub(crate) enum LockChange {
 
 /// One way to reach a segment's bytes.
 pub(crate) trait Bytes {
-    fn word(&self, offset: usize) -> Option<&AtomicU64>;
+    fn words(&self, offset: usize, count: usize) -> Option<&[AtomicU64]>;
     fn write(&self, offset: usize, data: &[u8]) -> Option<()>;
     fn update(&self, offset: usize, update: Update) -> Option<(u64, WakeResult)>;
+
+    #[inline(always)]
+    fn word(&self, offset: usize) -> Option<&AtomicU64> {
+        self.words(offset, 1)?.first()
+    }
 }
 
 /// The way to memory that is not the user's.
@@ -180,8 +185,8 @@ struct Span<'a, const COHERENT: bool>(&'a Memory);
 
 impl<const COHERENT: bool> Bytes for Span<'_, COHERENT> {
     #[inline(always)]
-    fn word(&self, offset: usize) -> Option<&AtomicU64> {
-        self.0.word(offset)
+    fn words(&self, offset: usize, count: usize) -> Option<&[AtomicU64]> {
+        self.0.words(offset, count)
     }
 
     #[inline(always)]
@@ -343,9 +348,10 @@ impl Memory {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn lock<'a>(&'a self, bytes: &'a impl Bytes, site: LockSite) -> Option<Lock<'a>> {
+        let words = bytes.words(site.offset, site.words()?)?;
         Some(Lock {
-            marks: bytes.word(site.offset.checked_add(site.marks()?)?)?,
-            state: bytes.word(site.offset)?,
+            state: words.first()?,
+            marks: words.last()?,
             event_count: self.event_count(site.offset),
             party: site.party,
         })

@@ -271,6 +271,16 @@ impl Memory {
         (offset.rotate_right(3) < self.span.len / 8).then(|| unsafe { self.word_around(offset) })
     }
 
+    /// So many aligned words from `offset` on.
+    #[inline(always)]
+    pub(crate) fn words(&self, offset: usize, count: usize) -> Option<&[AtomicU64]> {
+        let fits = offset.rotate_right(3).checked_add(count)? <= self.span.len / 8;
+        // SAFETY: the words lie in the segment, and each is as in `word_around`.
+        fits.then(|| unsafe {
+            std::slice::from_raw_parts(self.span.data.add(offset).cast().as_ptr(), count)
+        })
+    }
+
     /// Like [`Memory::word`], but the segment may end within it. The rest then reads as 0.
     pub(crate) fn partial_word(&self, offset: usize) -> Option<&AtomicU64> {
         // SAFETY: the word's first byte lies in the segment.

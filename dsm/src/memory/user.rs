@@ -170,10 +170,11 @@ impl Held<'_> {
 }
 
 impl Bytes for Held<'_> {
-    fn word(&self, offset: usize) -> Option<&AtomicU64> {
-        let word = self.locate(offset, 8).filter(|_| offset.is_multiple_of(8))?.cast::<AtomicU64>();
-        // SAFETY: the word is aligned, valid for any bits, and stays so while `self` is borrowed.
-        word.is_aligned().then(|| unsafe { &*word })
+    fn words(&self, offset: usize, count: usize) -> Option<&[AtomicU64]> {
+        let first = self.locate(offset, count.checked_mul(8)?)?.cast::<AtomicU64>();
+        // SAFETY: the words are aligned, valid for any bits, and stay so while `self` is borrowed.
+        (offset.is_multiple_of(8) && first.is_aligned())
+            .then(|| unsafe { std::slice::from_raw_parts(first, count) })
     }
 
     fn write(&self, offset: usize, mut data: &[u8]) -> Option<()> {
