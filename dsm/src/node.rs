@@ -100,7 +100,8 @@ impl Node {
     pub fn export_pooled_as(&self, name: u64, len: usize) -> Result<Segment> {
         let list = |memory, file| self.list(Some(name), memory, Some(file));
         self.export_by_driver(Some(name), len)
-            .or_else(|| self.pool.export(name, len, list))
+            // A forked child shares its parent's directory.
+            .or_else(|| (!self.engine.is_inherited()).then(|| self.pool.export(name, len, list))?)
             .unwrap_or_else(|| self.export_file(Some(name), len))
     }
 

@@ -1,4 +1,4 @@
-//! Descriptors that a forked child does not keep. Linux has no `O_CLOFORK`.
+//! Descriptors that a forked child does not keep, as Linux has no `O_CLOFORK`, and news of forks.
 //!
 //! A peer learns of this process's death when the kernel closes its sockets, which a child's copies
 //! would prevent. The list of them is locked across `fork`, so the child finds it whole.
@@ -9,12 +9,17 @@ use std::{
     mem::{self, ManuallyDrop},
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
-    sync::{Mutex, MutexGuard, Once},
+    sync::{
+        Mutex, MutexGuard, Once,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use crate::sync::unpoisoned;
 
 static LISTED: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+/// Raised before and after each `fork`. It guards no other data.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
 static FORKING: Forking = Forking(UnsafeCell::new(None));
 
 /// The lock on [`LISTED`], from before a `fork` until after it.
@@ -31,12 +36,7 @@ pub struct CloseOnFork<T: AsFd>(T);
 impl<T: AsFd + Into<std::os::fd::OwnedFd>> CloseOnFork<T> {
     /// `file` must keep the same descriptor.
     pub fn new(file: T) -> Self {
-        static HANDLERS: Once = Once::new();
-        // SAFETY: the handlers cannot unwind, and the C library forgets them if this code is
-        // unloaded. If it has no room for them, children keep their copies.
-        HANDLERS.call_once(|| unsafe {
-            libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
-        });
+        install_handlers();
         unpoisoned(LISTED.lock()).insert(file.as_fd().as_raw_fd());
         Self(file)
     }
@@ -62,13 +62,30 @@ impl<T: AsFd> Drop for CloseOnFork<T> {
     }
 }
 
+/// A number that changes whenever this process forks. A child may have what was made before a change.
+pub fn generation() -> u64 {
+    install_handlers();
+    GENERATION.load(Ordering::Relaxed)
+}
+
+fn install_handlers() {
+    static HANDLERS: Once = Once::new();
+    // SAFETY: the handlers cannot unwind, and the C library forgets them if this code is
+    // unloaded. If it has no room for them, children keep their copies.
+    HANDLERS.call_once(|| unsafe {
+        libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
+    });
+}
+
 extern "C" fn before() {
+    GENERATION.fetch_add(1, Ordering::Relaxed);
     let listed = unpoisoned(LISTED.lock());
     // SAFETY: this thread holds the lock.
     unsafe { *FORKING.0.get() = Some(listed) };
 }
 
 extern "C" fn in_parent() {
+    GENERATION.fetch_add(1, Ordering::Relaxed);
     // SAFETY: this thread has held the lock since `before`.
     drop(unsafe { (*FORKING.0.get()).take() });
 }

@@ -10,7 +10,10 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use farside_os::memory::{Mapping, SharedMemory};
+use farside_os::{
+    fork,
+    memory::{Mapping, SharedMemory},
+};
 
 use super::{ALIGNMENT, Backing, Memory, SharedFile, Span, budget, file, file_len};
 use crate::{
@@ -68,12 +71,14 @@ struct Lease {
     index: usize,
     is_owners: bool,
     process: u32,
+    generation: u64,
 }
 
 impl Lease {
     /// The caller has claimed or joined the slot.
     fn new(pool: &Arc<Pool>, index: usize, is_owners: bool) -> Self {
-        Self { pool: pool.clone(), index, is_owners, process: process::id() }
+        let (process, generation) = (process::id(), fork::generation());
+        Self { pool: pool.clone(), index, is_owners, process, generation }
     }
 
     fn start(&self) -> *mut u8 {
@@ -98,7 +103,10 @@ impl Drop for Lease {
             if self.is_owners {
                 slot.unlist();
             }
-            slot.release();
+            // A child that was forked meanwhile can still reach the slot, so it is never used again.
+            if fork::generation() == self.generation {
+                slot.release();
+            }
         }
     }
 }
