@@ -53,7 +53,7 @@ fn a_child_cannot_reach_windows_that_are_made_after_its_own_was_dropped() {
         let later = later.collect::<farside::Result<Vec<_>>>()?;
         drop(go);
         waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap();
-        later.into_iter().try_for_each(|mut window| {
+        later.into_iter().try_for_each(|window| {
             assert_eq!(*window.local()?, [0; 64]);
             Ok(())
         })
