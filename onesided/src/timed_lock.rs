@@ -1,12 +1,13 @@
 //! Taking a mutex that another thread may hold while it waits for a peer.
 
 use std::{
-    sync::{Mutex, MutexGuard, TryLockError},
+    sync::{Mutex, MutexGuard},
     thread,
     time::{Duration, Instant},
 };
 
 use farside_dsm::Deadline;
+use farside_os::sync::try_lock;
 use farside_runtime::Result;
 
 use crate::unpoisoned;
@@ -34,11 +35,7 @@ fn wait<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
     if Deadline::current().is_none() {
         return Ok(unpoisoned(mutex.lock()));
     }
-    poll(|| match mutex.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    })
+    poll(|| try_lock(mutex))
 }
 
 /// Repeats `try_lock` until it succeeds, or until the thread's [`within`](crate::within).

@@ -5,7 +5,11 @@ pub use std::sync::{
     Mutex,
     atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence},
 };
-use std::{ops::Deref, sync::atomic::compiler_fence, time::Duration};
+use std::{
+    ops::Deref,
+    sync::{MutexGuard, TryLockError, atomic::compiler_fence},
+    time::Duration,
+};
 
 use rustix::thread::futex::{self, Flags, Timespec};
 
@@ -61,4 +65,14 @@ pub fn this_thread() -> usize {
 #[inline(always)]
 pub fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
     result.unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Takes a lock if it is free, [poisoned](unpoisoned) or not.
+#[inline]
+pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }

@@ -26,7 +26,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
     process,
     sync::{
-        Arc, Mutex, MutexGuard, TryLockError, Weak,
+        Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -35,6 +35,7 @@ use std::{
 use farside_os::{
     opaque::{Opaque, opaque},
     poll::Event,
+    sync::try_lock,
 };
 
 use super::{
@@ -237,16 +238,7 @@ impl Engine {
     /// Likewise, unless another thread is at it.
     pub(super) fn try_poll(&self) -> bool {
         self.release_signals();
-        self.attend_with(self.try_worker())
-    }
-
-    #[inline]
-    fn try_worker(&self) -> Option<MutexGuard<'_, Worker>> {
-        match self.worker.try_lock() {
-            Ok(worker) => Some(worker),
-            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => None,
-        }
+        self.attend_with(try_lock(&self.worker))
     }
 
     fn attend_with(&self, worker: Option<MutexGuard<'_, Worker>>) -> bool {
@@ -262,7 +254,7 @@ impl Engine {
 
     fn attend_after_sending(&self, now: Instant) {
         set(&self.has_links, true);
-        let mut worker = self.try_worker();
+        let mut worker = try_lock(&self.worker);
         if let Some(worker) = &mut worker {
             worker.sent_at = now;
         }

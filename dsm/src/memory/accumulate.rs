@@ -151,7 +151,7 @@ impl Memory {
 
     /// The processor's own prefetching needs some lines to notice a block, and stops at each page.
     #[inline]
-    pub(crate) fn prefetch_block(&self, offset: usize, len: usize) {
+    fn prefetch_block(&self, offset: usize, len: usize) {
         (0..len.min(PREFETCHED_BYTES))
             .step_by(CACHE_LINE)
             .for_each(|at| self.prefetch_to_write(offset.wrapping_add(at)));

@@ -119,12 +119,6 @@ impl Remote {
         self.memory().map(|memory| memory.as_ptr())
     }
 
-    /// A hint that these bytes will soon be written. It does nothing unless they are mapped.
-    #[inline(always)]
-    pub fn prefetch_to_write(&self, offset: usize, len: usize) {
-        self.memory().inspect(|memory| memory.prefetch_block(offset, len));
-    }
-
     /// Copies `data` into the segment, and returns once `data` may be reused.
     ///
     /// Until [`Remote::flush`] the put may be invisible, and may land before or after other puts.

@@ -7,11 +7,7 @@ use farside_dsm::{Layout, Op, Placement, Remote, Scalar};
 use farside_runtime::{Error, Result};
 
 use super::{GlobalAddress, address::SERIALS, allocator::Allocator, imports::Imports};
-use crate::{
-    Atomic, Epoch, Fetch, Team,
-    atomic::{check_size, to_bits},
-    window::HeapWindow,
-};
+use crate::{Atomic, Epoch, Fetch, Team, atomic::to_bits, window::HeapWindow};
 
 /// The core of a [`Heap`](crate::Heap), for libraries in other languages: sizes count bytes, and
 /// new blocks are not zeroed. Make one with [`Team::untyped_heap`]. The rules are a `Heap`'s.
@@ -200,7 +196,6 @@ impl UntypedHeap {
         from: Option<usize>,
         until: impl FnMut(A) -> bool,
     ) -> Result<A> {
-        const { check_size::<A>() };
         check_aligned::<A>(at)?;
         if at.rank() != self.team().rank() {
             return Err(at.refused("is another rank's; a rank waits only on its own memory"));

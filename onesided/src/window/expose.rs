@@ -12,7 +12,7 @@ use farside_dsm::{Node, Op, Segment};
 use farside_runtime::{Error, Name, Result};
 
 use super::{
-    Window,
+    Window, check_element,
     failure::{self, Failure},
     origin::Origin,
     own_part::OwnPart,
@@ -118,11 +118,7 @@ impl Team {
         elements: &mut [T],
         body: impl for<'scope> FnOnce(Window<T, Borrowed<'scope>>) -> Result<R>,
     ) -> Result<R> {
-        const {
-            assert!(size_of::<T>() > 0, "a window's elements need at least one byte");
-            // The window's regions are not the user's memory, and guards lend those too.
-            assert!(align_of::<T>() <= Segment::ALIGNMENT, "a window aligns to 4096 bytes at most");
-        }
+        const { check_element::<T>() };
         let (len, bytes) = (elements.len(), NonNull::from(bytemuck::cast_slice_mut(elements)));
         let panicked = Failure::Aborted(self.members().in_job(self.rank()));
         let mut scope = Scope { team: self, part: None, failure: Some(panicked) };

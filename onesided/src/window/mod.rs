@@ -126,14 +126,17 @@ impl Team {
     }
 }
 
+/// It holds for exposed windows too: their regions are not the user's memory, and guards lend those.
+const fn check_element<T>() {
+    assert!(size_of::<T>() > 0, "a window's elements need at least one byte");
+    assert!(align_of::<T>() <= Segment::ALIGNMENT, "a window aligns to 4096 bytes at most");
+}
+
 impl<T: Pod + Send + Sync> Window<T> {
     /// Unless `is_checked`, `--check` ignores what is done to the window. All ranks must agree.
     #[track_caller]
     pub(crate) fn new(team: &Team, len: usize, is_checked: bool) -> Result<Self> {
-        const {
-            assert!(size_of::<T>() > 0, "a window's elements need at least one byte");
-            assert!(align_of::<T>() <= Segment::ALIGNMENT, "a window aligns to 4096 bytes at most");
-        }
+        const { check_element::<T>() };
         RawWindow::new(team, len, Element::of::<T>(), is_checked).map(Self::of)
     }
 }

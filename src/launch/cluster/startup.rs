@@ -9,7 +9,7 @@ use std::time::Instant;
 use std::{env, iter};
 
 use farside_dsm::probing::{self, Card};
-use farside_dsm::{Key, Transport, settings};
+use farside_dsm::{Transport, settings};
 use farside_os::signal::Signals;
 use farside_runtime::control::codec;
 
@@ -21,18 +21,17 @@ use crate::launch::descriptors;
 use crate::launch::outcome::LaunchError;
 use crate::launch::program::Program;
 use crate::launch::remote::{Order, Placed, Placer, RemoteRanks};
-use crate::launch::source::{PipeId, Poller};
-use crate::launch::spec::{ENDING, Spec};
+use crate::launch::source::PipeId;
+use crate::launch::spec::ENDING;
 
 /// How many remote shells may be logging in at once. Each costs this host a key exchange.
 const CALLS: usize = 64;
 
 impl Placer for Cluster {
     fn place(&self, job: Order<'_>, pipes: &mut [Vec<PipeReader>]) -> Result<Placed, LaunchError> {
-        let Order { spec, program, key, poller, signals, deadline } = job;
-        let Some(places) = self.places_here(spec.size) else {
-            let startup = Startup { cluster: self, spec, poller, signals, deadline };
-            return Ok(Placed::Elsewhere(Box::new(startup.run(program, key, pipes)?)));
+        let Some(places) = self.places_here(job.spec.size) else {
+            let startup = Startup { cluster: self, job };
+            return Ok(Placed::Elsewhere(Box::new(startup.run(pipes)?)));
         };
         let names = places.iter().flat_map(|place| {
             place.ranks.iter().map(|&rank| host_variable(&place.host, Some(rank)))
@@ -43,25 +42,17 @@ impl Placer for Cluster {
 
 struct Startup<'a> {
     cluster: &'a Cluster,
-    spec: &'a Spec,
-    poller: &'a Poller,
-    signals: Option<&'a Signals>,
-    deadline: Option<Instant>,
+    job: Order<'a>,
 }
 
 impl Startup<'_> {
-    fn run(
-        &self,
-        program: &Program,
-        key: &Key,
-        pipes: &mut [Vec<PipeReader>],
-    ) -> Result<Hosts, LaunchError> {
-        let (cluster, size) = (self.cluster, self.spec.size);
+    fn run(&self, pipes: &mut [Vec<PipeReader>]) -> Result<Hosts, LaunchError> {
+        let (cluster, size) = (self.cluster, self.job.spec.size);
         let placements = cluster.hostfile.place(size);
         let placements = placements.map_err(|error| LaunchError::refused(error.to_string()))?;
         drop(descriptors::reserve(size, placements.len())?);
-        let plan = self.plan(program, key, placements.len(), pipes.len())?;
-        let mut hosts = Hosts::new(placements, size, cluster.timeout, self.poller);
+        let plan = self.plan(placements.len(), pipes.len())?;
+        let mut hosts = Hosts::new(placements, size, cluster.timeout, self.job.poller);
         let (processors, cards): (Vec<_>, Vec<_>) =
             self.connect(&mut hosts, &plan)?.into_iter().unzip();
         let interfaces = match cards.into_iter().collect::<Option<Vec<_>>>() {
@@ -74,14 +65,8 @@ impl Startup<'_> {
     }
 
     /// What is the same for all hosts.
-    fn plan(
-        &self,
-        program: &Program,
-        key: &Key,
-        hosts: usize,
-        streams: usize,
-    ) -> Result<Plan, LaunchError> {
-        let (cluster, spec) = (self.cluster, self.spec);
+    fn plan(&self, hosts: usize, streams: usize) -> Result<Plan, LaunchError> {
+        let (cluster, Order { spec, program, key, .. }) = (self.cluster, self.job);
         let needs_network = spec.setting(&settings::TRANSPORT).is_none_or(Transport::needs_network);
         let survey = (needs_network && hosts > 1).then(|| Survey {
             interfaces: cluster.interfaces.to_string(),
@@ -184,14 +169,14 @@ impl Startup<'_> {
         deadline: Option<Instant>,
     ) -> Result<Vec<(usize, HostEvent)>, LaunchError> {
         let deadline =
-            [deadline, self.deadline, Some(hosts.deadline())].into_iter().flatten().min();
-        let ready = self.poller.wait(deadline).map_err(LaunchError::set_up)?;
-        let mut signals = self.signals.into_iter().flat_map(Signals::take);
+            [deadline, self.job.deadline, Some(hosts.deadline())].into_iter().flatten().min();
+        let ready = self.job.poller.wait(deadline).map_err(LaunchError::set_up)?;
+        let mut signals = self.job.signals.into_iter().flat_map(Signals::take);
         if let Some(signal) = signals.find(|it| ENDING.contains(it)) {
             return Err(LaunchError::refused(format!("{signal} came before all hosts were ready")));
         }
-        match self.spec.timeout {
-            Some(limit) if self.deadline.is_some_and(|at| at <= Instant::now()) => {
+        match self.job.spec.timeout {
+            Some(limit) if self.job.deadline.is_some_and(|at| at <= Instant::now()) => {
                 Err(LaunchError::TimedOut(limit))
             }
             _ => Ok(hosts.events(&ready)),

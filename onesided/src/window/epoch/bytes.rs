@@ -6,7 +6,7 @@ use farside_runtime::{Result, error::argument};
 
 use super::{Epoch, Fetch};
 use crate::{
-    atomic::{Atomic, to_bits},
+    atomic::{Atomic, check_size, to_bits},
     window::{
         access::Access,
         observer::{Verb, atomic_verb, get_accumulate_verb},
@@ -154,6 +154,7 @@ impl<'scope> Epoch<'scope, '_, u8> {
         from: Option<usize>,
         mut until: impl FnMut(A) -> bool,
     ) -> Result<A> {
+        const { check_size::<A>() };
         let own = self.raw.own();
         let access = Access { rank: own.rank, index: offset, layout: &scalars::<A>(offset, 1)? };
         let bits = self.raw.wait_until(offset, from, |it: A::Bits| until(bytemuck::cast(it)))?;
