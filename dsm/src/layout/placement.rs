@@ -103,7 +103,11 @@ impl Placement<'_> {
         let Some(inner) = axes.first() else {
             return Row::single(offset + positions.start, positions.len());
         };
-        let block = block * self.unit;
+        let (block, stride) = (block * self.unit, inner.stride * self.unit);
+        // Most walks are of a whole layout, whose first row takes no division to find.
+        if positions.start == 0 && positions.end >= block * inner.count {
+            return Row { offset, block, count: inner.count, stride };
+        }
         let (mut nth, within) = (positions.start / block, positions.start % block);
         let left_in_row = inner.count - nth % inner.count;
         for axis in axes {
@@ -114,7 +118,7 @@ impl Placement<'_> {
             return Row::single(offset + within, positions.len().min(block - within));
         }
         let count = left_in_row.min(positions.len() / block);
-        Row { offset, block, count, stride: inner.stride * self.unit }
+        Row { offset, block, count, stride }
     }
 
     #[inline]

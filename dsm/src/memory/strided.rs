@@ -108,7 +108,7 @@ impl Memory {
                 left = left.checked_sub(block.checked_mul(count)?)?;
                 let reach = count.checked_sub(1)?.checked_mul(stride)?.checked_add(block)?;
                 let first = self.locate(offset, reach)?;
-                // A loop for each common length, in which that is a constant.
+                // A loop for each common length or range of them, in which the copy has no branch.
                 macro_rules! each_block {
                     ($len:expr) => {
                         for nth in 0..count {
@@ -120,6 +120,8 @@ impl Memory {
                     4 => each_block!(4),
                     8 => each_block!(8),
                     16 => each_block!(16),
+                    17..=32 => each_block!(block),
+                    33..=64 => each_block!(block),
                     _ => each_block!(block),
                 }
                 Some(())

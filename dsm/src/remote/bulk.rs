@@ -39,8 +39,17 @@ impl Remote {
 
     /// A [`Remote::get`] from the places that `place` names, packed into `out`.
     pub fn gather(&self, place: Placement<'_>, out: &mut [u8]) -> Result<()> {
-        // SAFETY: the operation is waited for or dropped here, while `out` is borrowed.
-        unsafe { self.start_gather(place, out) }.wait()
+        self.check_place(place, out.len(), 1)?;
+        match &self.path {
+            Path::Mapped(memory) | Path::Cached(memory) => {
+                self.check_offered(memory)?;
+                memory.gather(place, 0, out).ok_or_else(|| self.invalid_request())
+            }
+            // SAFETY: the operation is waited for or dropped here, while `out` is borrowed.
+            Path::Engine(import) => {
+                unsafe { import.start_gather(place, None, out) }?.wait().map(drop)
+            }
+        }
     }
 
     /// Starts a [`Remote::gather`].
@@ -49,20 +58,13 @@ impl Remote {
     /// Nothing else may use or free `out` until the result has been waited for or dropped. It must
     /// not be leaked before that.
     pub unsafe fn start_gather(&self, place: Placement<'_>, out: &mut [u8]) -> Pending<()> {
-        if let Err(error) = self.check_place(place, out.len(), 1) {
-            return Pending::ready(Err(error));
-        }
-        match &self.path {
-            Path::Mapped(memory) | Path::Cached(memory) => {
-                Pending::ready(self.check_offered(memory).and_then(|()| {
-                    memory.gather(place, 0, out).ok_or_else(|| self.invalid_request())
-                }))
-            }
-            Path::Engine(import) => {
-                // SAFETY: the caller's promise.
-                Pending::started(unsafe { import.start_gather(place, None, out) }, drop)
-            }
-        }
+        let Path::Engine(import) = &self.path else {
+            return Pending::ready(self.gather(place, out));
+        };
+        let checked = self.check_place(place, out.len(), 1);
+        // SAFETY: the caller's promise.
+        let start = |()| unsafe { import.start_gather(place, None, out) };
+        Pending::started(checked.and_then(start), drop)
     }
 
     /// Combines `operands` into the scalars that `place` names. Like a put, it needs a flush.
