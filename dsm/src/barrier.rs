@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use farside_os::cpu::CACHE_LINE;
+
 pub use self::{notices::Notices, topology::Topology};
 use crate::{
     Broken, Error, Failures, Op, Payload, Remote, Result, RoundHeader, Segment,
@@ -18,6 +20,9 @@ use crate::{
     },
     shim::AtomicU64,
 };
+
+/// How much of a payload is prefetched. The processor follows a longer copy by itself.
+const PREFETCHED: usize = 1 << 10;
 
 /// One member's end of a barrier. Only [`Barrier::wait`] is collective.
 ///
@@ -289,6 +294,11 @@ impl Edge for Mailbox {
 
     #[inline(always)]
     fn read(&self, offset: usize, bytes: &mut [u8]) {
+        if bytes.len() > tree::INLINE && self.backoff.is_some() {
+            // This end writes these lines in the next round, which then need not ask for them again.
+            let lines = (0..bytes.len().min(PREFETCHED)).step_by(CACHE_LINE);
+            lines.for_each(|at| self.inbox.prefetch_to_write(self.inbox_offset + offset + at));
+        }
         self.inbox.read_fresh(self.inbox_offset + offset, bytes);
     }
 

@@ -18,7 +18,7 @@ use super::event_count::Look;
 /// The most bytes that one message carries, unless a barrier is made with another capacity.
 pub(crate) const CAPACITY: usize = 1024;
 /// Payload bytes that share the head's cache line: four in the head, eight in the next word.
-const INLINE: usize = 12;
+pub(crate) const INLINE: usize = 12;
 
 // An edge's memory, for both directions: a line of four slots, one of alarms and notices, and
 // longer payloads.
