@@ -38,13 +38,8 @@ impl Engine {
         deadline: Option<Instant>,
         mut ready: impl FnMut(Look) -> Option<R>,
     ) -> Option<R> {
-        if !self.config.crowded && !self.has_links() {
-            for _ in 0..GLANCES {
-                if let Some(answer) = ready(Look::Glance) {
-                    return Some(answer);
-                }
-                spin_loop();
-            }
+        if let answer @ Some(_) = self.spin(&mut ready) {
+            return answer;
         }
         let mut answer = None;
         self.wait_slowly(event_count, deadline, &mut || {
@@ -52,6 +47,20 @@ impl Engine {
             answer.is_some()
         });
         answer
+    }
+
+    /// The start of a wait, which reads no clock. It does nothing if the thread has other work.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn spin<R>(&self, ready: &mut impl FnMut(Look) -> Option<R>) -> Option<R> {
+        if !self.config.crowded && !self.has_links() {
+            for _ in 0..GLANCES {
+                if let answer @ Some(_) = ready(Look::Glance) {
+                    return answer;
+                }
+                spin_loop();
+            }
+        }
+        None
     }
 
     /// Waits until the worker has made `ready` answer, or the thread's [`Deadline`](crate::Deadline)

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::{Path, Pending, Remote};
 use crate::{
-    Compound, CompoundStatus, LockMode, LockSite, Result,
+    Compound, CompoundStatus, Gate, LockMode, LockSite, Result,
     compound::{Excluded, LockChange, TryStatus},
     engine::Outcome,
     memory::Memory,
-    protocol::lock::State,
+    protocol::{event_count::observe, lock::State},
 };
 
 impl Remote {
@@ -44,6 +44,15 @@ impl Remote {
         let Some(TryStatus::Done(wake, _)) = tried else { return false };
         self.settle(wake);
         true
+    }
+
+    /// Whether a gate is seen to open within a few microseconds. Only one in this host's
+    /// [coherent memory](Remote::mapping) can be.
+    #[inline]
+    pub fn opens_soon(&self, gate: Gate) -> bool {
+        let word = self.memory().and_then(|memory| memory.word(gate.offset));
+        let is_open = |word| (observe(word) >= gate.at_least).then_some(());
+        word.and_then(|word| self.engine.spin(&mut |_| is_open(word))).is_some()
     }
 
     /// Starts a [`Remote::compound`], so that compounds to several segments overlap. Where the

@@ -12,7 +12,7 @@ use farside_runtime::{Error, Result};
 use super::{
     backoff::ReaderBackoff,
     failure::Failure,
-    offsets::{BROKEN, lock_of},
+    offsets::{BROKEN, PRIVATE, Phase, lock_of},
     own_part::OwnPart,
 };
 
@@ -77,6 +77,15 @@ impl RemotePart {
             self.backoff.reset();
         }
         is_done
+    }
+
+    /// Whether the owner is seen to enter a fence within moments, and keeps no elements private in it.
+    pub(super) fn enters_with_nothing_private(&self, fence: u64) -> bool {
+        let mut private = [0_u64; 2];
+        // The range is published before the phase, and stays until this rank has closed the fence.
+        self.remote.opens_soon(Phase::Entered { fence }.gate())
+            && self.remote.get(PRIVATE, bytemuck::bytes_of_mut(&mut private)).is_ok()
+            && private[0] >= private[1]
     }
 
     /// Repeats a compound until it is done or never can be. Returns the part's private elements.

@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::OnceLock};
 
 use bytemuck::Pod;
-use farside_dsm::{Batch, Gate, LockMode, Remote, Shortcut};
+use farside_dsm::{Batch, Compound, Gate, LockMode, Remote, Shortcut};
 use farside_runtime::{Error, Result};
 
 use super::{
@@ -266,12 +266,20 @@ impl Targets {
         Ok(())
     }
 
-    /// Takes the lock of a mapped part and makes the staged puts, if nothing blocks that.
+    /// Gets access to all of a mapped part and makes the staged puts, if nothing blocks that.
     #[inline(always)]
     fn ask_at_once(&self, own: &OwnPart, target: &Target, staged: &Batch) -> bool {
-        let Some(mode) = self.kind.lock_mode() else { return false };
-        !own.observer.is_on()
-            && target.execute_at_once(own, &self.locked(own, mode).opening(staged))
+        if own.observer.is_on() {
+            return false;
+        }
+        match self.kind.lock_mode() {
+            Some(mode) => target.execute_at_once(own, &self.locked(own, mode).opening(staged)),
+            None => {
+                self.kind == EpochKind::Fence
+                    && target.enters_with_nothing_private(self.fences)
+                    && target.execute_at_once(own, &Compound::new(staged))
+            }
+        }
     }
 
     /// Makes the staged puts, and returns the target's private elements.
