@@ -257,6 +257,15 @@ impl Node {
         }
     }
 
+    /// A [`Node::poll`] for a caller that looks between short pieces of other work. It makes no
+    /// system call within half a microsecond of one that found nothing.
+    #[inline(always)]
+    pub fn glance(&self) {
+        if self.engine.has_links() {
+            self.engine.glance();
+        }
+    }
+
     /// The count of the nodes that this one has seen go.
     pub fn departures(&self) -> crate::Departures {
         self.engine.peers.departures.clone()

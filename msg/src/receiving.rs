@@ -87,7 +87,10 @@ impl Endpoint {
         wait: Wait<'_>,
     ) -> Result<Completion> {
         let entry = pattern.from.map(|from| self.shared.contacts.get(from)).transpose()?;
-        let mut state = self.shared.lock_to(wait);
+        if matches!(wait, Wait::Never) {
+            self.shared.node.glance();
+        }
+        let mut state = self.shared.lock();
         let is_gone = entry.is_some_and(|entry| entry.peer.is_gone());
         if matches!(wait, Wait::Never)
             && !is_gone

@@ -141,7 +141,7 @@ impl Interfaces {
     }
 
     #[inline]
-    fn nanos(&self, at: Instant) -> u64 {
+    pub(super) fn nanos(&self, at: Instant) -> u64 {
         (at - self.origin).as_nanos() as u64
     }
 }

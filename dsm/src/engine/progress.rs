@@ -27,7 +27,7 @@ use std::{
     process,
     sync::{
         Arc, Mutex, MutexGuard, Weak,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -64,6 +64,8 @@ use crate::{
 /// How long the service thread polls for a next request, when the program sleeps and the core is
 /// free anyway.
 const LINGER: Duration = Duration::from_micros(100);
+/// About what an empty poll costs, and a tenth of the way of a datagram.
+const GLANCE_GAP: Duration = Duration::from_nanos(500);
 
 /// When a frame goes out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,6 +100,8 @@ pub(crate) struct Engine {
     /// The program has polled since the service thread last looked.
     attended: AtomicBool,
     sleepers: AtomicUsize,
+    /// When a [glance](Engine::glance) next polls, by the interfaces' clock.
+    next_glance: AtomicU64,
     process: u32,
     /// The most preferred first.
     pub(crate) drivers: Vec<Arc<dyn Driver>>,
@@ -172,6 +176,7 @@ impl Engine {
             has_links,
             attended,
             sleepers,
+            next_glance: AtomicU64::new(0),
             process: process::id(),
             drivers,
         })
@@ -233,6 +238,14 @@ impl Engine {
     pub(crate) fn poll(&self) -> bool {
         self.release_signals();
         self.attend_with(Some(self.worker()))
+    }
+
+    /// Likewise, unless one has only just found nothing.
+    pub(crate) fn glance(&self) {
+        let now = || self.interfaces.nanos(Instant::now());
+        if now() >= self.next_glance.load(Relaxed) && !self.poll() {
+            self.next_glance.store(now() + GLANCE_GAP.as_nanos() as u64, Relaxed);
+        }
     }
 
     /// Likewise, unless another thread is at it.
