@@ -22,7 +22,7 @@ pub(crate) type Body = [u64; 7];
 
 const SERIAL_MASK: u64 = (1 << 12) - 1;
 
-/// All are powers of two.
+/// The cells and the bulk area are powers of two, and a fragment is whole lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Geometry {
     /// Below 2^12, so that a cell's last serial number differs from its next.

@@ -377,13 +377,13 @@ impl SendRing {
         way: Way,
     ) -> Result<Step> {
         let geometry = self.memory.geometry;
-        for _ in 0..geometry.bulk / geometry.fragment {
+        for left in (0..geometry.bulk / geometry.fragment).rev() {
             let fragment = self.written.fragment(transfer.message.payload.len(), geometry);
-            let has_room = fragment.next.is_within(self.credit(own), geometry);
+            let credit = self.credit(own);
             // After the credit, with which a refusal comes.
             if control::read(own, self.credit_slot.refusal()) == id {
                 return Err(transfer.refusal());
-            } else if !has_room {
+            } else if !fragment.next.is_within(credit, geometry) {
                 return Ok(Step::Stalled);
             }
             let form = if matches!(transfer.stage, Stage::New) { Form::First } else { Form::Next };
@@ -391,9 +391,17 @@ impl SendRing {
             let write = |at, piece: &[u8]| self.memory.write_bulk(fragment.offset + at, piece, way);
             transfer.message.payload.take(fragment.len, write)?;
             transfer.stage = Stage::Streaming { id, way };
-            self.publish(header, &body, 3, fragment.next)?;
-            if transfer.message.payload.is_empty() {
-                return Ok(Step::Done);
+            self.write_cell(header, &body, 3, fragment.next)?;
+            let rest = transfer.message.payload.len();
+            if rest == 0 {
+                return self.announce().map(|()| Step::Done);
+            }
+            let fits = self.written.fragment(rest, geometry).next.is_within(credit, geometry);
+            if fits && left > 0 && !self.memory.is_coherent() {
+                // It travels with the next fragment, which spares it a datagram.
+                self.control.signal_ahead(control::DOORBELL, Op::Or, self.group.bit())?;
+            } else {
+                self.announce()?;
             }
         }
         Ok(Step::Paused)
@@ -430,8 +438,19 @@ impl SendRing {
         if is_refused { Err(transfer.refusal()) } else { Ok(()) }
     }
 
-    /// Only the first `words` of the body count.
     fn publish(
+        &mut self,
+        header: CellHeader,
+        body: &Body,
+        words: usize,
+        next: Cursor,
+    ) -> Result<()> {
+        self.write_cell(header, body, words, next).and_then(|()| self.announce())
+    }
+
+    /// Only the first `words` of the body count.
+    #[inline]
+    fn write_cell(
         &mut self,
         header: CellHeader,
         body: &Body,
@@ -444,7 +463,7 @@ impl SendRing {
             None => self.put_cell(header.to_word(at), &body[..words])?,
         }
         self.written = next;
-        self.announce()
+        Ok(())
     }
 
     fn put_cell(&self, header: u64, body: &[u64]) -> Result<()> {

@@ -40,7 +40,7 @@ const CELLS_AT: usize = 4 * LINE;
 pub(crate) enum Shape {
     /// Fits in a core's second-level cache, with fragments short enough for both copies to overlap.
     Memory,
-    /// Covers what a fast network has in flight.
+    /// Covers what a fast network has in flight. A fragment and its cell fit two batches of datagrams.
     Network,
     Compact,
 }
@@ -59,7 +59,7 @@ impl Shape {
     fn geometry(self) -> Geometry {
         match self {
             Self::Memory => Geometry { cells: 256, bulk: 256 << 10, fragment: 32 << 10 },
-            Self::Network => Geometry { cells: 1024, bulk: 2 << 20, fragment: 128 << 10 },
+            Self::Network => Geometry { cells: 1024, bulk: 2 << 20, fragment: 120 << 10 },
             Self::Compact => Geometry { cells: 128, bulk: 64 << 10, fragment: 16 << 10 },
         }
     }

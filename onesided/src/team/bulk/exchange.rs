@@ -20,8 +20,10 @@ use crate::{
     unpoisoned,
 };
 
-/// The most bytes that are staged as one message. An element must fit, to be folded on arrival.
-const CHUNK: usize = fold::MAX_ELEMENT;
+/// The most bytes that are staged as one message: two batches of datagrams.
+const CHUNK: usize = 120 << 10;
+// An element must fit, to be folded on arrival.
+const _: () = assert!(CHUNK >= fold::MAX_ELEMENT);
 /// How many receives are posted at a time.
 const WINDOW: usize = 4;
 /// How many messages a rank sends before it first receives. With more than `WINDOW`, ranks that send
