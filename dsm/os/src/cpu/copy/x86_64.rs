@@ -1,6 +1,6 @@
 //! Copies by vector registers.
 
-use std::arch::asm;
+use std::arch::{asm, x86_64::_mm256_zeroupper};
 
 /// What one pass of the loop copies.
 const STEP: usize = 128;
@@ -121,4 +121,33 @@ unsafe fn with_avx2(target: *mut u8, source: *const u8, len: usize) {
         }
     }
     steps(len - STEP, 1, 0);
+    // The compiler does not do it for assembly. Without it, each change between SSE and AVX
+    // instructions costs Zen 3 over 100 cycles.
+    _mm256_zeroupper();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_leaves_the_upper_halves_of_the_registers_clear() {
+        let (source, mut target, mut registers) = ([1; 400], [0; 400], [[[1_u8; 16]; 2]; 16]);
+        // SAFETY: both arrays have that length.
+        unsafe { transfer(target.as_mut_ptr(), source.as_ptr(), source.len()) };
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has these registers, and the array has room for all.
+            unsafe {
+                asm!(
+                    ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+                    r"vmovdqu [{to} + 32 * \n], ymm\n",
+                    ".endr",
+                    to = in(reg) &raw mut registers,
+                    options(nostack, preserves_flags),
+                );
+            }
+            assert_eq!(registers.map(|[_, upper]| upper), [[0; 16]; 16]);
+        }
+        assert_eq!(target, source);
+    }
 }
