@@ -143,7 +143,11 @@ impl Origin {
     #[track_caller]
     pub(super) fn put(&self, rank: usize, index: usize, count: usize, data: &[u8]) -> Result<()> {
         let (own, target) = (&self.own, self.covered(rank)?);
-        if data.len() >= Batch::CAPACITY && target.holds(index, count) && !own.observer.is_on() {
+        if !target.is_granted() && target.holds(index, count) && !own.observer.is_on() {
+            let stage = |staged: &mut Batch| staged.put(own.offset(index), data);
+            if data.len() < Batch::CAPACITY && self.targets.stage(target, stage)? {
+                return Ok(());
+            }
             self.acquire(target)?;
         }
         match self.resolve_open(rank, index, count, own.element_size) {
