@@ -35,15 +35,15 @@ pub use batch::Batch;
 pub use compound::{Compound, CompoundStatus, Gate, LockSite};
 pub use config::{Aperture, Config};
 pub use deadline::Deadline;
-pub use engine::Statistics;
 #[cfg(feature = "fuzzing")]
 pub use engine::fuzz_datagrams;
+pub use engine::{Statistics, with_naps_of};
 pub use error::{Error, Result};
 use farside_os::sync as shim;
 use farside_os::sync::unpoisoned;
 pub use identity::{Key, NodeId};
 pub use layout::{Layout, Placement};
-pub use memory::{available_memory, backoff::Backoff};
+pub use memory::{MemoryKind, available_memory, backoff::Backoff};
 pub use node::Node;
 pub use peer::{Departure, Departures, Peer};
 pub use protocol::{

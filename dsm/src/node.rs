@@ -19,7 +19,7 @@ use crate::{
     Transport,
     engine::{Engine, Import},
     host,
-    memory::{Memory, OwnPool, SharedFile},
+    memory::{Memory, MemoryKind, OwnPool, SharedFile},
     service::Service,
     table,
     transport::{
@@ -103,6 +103,16 @@ impl Node {
             // A forked child shares its parent's directory.
             .or_else(|| (!self.engine.is_inherited()).then(|| self.pool.export(name, len, list))?)
             .unwrap_or_else(|| self.export_file(Some(name), len))
+    }
+
+    /// Like [`Node::export_as`], in one kind of memory.
+    pub fn export_in(&self, kind: MemoryKind, name: u64, len: usize) -> Result<Segment> {
+        let is_coherent = || self.engine.drivers.iter().all(|driver| driver.is_coherent());
+        match kind {
+            MemoryKind::Any => self.export_as(name, len),
+            MemoryKind::Coherent if is_coherent() => self.export_as(name, len),
+            MemoryKind::Coherent | MemoryKind::Ordinary => self.export_file(Some(name), len),
+        }
     }
 
     fn export_under(&self, name: Option<u64>, len: usize) -> Result<Segment> {

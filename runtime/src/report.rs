@@ -45,6 +45,9 @@ pub struct Site {
     pub line: u32,
     /// The column, from 1.
     pub column: u32,
+    /// The function that a program in another language called. The line and the column are then 0
+    /// if they are not known.
+    pub call: Option<String>,
 }
 
 impl fmt::Display for Report {
@@ -55,6 +58,16 @@ impl fmt::Display for Report {
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+        write_site(f, (&self.file, self.line, self.column), self.call.as_deref())
     }
+}
+
+pub(crate) fn write_site(
+    f: &mut fmt::Formatter<'_>,
+    (file, line, column): (&str, u32, u32),
+    call: Option<&str>,
+) -> fmt::Result {
+    f.write_str(file)?;
+    [line, column].iter().filter(|&&it| it > 0).try_for_each(|number| write!(f, ":{number}"))?;
+    call.map_or(Ok(()), |call| write!(f, " in {call}"))
 }

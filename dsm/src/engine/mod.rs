@@ -44,3 +44,4 @@ pub use fuzzing::fuzz_datagrams;
 pub(crate) use import::{Import, Operation};
 pub(crate) use progress::{Engine, Sleep, Urgency};
 pub use statistics::Statistics;
+pub use wait::with_naps_of;

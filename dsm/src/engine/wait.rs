@@ -29,6 +29,17 @@ const NAP: Duration = Duration::from_millis(50);
 /// How long a thread does not yield after a yield cost it more than [`YIELD`].
 const YIELD_BAN: Duration = Duration::from_millis(100);
 
+thread_local!(static LONGEST_NAP: Cell<Duration> = const { Cell::new(NAP) });
+
+/// Runs `body`, in which this thread's waits sleep for at most `nap` between looks. That is for a
+/// wait that a plain store may end, as a store wakes nobody.
+pub fn with_naps_of<R>(nap: Duration, body: impl FnOnce() -> R) -> R {
+    let outer = LONGEST_NAP.replace(nap.clamp(SPIN, NAP));
+    let result = body();
+    LONGEST_NAP.set(outer);
+    result
+}
+
 impl Engine {
     /// Waits until `ready` answers, or gives `None` at the deadline.
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -130,7 +141,8 @@ impl Engine {
     ) -> bool {
         let _asleep = self.hand_over();
         loop {
-            let nap = deadline.map_or(NAP, |deadline| NAP.min(deadline - Instant::now()));
+            let nap = LONGEST_NAP.get();
+            let nap = deadline.map_or(nap, |deadline| nap.min(deadline - Instant::now()));
             match event_count.sleep_unless(nap, || ready().then_some(())) {
                 Slept::Ready(()) => return true,
                 Slept::Woken => return false,

@@ -63,6 +63,17 @@ const _: () = assert!(size_of::<SegmentHeader>() <= ALIGNMENT);
 /// Where in the header four bytes are not zero once the segment is withdrawn.
 pub(crate) const WITHDRAWN_FLAG: usize = std::mem::offset_of!(SegmentHeader, withdrawn);
 
+/// Where a segment may lie. Peers reach memory that is not their transport's by requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryKind {
+    /// Wherever peers reach it fastest.
+    Any,
+    /// The same, but only where the owner's plain loads and stores agree with peers' accesses.
+    Coherent,
+    /// In this host's shared memory, whose pages can be mapped a second time.
+    Ordinary,
+}
+
 /// Keeps memory mapped.
 pub(crate) type Keeper = Box<dyn Debug + Send + Sync>;
 

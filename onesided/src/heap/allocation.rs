@@ -1,18 +1,19 @@
 //! Allocating and freeing blocks, alone or with all ranks.
 
-use farside_runtime::{Error, Result, check::Verb};
+use farside_dsm::MemoryKind;
+use farside_runtime::{Error, Result, check::Verb, error::argument};
 
 use super::{
     GlobalAddress, UntypedHeap,
-    allocator::{Backing, Shape},
-    untyped::SYMMETRIC,
+    address::start_of,
+    allocator::{Backing, LARGEST_BLOCK, Shape},
+    untyped::{ORDINARY, SYMMETRIC},
 };
 use crate::{
     element::Element,
     team::{Call, Collective, Tag},
     timed_lock::lock_in_time,
     unpoisoned,
-    window::HeapWindow,
 };
 
 const ZEROS: &[u8] = &[0; 16 << 10];
@@ -50,7 +51,7 @@ impl UntypedHeap {
         contents: Contents<'_>,
     ) -> Result<GlobalAddress> {
         let shape = Shape::new(size, alignment)?;
-        let offset = lock_in_time(&self.own)?.allocate(shape, &mut Alone(&self.window))?;
+        let offset = lock_in_time(&self.own)?.allocate(shape, &mut Alone(self))?;
         self.initialise(offset, size, contents)
     }
 
@@ -101,7 +102,7 @@ impl UntypedHeap {
         let code = shape.as_ref().map_or(0, |_| Element::untyped(size, alignment).code());
         let shape = (collective.agree("allocate a symmetric block", code, shape))
             .map_err(disputing("the size or the alignment of a symmetric block"))?;
-        let offset = allocator.allocate(shape, &mut Together(&self.window, &mut collective))?;
+        let offset = allocator.allocate(shape, &mut Together(self, &mut collective))?;
         drop((allocator, collective));
         let block = self.initialise(offset, size, contents);
         // No rank may write to another's copy before that is initialised.
@@ -124,6 +125,20 @@ impl UntypedHeap {
             self.window.note_block(offset..offset + size, Verb::Free);
         }
         Ok(())
+    }
+
+    /// Adds `len` zeroed bytes of [ordinary memory](MemoryKind::Ordinary) at the same offset on
+    /// every rank, for as long as the heap lasts. Collective, and only once. The lengths may differ.
+    #[track_caller]
+    pub fn add_ordinary(&self, len: usize) -> Result<GlobalAddress> {
+        let mut collective = self.team().begin(Call::new(Tag::AllocSymmetric))?;
+        collective.round(Tag::AllocSymmetric, &mut ())?;
+        let attached = match len <= LARGEST_BLOCK && self.window.own_segment(ORDINARY).is_err() {
+            true => self.window.attach(ORDINARY, len, MemoryKind::Ordinary),
+            false => Err(argument("a heap has one ordinary block, of at most 32 GiB".into())),
+        };
+        collective.agree(&format!("add {len} bytes to its heap"), 0, attached)?;
+        Ok(GlobalAddress::new(self.team().rank(), start_of(ORDINARY)))
     }
 
     /// How many bytes of one of this rank's blocks may be used, which is at least as many as were
@@ -171,28 +186,30 @@ fn disputing(subject: &str) -> impl FnOnce(Error) -> Error {
 }
 
 /// Segments that this rank makes by itself.
-struct Alone<'a>(&'a HeapWindow);
+struct Alone<'a>(&'a UntypedHeap);
 
 impl Backing for Alone<'_> {
     fn attach(&mut self, serial: usize, len: usize) -> Result<()> {
-        self.0.attach(serial, len)
+        self.0.window.attach(serial, len, self.0.kind)
     }
 
     fn detach(&mut self, serial: usize) {
-        self.0.detach(serial);
+        self.0.window.detach(serial);
     }
 }
 
 /// Segments that all ranks make, or none.
-struct Together<'a, 'team>(&'a HeapWindow, &'a mut Collective<'team>);
+struct Together<'a, 'team>(&'a UntypedHeap, &'a mut Collective<'team>);
 
 impl Backing for Together<'_, '_> {
     fn attach(&mut self, serial: usize, len: usize) -> Result<()> {
         let what = format!("add {len} bytes to its heap");
-        self.1.agree(&what, 0, self.0.attach(serial, len)).inspect_err(|_| self.detach(serial))
+        self.1
+            .agree(&what, 0, self.0.window.attach(serial, len, self.0.kind))
+            .inspect_err(|_| self.detach(serial))
     }
 
     fn detach(&mut self, serial: usize) {
-        self.0.detach(serial);
+        self.0.window.detach(serial);
     }
 }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`typed`], [`pointer`] | The typed API |
 //! | [`untyped`], [`allocation`] | Accesses and allocation, in bytes |
+//! | [`direct`] | What a library needs whose users load and store in their own share |
 //! | [`imports`] | The segments that this rank has reached, for the fast paths |
 //! | [`allocator`] | Which offsets are in use, in private memory |
 //! | [`address`] | The bits of a pointer |
@@ -16,6 +17,7 @@
 mod address;
 mod allocation;
 mod allocator;
+mod direct;
 mod imports;
 mod pointer;
 mod typed;

@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range, ptr::NonNull, sync::Mutex};
 
 use bytemuck::Pod;
-use farside_dsm::{Layout, Op, Placement, Remote, Scalar};
+use farside_dsm::{Layout, MemoryKind, Op, Placement, Remote, Scalar};
 use farside_runtime::{Error, Result};
 
 use super::{GlobalAddress, address::SERIALS, allocator::Allocator, imports::Imports};
@@ -29,6 +29,7 @@ use crate::{Atomic, Epoch, Fetch, Team, atomic::to_bits, window::HeapWindow};
 /// ```
 pub struct UntypedHeap {
     imports: Imports,
+    pub(super) kind: MemoryKind,
     pub(super) own: Mutex<Allocator>,
     /// Only collective calls change it, so it is the same on all ranks.
     pub(super) symmetric: Mutex<Allocator>,
@@ -37,22 +38,32 @@ pub struct UntypedHeap {
 
 /// The serial numbers of the segments that ranks make together. Lower ones they make alone.
 pub(super) const SYMMETRIC: Range<usize> = SERIALS / 2..SERIALS;
+/// That of the one segment that is no allocator's.
+pub(super) const ORDINARY: usize = SYMMETRIC.start - 1;
 
 impl Team {
     /// Makes an empty heap of bytes. Collective. Other ranks may make a [`Heap`](crate::Heap) in
     /// the same call.
     #[track_caller]
     pub fn untyped_heap(&self) -> Result<UntypedHeap> {
+        self.untyped_heap_in(MemoryKind::Any)
+    }
+
+    /// The same in one kind of memory. In any but [`MemoryKind::Any`], a rank may use its own share
+    /// by [loads and stores](UntypedHeap::as_ptr) on every transport.
+    #[track_caller]
+    pub fn untyped_heap_in(&self, kind: MemoryKind) -> Result<UntypedHeap> {
         Ok(UntypedHeap {
             imports: Imports::new(self.size()),
-            own: Allocator::new(1..SYMMETRIC.start).into(),
+            kind,
+            own: Allocator::new(1..ORDINARY).into(),
             symmetric: Allocator::new(SYMMETRIC).into(),
             window: HeapWindow::new(self)?,
         })
     }
 }
 
-/// Accesses. Each is the call of the same name on a [`Heap`](crate::Heap).
+/// Accesses. One that a [`Heap`](crate::Heap) has too does the same there.
 impl UntypedHeap {
     /// The team whose ranks the addresses name.
     #[inline(always)]
@@ -88,6 +99,53 @@ impl UntypedHeap {
             Some(remote) => remote.get(at.position(), out).map_err(self.failed_at(at)),
             None => self.epoch().get(at.rank(), index(at), out).map_err(refusing(at)),
         }
+    }
+
+    /// Writes `data` to the bytes that `layout` names, counted from `at`.
+    #[track_caller]
+    pub fn put_layout(&self, at: GlobalAddress, layout: &Layout, data: &[u8]) -> Result<()> {
+        let (place, all) = (Placement { layout, base: at.position(), unit: 1 }, 0..data.len());
+        match self.unobserved(at)? {
+            Some(remote) => remote.scatter(place, data).map_err(self.failed_at(at)),
+            None => (self.epoch().put_layout(at.rank(), index(at), layout, data, &all.into()))
+                .map_err(refusing(at)),
+        }
+    }
+
+    /// Fills `out` from the bytes that `layout` names, counted from `at`.
+    #[track_caller]
+    pub fn get_layout(&self, at: GlobalAddress, layout: &Layout, out: &mut [u8]) -> Result<()> {
+        let (place, all) = (Placement { layout, base: at.position(), unit: 1 }, 0..out.len());
+        match self.unobserved(at)? {
+            Some(remote) => remote.gather(place, out).map_err(self.failed_at(at)),
+            None => (self.epoch().get_layout(at.rank(), index(at), layout, out, &all.into()))
+                .map_err(refusing(at)),
+        }
+    }
+
+    /// Combines `value` into the word at `word`, after this thread's puts to the block at `data`,
+    /// which is on the same rank. Whoever sees the word sees those. It is sent at once.
+    #[track_caller]
+    pub fn signal(
+        &self,
+        data: GlobalAddress,
+        word: GlobalAddress,
+        op: Op,
+        value: u64,
+    ) -> Result<()> {
+        check_aligned::<u64>(word)?;
+        let Some(remote) = self.unobserved(word)? else {
+            self.flush(word.rank())?;
+            return self.update(word, op, value).and_then(|()| self.flush(word.rank()));
+        };
+        // Only the accesses to one segment keep their order.
+        if data.serial() != word.serial() {
+            let earlier = self.remote(data)?;
+            if earlier.mapping().is_none() {
+                earlier.flush().map_err(self.failed_at(data))?;
+            }
+        }
+        remote.signal(word.position(), op, value).map_err(self.failed_at(word))
     }
 
     /// Starts a get that fills all of `out`.

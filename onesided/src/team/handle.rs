@@ -83,6 +83,29 @@ impl Team {
         Ok(self.processes().node.transport_to(self.members().address(rank))?)
     }
 
+    /// Whether this process shares cores with other ranks, so that spinning holds them up.
+    pub fn is_crowded(&self) -> bool {
+        self.processes().node.is_crowded()
+    }
+
+    /// Carries what the network has for this process now, and does not wait. It is for a loop that
+    /// polls memory.
+    #[inline]
+    pub fn poll(&self) {
+        self.processes().node.poll();
+    }
+
+    /// Gives [`Error::PeerLost`] if a member is known to have failed. It asks nobody.
+    #[inline]
+    pub fn check_members(&self) -> Result<()> {
+        if self.processes().has_losses() { self.first_loss() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn first_loss(&self) -> Result<()> {
+        self.members().lost().next().map_or(Ok(()), |rank| Err(self.members().loss_of(rank)))
+    }
+
     /// Counts of this process's datagrams.
     pub fn statistics(&self) -> Statistics {
         self.processes().node.statistics()

@@ -3,14 +3,15 @@
 //!
 //! No rank can make a guard on it, so that epoch takes no lock. Hence a rank's death poisons nothing.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use farside_dsm::{Remote, Segment};
+use farside_dsm::{MemoryKind, Remote, Segment};
 use farside_runtime::{Error, Result};
 
 use super::{
     Epoch,
-    access::EpochKind,
+    access::{Access, EpochKind},
+    delayed::Which,
     observer::{Step, Verb},
     raw::RawWindow,
     regions::MARK,
@@ -56,8 +57,12 @@ impl HeapWindow {
         self.0.own().observer.is_on()
     }
 
-    pub(crate) fn attach(&self, serial: usize, len: usize) -> Result<()> {
-        self.0.own().regions.attach_as(self.0.own().members(), serial, len)
+    pub(crate) fn attach(&self, serial: usize, len: usize, kind: MemoryKind) -> Result<()> {
+        self.0.own().regions.attach_as(self.0.own().members(), serial, len, kind)
+    }
+
+    pub(crate) fn own_segment(&self, serial: usize) -> Result<Arc<Segment>> {
+        self.0.own().regions.own(self.0.own().members(), serial)
     }
 
     pub(crate) fn detach(&self, serial: usize) {
@@ -83,6 +88,18 @@ impl HeapWindow {
     pub(crate) fn complete_own_writes(&self) -> Result<()> {
         let origin = &self.0.origin;
         if origin.delays_writes() { origin.flush(origin.own.rank) } else { Ok(()) }
+    }
+
+    /// Makes the writes that the checker delays. It does not count them as complete.
+    pub(crate) fn deliver(&self) -> Result<()> {
+        self.0.origin.apply_delayed(None, Which::All)
+    }
+
+    /// Tells the checker that this rank has seen what was written to these bytes of its own.
+    pub(crate) fn note_seen(&self, offset: usize, len: usize) {
+        let (own, layout) = (self.0.own(), &(0..len).into());
+        let access = Access { rank: own.rank, index: Self::index(offset), layout };
+        own.observer.fetched(access, Verb::Watch);
     }
 
     /// Tells the checker that a block of this rank is allocated or freed.

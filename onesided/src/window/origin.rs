@@ -497,7 +497,7 @@ impl Origin {
 
     /// Completes the delayed writes to one rank or to all, where the epoch has access.
     #[inline(always)]
-    fn apply_delayed(&self, rank: Option<usize>, which: Which) -> Result<()> {
+    pub(super) fn apply_delayed(&self, rank: Option<usize>, which: Which) -> Result<()> {
         self.delayed.as_ref().map_or(Ok(()), |delayed| self.apply_from(delayed, rank, which))
     }
 

@@ -11,7 +11,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use farside_dsm::{Remote, Segment};
+use farside_dsm::{MemoryKind, Remote, Segment};
 use farside_runtime::{Error, Name, Result};
 
 use crate::{team::Members, unpoisoned};
@@ -82,23 +82,35 @@ impl Regions {
             );
             return Err(Error::Argument { problem });
         }
-        regions.own.insert(serial, self.export(members, serial, len)?);
+        regions.own.insert(serial, self.export(members, serial, len, MemoryKind::Any)?);
         regions.issued = serial;
         let start = MARK | serial << INDEX_BITS;
         Ok(start..start + len)
     }
 
     /// For a window whose maker chooses all the serial numbers.
-    pub(super) fn attach_as(&self, members: &Members, serial: usize, len: usize) -> Result<()> {
-        let segment = self.export(members, serial, len)?;
+    pub(super) fn attach_as(
+        &self,
+        members: &Members,
+        serial: usize,
+        len: usize,
+        kind: MemoryKind,
+    ) -> Result<()> {
+        let segment = self.export(members, serial, len, kind)?;
         unpoisoned(self.table.lock()).own.insert(serial, segment);
         Ok(())
     }
 
-    fn export(&self, members: &Members, serial: usize, len: usize) -> Result<Arc<Segment>> {
+    fn export(
+        &self,
+        members: &Members,
+        serial: usize,
+        len: usize,
+        kind: MemoryKind,
+    ) -> Result<Arc<Segment>> {
         let (name, bytes) =
             (self.window.child(serial as u64), len.saturating_mul(self.element_size));
-        Ok(members.processes.node.export_as(name.0, bytes)?.into())
+        Ok(members.processes.node.export_in(kind, name.0, bytes)?.into())
     }
 
     /// If the window can have guards, the caller holds the lock on the part of `own_rank`.

@@ -33,6 +33,7 @@ pub(super) enum Event {
         file: String,
         line: u32,
         column: u32,
+        call: Option<String>,
     },
     In {
         group: u64,
@@ -193,6 +194,8 @@ pub enum Verb {
     /// Both count as writes of the whole block, so it starts each life with no history.
     Allocate,
     Free,
+    /// The owner has found what it waited for in elements that a put may set. Only observed.
+    Watch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

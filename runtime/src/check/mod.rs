@@ -9,6 +9,7 @@
 mod analyser;
 mod element;
 mod event;
+mod foreign;
 mod message;
 mod probe;
 mod request;
@@ -21,6 +22,7 @@ pub use self::{
     analyser::Analyser,
     element::ElementType,
     event::{Awaited, Right, SiteId, Step, Verb},
+    foreign::{ForeignCall, InForeignCall},
     message::{Ending, Fate, Filter, Header, MessageKind, MessageStep, Purpose},
     probe::{Caller, Probe, Waiting, looked},
     request::{Polled, RequestId, Started},

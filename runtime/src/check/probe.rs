@@ -19,7 +19,7 @@ use farside_os::{
 };
 
 use super::{
-    Analyser, Awaited, EXIT_STATUS, MessageStep, RequestId, SiteId, Step,
+    Analyser, Awaited, EXIT_STATUS, ForeignCall, MessageStep, RequestId, SiteId, Step,
     event::{Event, Wait},
 };
 use crate::{
@@ -61,7 +61,8 @@ pub struct Probe {
 pub(super) struct Log {
     sink: Sink,
     batch: Vec<u8>,
-    sites: HashMap<Caller, SiteId>,
+    /// By the line, and the address of the foreign call that it serves or 0.
+    sites: HashMap<(Caller, usize), SiteId>,
     pub(super) waiters: Vec<(ThreadId, Waiter)>,
     /// The waits of the futures that have a waker.
     pub(super) futures: BTreeMap<u64, Wait>,
@@ -109,12 +110,18 @@ impl Probe {
     /// The number by which steps name a line.
     pub fn site(&self, caller: Caller) -> SiteId {
         let mut log = self.log();
-        if let Some(&known) = log.sites.get(caller) {
+        let foreign = ForeignCall::current();
+        let key = (caller, foreign.map_or(0, |it| std::ptr::from_ref(it).addr()));
+        if let Some(&known) = log.sites.get(&key) {
             return known;
         }
-        let (id, file) = (SiteId(log.sites.len() as u32), caller.file().to_owned());
-        log.sites.insert(caller, id);
-        log.add(&Event::Site { file, line: caller.line(), column: caller.column() });
+        let (file, line, column) = foreign
+            .map_or((caller.file(), caller.line(), caller.column()), |it| {
+                (&it.file, it.line, it.column)
+            });
+        let (id, call) = (SiteId(log.sites.len() as u32), foreign.map(|it| it.name.clone()));
+        log.sites.insert(key, id);
+        log.add(&Event::Site { file: file.to_owned(), line, column, call });
         id
     }
 

@@ -29,7 +29,7 @@ pub use self::{
 };
 use crate::{
     Result,
-    check::Caller,
+    check::{Caller, ForeignCall},
     control::{Launcher, codec},
     unpoisoned,
 };
@@ -206,7 +206,10 @@ impl Drop for Timing {
                 start: meter.start.1 + (self.start - meter.start.0),
                 duration,
                 transfer: self.transfer,
-                site: &self.caller.map_or_else(String::new, |caller| caller.to_string()),
+                site: &match ForeignCall::current() {
+                    Some(call) => call.to_string(),
+                    None => self.caller.map_or_else(String::new, |caller| caller.to_string()),
+                },
             };
             log.add(meter.rank, &Record::TimedCall(event));
         }

@@ -86,3 +86,18 @@ fn srun_starts_jobs_whose_ranks_learn_of_failures() {
         assert_eq!(done.out.matches("heard of it").count(), SIZE - 1, "{}\n{}", done.out, done.err);
     }
 }
+
+#[test]
+#[ignore = "`.ci/shmem` builds its program"]
+fn srun_starts_an_openshmem_program() {
+    let program = env::var("OPENSHMEM_PROGRAM").unwrap();
+    lan::enter();
+    let _daemons = start_slurm();
+    for interface in ["pmi2", "pmix"] {
+        let mut srun = command("usr/bin/srun", &format!("--nodes=3 --mpi={interface} -n 5"));
+        srun.env("SLURM_CONF", CONFIGURATION).arg(&program);
+        let done = run(srun);
+        let passed = done.out.matches("of 5 passed").count();
+        assert_eq!((done.code, passed), (Some(0), 5), "{}\n{}", done.out, done.err);
+    }
+}

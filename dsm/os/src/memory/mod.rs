@@ -1,6 +1,8 @@
 //! Memory that processes share, and mappings.
 
+mod remap;
 mod usage;
+mod variables;
 
 use std::{
     fs::File,
@@ -13,10 +15,13 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::{
     fs::{self, FallocateFlags, MemfdFlags, SealFlags},
     io::{Errno, retry_on_intr},
-    param::page_size,
     process::{Resource, getrlimit},
 };
-pub use usage::free;
+pub use {
+    remap::{Alias, Snapshot, page_size, share_in_place},
+    usage::free,
+    variables::Variables,
+};
 
 /// Memory that any process with its descriptor can map. It has no name, so it cannot be left behind.
 /// Its pages are reserved and its size sealed, so touching them cannot raise `SIGBUS`.

@@ -25,7 +25,7 @@ use self::{
 use super::address::start_of;
 
 const SMALLEST_SEGMENT: usize = 256 << 10;
-const LARGEST_BLOCK: usize = 32 << 30;
+pub(super) const LARGEST_BLOCK: usize = 32 << 30;
 /// Extents begin and end at multiples of this, a cache line.
 const GRAIN: usize = 64;
 /// Once only this many serial numbers are left, free segments are kept. A refused block can cost

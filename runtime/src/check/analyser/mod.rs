@@ -155,8 +155,8 @@ impl Analyser {
                 return Some(());
             }
             Event::Begin { seed } => self.seed = seed,
-            Event::Site { file, line, column } => {
-                self.ranks[rank].sites.push(Site { rank, file, line, column });
+            Event::Site { file, line, column, call } => {
+                self.ranks[rank].sites.push(Site { rank, file, line, column, call });
             }
             Event::In { group, step } => self.step(rank, group, step)?,
             Event::Message { group, step } => self.message_step(rank, group, step)?,
@@ -273,7 +273,7 @@ impl Analyser {
     }
 
     fn site(&self, rank: usize, id: SiteId) -> Site {
-        let unknown = || Site { rank, file: "?".into(), line: 0, column: 0 };
+        let unknown = || Site { rank, file: "?".into(), line: 0, column: 0, call: None };
         self.ranks[rank].sites.get(id.0 as usize).cloned().unwrap_or_else(unknown)
     }
 

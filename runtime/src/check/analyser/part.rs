@@ -126,7 +126,7 @@ impl Part {
         let mut sees_accumulates = verb.family() == Family::Accumulate;
         for run in runs {
             self.shadow.update(run.clone(), |piece, records| {
-                records.iter_mut().for_each(|record| record.witness(now));
+                records.iter_mut().for_each(|record| record.witness(now, verb));
                 let is_written_by = |family| {
                     records
                         .iter()

@@ -22,7 +22,7 @@ impl Verb {
         match self {
             Put | Get | ReadLocal | WriteLocal | Guard | GuardMut | Private => Family::Plain,
             Allocate | Free => Family::Plain,
-            Update | Atomic | AtomicRead | WaitUntil | Poll => Family::Atomic,
+            Update | Atomic | AtomicRead | WaitUntil | Poll | Watch => Family::Atomic,
             Accumulate | GetAccumulate | AccumulateRead => Family::Accumulate,
         }
     }
@@ -30,7 +30,10 @@ impl Verb {
     /// Whether it changes the elements.
     pub fn writes(self) -> bool {
         use Verb::*;
-        !matches!(self, Get | AccumulateRead | AtomicRead | WaitUntil | Poll | ReadLocal | Guard)
+        !matches!(
+            self,
+            Get | AccumulateRead | AtomicRead | WaitUntil | Poll | Watch | ReadLocal | Guard
+        )
     }
 
     pub(super) fn needs_flush(self) -> bool {
@@ -46,7 +49,7 @@ impl Verb {
             Self::Update => "atomic update",
             Self::Atomic => "atomic",
             Self::AtomicRead => "atomic read",
-            Self::WaitUntil => "wait_until",
+            Self::WaitUntil | Self::Watch => "wait_until",
             Self::Poll | Self::ReadLocal => "read_local",
             Self::WriteLocal => "write_local",
             Self::Guard => "guard",
@@ -121,11 +124,11 @@ impl Record {
         new.family() == Family::Plain && new.writes() || is_alike && !is_overtaken
     }
 
-    /// An atomic or a get-accumulate has read this element at `now`.
-    pub(super) fn witness(&mut self, now: Stamp) {
+    /// An atomic or a get-accumulate has read this element at `now`. Only a watch witnesses a put.
+    pub(super) fn witness(&mut self, now: Stamp, by: Verb) {
         let verb = self.deed.verb;
         let is_news = self.witnesses.iter().all(|stamp| stamp.rank != now.rank);
-        if verb.needs_flush() && verb.family() != Family::Plain && is_news {
+        if verb.needs_flush() && (verb.family() != Family::Plain || by == Verb::Watch) && is_news {
             self.witnesses.push(now);
         }
     }

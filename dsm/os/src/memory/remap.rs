@@ -1,0 +1,102 @@
+//! Putting shared pages in the place of private ones, and the reverse.
+//!
+//! In all of these, a slice of *pages* starts at a page and has a whole number of them.
+
+use std::{io, ptr::NonNull};
+
+pub use rustix::param::page_size;
+
+use super::Mapping;
+use crate::signal::with_signals_blocked;
+
+/// Copies `private` to `shared`, and then maps that in its place. Another thread's write to
+/// `private` during this call may be lost.
+///
+/// # Safety
+/// `private` must be readable and writable pages. From `shared` on, there must be as many zeroed
+/// pages of [`SharedMemory`](super::SharedMemory) that nothing uses.
+pub unsafe fn share_in_place(private: NonNull<[u8]>, shared: NonNull<u8>) -> io::Result<()> {
+    // SAFETY: the caller's promise. The addresses keep their contents.
+    with_signals_blocked(|| unsafe {
+        copy_unless_zero(private, shared.as_ptr());
+        remap(shared.as_ptr(), 0, private)
+    })
+}
+
+/// A private copy of some pages.
+#[derive(Debug)]
+pub struct Snapshot {
+    copy: Mapping,
+    original: NonNull<[u8]>,
+}
+
+impl Snapshot {
+    /// Copies them. Pages of zeros take no memory.
+    ///
+    /// # Safety
+    /// `original` must be readable pages.
+    pub unsafe fn of(original: NonNull<[u8]>) -> io::Result<Self> {
+        let copy = Mapping::private(original.len())?;
+        // SAFETY: the caller's promise, and the copy is as long.
+        unsafe { copy_unless_zero(original, copy.as_ptr()) };
+        Ok(Self { copy, original })
+    }
+
+    /// Moves the copy to the place of the original. It is safe after a `fork`.
+    ///
+    /// # Safety
+    /// Whatever uses the original must be able to go on with the copy's values.
+    pub unsafe fn restore(self) -> io::Result<()> {
+        let this = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the caller's promise. The copy's old place is not unmapped again.
+        unsafe { remap(this.copy.as_ptr(), this.copy.len(), this.original) }
+    }
+}
+
+/// A second mapping of shared pages, at an aligned address. It is unmapped when this drops.
+#[derive(Debug)]
+pub struct Alias {
+    room: Mapping,
+    offset: usize,
+}
+
+impl Alias {
+    /// `alignment` is a power of two. It fails for a device's memory.
+    ///
+    /// # Safety
+    /// `shared` must be mapped pages.
+    pub unsafe fn of(shared: NonNull<[u8]>, alignment: usize) -> io::Result<Self> {
+        let room = Mapping::private(shared.len().saturating_add(alignment))?;
+        let alias = Self { offset: room.as_ptr().align_offset(alignment), room };
+        let place = NonNull::slice_from_raw_parts(alias.as_ptr(), shared.len());
+        // SAFETY: the place lies in the room, which nothing uses.
+        unsafe { remap(shared.as_ptr().cast(), 0, place) }.map(|()| alias)
+    }
+
+    /// Its first byte.
+    pub fn as_ptr(&self) -> NonNull<u8> {
+        NonNull::new(self.room.as_ptr().wrapping_add(self.offset)).expect("no mapping is at 0")
+    }
+}
+
+/// Moves `moved` bytes of pages to `place`. With 0, it maps shared pages there a second time.
+unsafe fn remap(from: *mut u8, moved: usize, place: NonNull<[u8]>) -> io::Result<()> {
+    let (flags, target) = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, place.as_ptr().cast::<u8>());
+    // SAFETY: the caller gives up what was at `place`.
+    let mapped = unsafe { libc::mremap(from.cast(), moved, place.len(), flags, target) };
+    if mapped == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Not by `memcpy`, in which AddressSanitizer would object to the gaps between variables.
+unsafe fn copy_unless_zero(from: NonNull<[u8]>, to: *mut u8) {
+    let (source, target) = (from.as_ptr().cast::<u64>(), to.cast::<u64>());
+    for nth in 0..from.len() / 8 {
+        // SAFETY: the caller gives that many aligned words on both sides.
+        unsafe {
+            let word = source.add(nth).read_volatile();
+            if word != 0 {
+                target.add(nth).write(word);
+            }
+        }
+    }
+}
