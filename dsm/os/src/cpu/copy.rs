@@ -113,6 +113,12 @@ mod tests {
     }
 
     #[test]
+    fn a_page_may_end_anywhere_in_the_target() {
+        let before = pattern(8192);
+        (1024..5120).for_each(|target| check(&before, target, 0, 300));
+    }
+
+    #[test]
     fn the_ends_may_overlap() {
         let before = pattern(4096);
         for len in 0..400 {

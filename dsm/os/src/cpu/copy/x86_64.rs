@@ -9,6 +9,9 @@ const LONGEST: usize = 16 << 20;
 /// A load waits for an earlier store to the same address modulo 4,096. A target less than this far
 /// past its source is therefore copied backwards.
 const ALIASED: usize = 512;
+const PAGE: usize = 4096;
+/// A store that spans two pages takes as long as a copy of this length.
+const CUT_AT_PAGE: usize = 512;
 
 /// # Safety
 /// As for [`super::transfer`].
@@ -75,7 +78,14 @@ pub(super) unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
 #[inline(never)]
 unsafe fn long(target: *mut u8, source: *const u8, len: usize) {
     let are_apart = target.addr().abs_diff(source.addr()) >= len;
-    if are_apart && len <= LONGEST && is_x86_feature_detected!("avx2") {
+    let in_page = PAGE - target.addr() % PAGE;
+    if are_apart && in_page < len && len <= CUT_AT_PAGE {
+        // SAFETY: the two parts make up the ranges, which do not overlap.
+        unsafe {
+            super::transfer_by_call(target, source, in_page);
+            super::transfer_by_call(target.add(in_page), source.add(in_page), len - in_page);
+        }
+    } else if are_apart && len <= LONGEST && is_x86_feature_detected!("avx2") {
         // SAFETY: the processor has AVX2, the ranges do not overlap, and the caller's promise.
         unsafe { with_avx2(target, source, len) }
     } else {
@@ -114,7 +124,7 @@ unsafe fn with_avx2(target: *mut u8, source: *const u8, len: usize) {
     if len > 2 * STEP {
         let first = STEP - target.addr() % 32;
         let count = (len - first - 1) / STEP;
-        if target.addr().wrapping_sub(source.addr()) % 4096 < ALIASED {
+        if target.addr().wrapping_sub(source.addr()) % PAGE < ALIASED {
             steps(first + (count - 1) * STEP, count, STEP.wrapping_neg());
         } else {
             steps(first, count, STEP);
