@@ -66,8 +66,11 @@ pub(super) unsafe fn transfer(target: *mut u8, source: *const u8, len: usize) {
             through!("mov", reg, ":e": a at "");
         } else if len > 4 {
             through_ends!("mov", reg, ":e": a at 0 and b at 4);
-        } else if len > 1 {
+        } else if len == 3 {
             through_ends!("mov", reg, ":x": a at 0 and b at 2);
+        } else if len == 2 {
+            // One store, as for every scalar: a second could undo the reader's reset of a flag.
+            through!("mov", reg, ":x": a at "");
         } else if len == 1 {
             through!("mov", reg_byte, "": a at "");
         }
