@@ -128,6 +128,11 @@ impl Library {
         unsafe { ACTIVE.load(Ordering::Acquire).as_ref() }
     }
 
+    /// Destructors may free things after the library has been finalised, or in a forked child.
+    pub(crate) fn is_over() -> bool {
+        Self::get().is_some() && Self::active().is_none()
+    }
+
     pub(crate) fn activate(&'static self) {
         ACTIVE.store(ptr::from_ref(self).cast_mut(), Ordering::Release);
     }

@@ -171,11 +171,9 @@ extern "C" fn fs_reallocate(call: Call, old: *mut u8, size: usize) -> *mut u8 {
     })
 }
 
-/// Destructors may free blocks after the library has been finalised, or in a forked child.
 #[unsafe(no_mangle)]
 extern "C" fn fs_free(call: Call, pointer: *mut u8) {
-    let is_over = Library::get().is_some() && Library::active().is_none();
-    if !pointer.is_null() && !is_over {
+    if !pointer.is_null() && !Library::is_over() {
         call.run(|library| library.free(pointer));
     }
 }

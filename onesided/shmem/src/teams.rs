@@ -203,7 +203,7 @@ unsafe extern "C" fn fs_split_2d(
 /// The team's contexts go with it. The predefined teams stay.
 #[unsafe(no_mangle)]
 extern "C" fn fs_destroy_team(call: Call, team: TeamHandle) {
-    if team.0 <= TeamHandle::SHARED.0 {
+    if team.0 <= TeamHandle::SHARED.0 || Library::is_over() {
         return;
     }
     call.run(|library| {
@@ -275,7 +275,7 @@ unsafe extern "C" fn fs_create_context(call: Call, team: TeamHandle, out: *mut C
 
 #[unsafe(no_mangle)]
 extern "C" fn fs_destroy_context(call: Call, context: Context) {
-    if context == Context::INVALID {
+    if context == Context::INVALID || Library::is_over() {
         return;
     }
     call.run(|library| {

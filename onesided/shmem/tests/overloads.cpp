@@ -7,7 +7,8 @@
 // Its destructor runs after the library is finalised.
 struct Block {
     double *data = nullptr;
-    ~Block() { shmem_free(data); }
+    shmem_ctx_t context = SHMEM_CTX_INVALID;
+    ~Block() { shmem_free(data), shmem_ctx_destroy(context); }
 } block;
 
 static long flag;
@@ -15,11 +16,12 @@ static int count;
 
 int main() {
     shmem_init();
+    CHECK(shmem_ctx_create(0, &block.context) == 0);
     block.data = static_cast<double *>(shmem_malloc(4 * sizeof(double)));
     std::vector<double> own(4, ME + 0.5);
     shmem_put(block.data, own.data(), own.size(), NEXT);
     shmem_fence();
-    shmem_atomic_set(SHMEM_CTX_DEFAULT, &flag, 1, NEXT);
+    shmem_atomic_set(block.context, &flag, 1, NEXT);
     shmem_wait_until(&flag, SHMEM_CMP_EQ, 1);
     count = 1;
     shmem_sum_reduce(SHMEM_TEAM_WORLD, &count, &count, 1);
