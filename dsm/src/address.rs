@@ -11,6 +11,7 @@ use ring::digest;
 use crate::{
     Error, NodeId, Result, Transport,
     codec::{Reader, WIRE_VERSION, put_socket},
+    key_pair::PublicKey,
 };
 
 const MAGIC: [u8; 3] = *b"far";
@@ -52,7 +53,11 @@ const TRUSTS_NETWORK: u8 = 2;
 const HAS_NAME: u8 = 4;
 const TRANSPORT_SHIFT: u8 = 3;
 
-/// Where a node is. It holds no secret, and is of no use without the key.
+/// How much of a [`HostId`] fits a compact address.
+const COMPACT_HOST: usize = 8;
+
+/// Where a node is. It holds no secret, and is of no use without the key. But that of a node with a
+/// [key pair](crate::Config::key_pair) is all that it takes to reach the node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub(crate) node: NodeId,
@@ -61,12 +66,24 @@ pub struct Address {
     pub(crate) trusts_network: bool,
     pub(crate) contact: Option<Contact>,
     pub(crate) socket: Option<SocketAddr>,
+    pub(crate) public_key: Option<Arc<PublicKey>>,
 }
 
 impl Address {
+    /// The length of [`Address::to_compact`].
+    pub const COMPACT_LEN: usize = 62;
+
     /// One that no transport has added to yet.
     pub(crate) fn new(node: NodeId, host: HostId, trusts_network: bool) -> Self {
-        Self { node, host, shares_memory: false, trusts_network, contact: None, socket: None }
+        let (contact, socket, public_key) = (None, None, None);
+        Self { node, host, shares_memory: false, trusts_network, contact, socket, public_key }
+    }
+
+    /// Adds the node's public key, and drops what a compact address has no room for then.
+    pub(crate) fn set_public_key(&mut self, key: PublicKey) {
+        self.public_key = Some(key.into());
+        self.host.0[COMPACT_HOST..].fill(0);
+        self.socket.take_if(|socket| socket.is_ipv6() && self.contact.is_some());
     }
 
     /// Whether it has any transport besides shared memory.
@@ -99,9 +116,37 @@ impl Address {
         Handle { owner: self.clone(), name }
     }
 
-    /// Under 64 bytes, or 136 with [`Transport::Fabric`], to send to another process.
+    /// Under 64 bytes, to send to another process. With [`Transport::Fabric`] it is under 136, and
+    /// with a key pair under 88.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [&MAGIC[..], &[WIRE_VERSION], &self.node.0, &self.host.0].concat();
+        self.put_routes(&mut bytes);
+        bytes.extend(self.public_key.iter().flat_map(|key| key.0));
+        bytes
+    }
+
+    /// The address of a node with a [key pair](crate::Config::key_pair), at a fixed length. `None`
+    /// for any other.
+    pub fn to_compact(&self) -> Option<[u8; Self::COMPACT_LEN]> {
+        let (key, host) = (self.public_key.as_ref()?, &self.host.0[..COMPACT_HOST]);
+        let (mut bytes, mut compact) = ([&[WIRE_VERSION], host, &key.0].concat(), [0; _]);
+        self.put_routes(&mut bytes);
+        compact.get_mut(..bytes.len())?.copy_from_slice(&bytes);
+        Some(compact)
+    }
+
+    /// Reads what [`Address::to_compact`] wrote.
+    pub fn from_compact(bytes: &[u8; Self::COMPACT_LEN]) -> Result<Self> {
+        let [WIRE_VERSION, rest @ ..] = bytes else { return Err(OTHER_VERSION) };
+        let (mut reader, mut host) = (Reader(rest), HostId([0; 16]));
+        host.0[..COMPACT_HOST].copy_from_slice(reader.bytes(COMPACT_HOST).ok_or(DAMAGED)?);
+        let key = PublicKey(reader.array().ok_or(DAMAGED)?);
+        let address = Self::read_routes(key.node(), host, &mut reader);
+        let address = address.filter(|_| reader.0.iter().all(|&byte| byte == 0)).ok_or(DAMAGED)?;
+        Ok(Self { public_key: Some(key.into()), ..address })
+    }
+
+    fn put_routes(&self, bytes: &mut Vec<u8>) {
         let name = self.contact.as_ref().and_then(|contact| contact.name.as_ref());
         let flag = |flag, is_set| if is_set { flag } else { 0 };
         bytes.push(
@@ -119,9 +164,8 @@ impl Address {
         }
         match self.socket {
             None => bytes.push(0),
-            Some(socket) => put_socket(&mut bytes, socket),
+            Some(socket) => put_socket(bytes, socket),
         }
-        bytes
     }
 
     /// Reads what [`Address::to_bytes`] wrote.
@@ -131,14 +175,20 @@ impl Address {
             return Err(Error::BadHandle { reason: "pass the bytes that `to_bytes` gave" });
         }
         if reader.byte().is_some_and(|version| version != WIRE_VERSION) {
-            let reason = "it is of another protocol version; build all programs with one farside";
-            return Err(Error::BadHandle { reason });
+            return Err(OTHER_VERSION);
         }
         Self::read(&mut reader).filter(|_| reader.0.is_empty()).ok_or(DAMAGED)
     }
 
     fn read(reader: &mut Reader<'_>) -> Option<Self> {
         let (node, host) = (NodeId(reader.array()?), HostId(reader.array()?));
+        let address = Self::read_routes(node, host, reader)?;
+        let public_key = reader.array().map(|key| Arc::new(PublicKey(key)));
+        let is_its_own = public_key.as_ref().is_none_or(|key| key.node() == node);
+        is_its_own.then_some(Self { public_key, ..address })
+    }
+
+    fn read_routes(node: NodeId, host: HostId, reader: &mut Reader<'_>) -> Option<Self> {
         let flags = reader.byte()?;
         let mut contact = None;
         if flags >= HAS_NAME {
@@ -163,10 +213,14 @@ impl Address {
             trusts_network: flags & TRUSTS_NETWORK != 0,
             contact,
             socket,
+            public_key: None,
         })
     }
 }
 
+const OTHER_VERSION: Error = Error::BadHandle {
+    reason: "it is of another protocol version; build all programs with one farside",
+};
 const DAMAGED: Error = Error::BadHandle { reason: "it is cut short or damaged" };
 
 /// Names an exported segment. Any node with the handle and the key can import it.

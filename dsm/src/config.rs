@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Error, Key, Result, Transport, settings};
+use crate::{Error, Key, KeyPair, Result, Transport, settings};
 
 /// How a [`Node`](crate::Node) is set up. Start from [`Config::new`] and change the fields.
 ///
@@ -29,6 +29,10 @@ use crate::{Error, Key, Result, Transport, settings};
 pub struct Config {
     /// Only nodes with the same key reach each other.
     pub key: Key,
+    /// For nodes that have no way to share a secret. Each pair of them then derives its own key for
+    /// the network, and whoever has a node's [`Address`](crate::Address) can reach it. `key` still
+    /// guards access within a host and within an aperture. [`Transport::Fabric`] is not available.
+    pub key_pair: Option<KeyPair>,
     /// How to reach peers.
     pub transport: Transport,
     /// Send datagrams in the clear, and let [`Transport::Auto`] use RDMA over Ethernet, which is
@@ -72,6 +76,7 @@ impl Config {
     pub fn new(key: Key) -> Self {
         Self {
             key,
+            key_pair: None,
             transport: Transport::Auto,
             trusted_network: false,
             interface: Ipv4Addr::LOCALHOST.into(),

@@ -49,6 +49,14 @@ impl Interfaces {
         Err(Error::os("find a wanted interface", io::Error::other(problem)))
     }
 
+    /// One address, for a host whose peers cannot try several: the most wanted, or by default that
+    /// of the default route's interface.
+    pub fn likeliest(&self) -> Result<IpAddr> {
+        let routed = net::default_interface().filter(|_| self.0.is_empty());
+        let routed = routed.and_then(|name| Self(vec![Pattern::Name(name)]).addresses().ok());
+        Ok(routed.map_or_else(|| self.addresses(), Ok)?[0])
+    }
+
     fn select(&self, all: &[(String, IpAddr)], speed: impl Fn(&str) -> u32) -> Vec<IpAddr> {
         let rank = |(name, address): &(String, IpAddr)| {
             let wanted = match &self.0[..] {

@@ -48,7 +48,9 @@ pub struct Node {
 impl Node {
     /// Starts a node.
     pub fn new(config: Config) -> Result<Self> {
-        let (node, transport) = (NodeId::random()?, config.transport);
+        let node =
+            config.key_pair.as_ref().map_or_else(NodeId::random, |it| Ok(it.public.node()))?;
+        let transport = config.transport;
         let waker = Arc::new(Event::new().map_err(|cause| Error::os("create an event", cause))?);
         let drivers = transport::open(&config, node, &waker)?;
         let engine = Arc::new(Engine::new(config, node, drivers, waker)?);

@@ -66,6 +66,13 @@ impl Segment {
         self.access.engine().address.segment(self.name)
     }
 
+    /// Refuses all requests from now on, so that only peers which map the segment can reach it.
+    pub fn confine(&self) {
+        if !self.withdrawal.is_completed() {
+            self.engine().table.confine(self.name);
+        }
+    }
+
     /// Drops the segment, and frees its pages without waiting for importers to be dropped. A get
     /// that races with this may read zeros. Only SCI's memory waits for importers on this host, and a
     /// [pool](crate::Node::export_pooled_as) keeps its pages.

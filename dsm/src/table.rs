@@ -87,6 +87,12 @@ impl Table {
         Some(export.serial)
     }
 
+    /// Makes requests find the segment withdrawn.
+    pub(crate) fn confine(&self, name: u64) {
+        let Exports { by_name, by_serial, .. } = &mut *unpoisoned(self.0.lock());
+        by_name.get(&name).and_then(|export| by_serial.remove(&export.serial));
+    }
+
     pub(crate) fn by_name(&self, name: u64) -> Option<Export> {
         unpoisoned(self.0.lock()).by_name.get(&name).cloned()
     }

@@ -9,7 +9,7 @@ use farside_dsm::{Address, Node, NodeId, Peer};
 use farside_os::opaque::Opaque;
 
 use crate::{
-    Contact, Error, Result, limits,
+    Contact, Error, Port, Result, limits,
     outbox::Outbox,
     rings::{
         control::{CreditSlot, FastboxSlot},
@@ -25,6 +25,7 @@ const BLOCKS: usize = 4096;
 #[derive(Debug)]
 pub(crate) struct ContactState {
     pub(crate) address: Address,
+    pub(crate) port: Port,
     pub(crate) peer: Peer,
     /// Where the contact finds this endpoint, if not at the node's address.
     pub(crate) return_address: OnceLock<Address>,
@@ -43,7 +44,7 @@ type Block = Box<[OnceLock<Box<ContactState>>; BLOCK]>;
 #[derive(Debug)]
 pub(crate) struct Contacts {
     blocks: Box<[OnceLock<Block>]>,
-    by_node: Mutex<HashMap<NodeId, Contact>>,
+    by_node: Mutex<HashMap<(NodeId, Port), Contact>>,
 }
 
 impl Contacts {
@@ -69,12 +70,13 @@ impl Contacts {
     }
 
     pub(crate) fn find(&self, node: NodeId) -> Option<&ContactState> {
-        self.get(*unpoisoned(self.by_node.lock()).get(&node)?).ok()
+        self.get(*unpoisoned(self.by_node.lock()).get(&(node, Port::default()))?).ok()
     }
 
-    pub(crate) fn add(&self, node: &Node, address: &Address) -> Result<Contact> {
+    pub(crate) fn add(&self, node: &Node, address: &Address, port: Port) -> Result<Contact> {
+        let key = (address.node(), port);
         let by_node = unpoisoned(self.by_node.lock());
-        if let Some(&contact) = by_node.get(&address.node()) {
+        if let Some(&contact) = by_node.get(&key) {
             return Ok(contact);
         }
         limits::allow_descriptors_for(by_node.len());
@@ -82,13 +84,14 @@ impl Contacts {
         // It may wait for the other node, so not under the lock.
         let peer = node.peer(address)?;
         let mut by_node = unpoisoned(self.by_node.lock());
-        let index = by_node.get(&address.node()).map_or(by_node.len(), |contact| contact.index());
+        let index = by_node.get(&key).map_or(by_node.len(), |contact| contact.index());
         let full = Error::TooMany { what: "contacts in its life", limit: BLOCK * BLOCKS };
         let block = self.blocks.get(index / BLOCK).ok_or(full)?;
         let block = block.get_or_init(|| Box::new([const { OnceLock::new() }; BLOCK]));
         block[index % BLOCK].get_or_init(|| {
             Box::new(ContactState {
                 address: address.clone(),
+                port,
                 peer,
                 return_address: OnceLock::new(),
                 outbox: Default::default(),
@@ -98,6 +101,6 @@ impl Contacts {
                 fastbox_state: Arc::default(),
             })
         });
-        Ok(*by_node.entry(address.node()).or_insert(Contact(index as u32)))
+        Ok(*by_node.entry(key).or_insert(Contact(index as u32)))
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use farside_dsm::{Address, Node, settings};
 
 use crate::{
-    Completion, Contact, Context, Error, Outgoing, Request, Result, Wait,
+    Completion, Contact, Context, Error, Outgoing, Port, Request, Result, Wait,
     outbox::Demand,
     progress,
     rings::{control, delivery::Delivery, format::MAX_LEN, shape},
@@ -33,7 +33,7 @@ pub enum Start {
 /// Sends messages to other endpoints and receives theirs. Any thread may use it.
 /// A child made by `fork` must not use its parent's.
 ///
-/// A node has at most one in its life. Dropping it drops the messages that were not received.
+/// A node has at most one on each [`Port`] in its life. Dropping it drops the messages that were not received.
 ///
 /// ```
 /// # use farside_dsm::{Config, Key, Node};
@@ -71,7 +71,16 @@ impl Endpoint {
         node: impl Deref<Target = Node> + Send + Sync + 'static,
         label: u64,
     ) -> Result<Self> {
-        let shared = Arc::new(Shared::new(Box::new(node), label, Self::DEFAULT_LIMIT)?);
+        Self::open_on(Box::new(node), Port::default(), label)
+    }
+
+    /// Like [`Endpoint::open`], for one of a node's several endpoints.
+    pub fn open_on(
+        node: Box<dyn Deref<Target = Node> + Send + Sync>,
+        port: Port,
+        label: u64,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared::new(node, port, label, Self::DEFAULT_LIMIT)?);
         let progress = progress::start(shared.clone()).map_err(Error::Thread)?;
         Ok(Self { shared, progress: Some(progress), process: process::id() })
     }
@@ -104,7 +113,26 @@ impl Endpoint {
     /// The endpoint of the node at `address`, which may be this one. The same address always gives
     /// the same contact. A node that is gone is no error here.
     pub fn contact(&self, address: &Address) -> Result<Contact> {
-        self.shared.contacts.add(&self.shared.node, address)
+        self.contact_on(address, Port::default())
+    }
+
+    /// Like [`Endpoint::contact`], for one of a node's several endpoints.
+    pub fn contact_on(&self, address: &Address, port: Port) -> Result<Contact> {
+        self.shared.contacts.add(&self.shared.node, address, port)
+    }
+
+    /// Which of its node's endpoints a contact is.
+    pub fn port(&self, contact: Contact) -> Result<Port> {
+        self.shared.contacts.get(contact).map(|entry| entry.port)
+    }
+
+    /// Asks a contact's node whether that endpoint has closed while the node lives on. All that it
+    /// sent can be received by then. It waits for the answer until the thread's deadline.
+    pub fn has_closed(&self, contact: Contact) -> bool {
+        self.shared.contacts.get(contact).is_ok_and(|entry| {
+            let control = entry.address.segment(control::name(entry.port));
+            matches!(self.shared.node.import(&control), Err(farside_dsm::Error::Withdrawn { .. }))
+        })
     }
 
     /// Where a contact is.

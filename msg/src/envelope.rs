@@ -25,6 +25,10 @@ impl fmt::Display for Contact {
     }
 }
 
+/// Tells apart the endpoints of one node. A node that has only one uses the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Port(pub u16);
+
 /// One of a receiver's sets of queues. A message matches only receives in its context, and is
 /// dropped if that is not [open](crate::Endpoint::open_context).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

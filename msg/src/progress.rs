@@ -15,7 +15,7 @@ use farside_dsm::{Op, Remote};
 use farside_os::thread;
 
 use crate::{
-    Contact, Error, Result, Wait,
+    Contact, Error, Port, Result, Wait,
     rings::{
         control::{self, CreditSlot, RingGrant, RingGroup, RingRequest},
         receive::{ReceiveRing, Sender},
@@ -135,13 +135,14 @@ impl ProgressThread {
         address: &farside_dsm::Address,
         credit_slot: CreditSlot,
     ) -> Result<()> {
-        let contact = self.shared.contacts.add(&self.shared.node, address)?;
+        let port = Port(request.port);
+        let contact = self.shared.contacts.add(&self.shared.node, address, port)?;
         if self.shared.lock().inbox.number_of(contact).is_some() {
             return Ok(());
         }
         // The address by which it was first known is the one that works from here.
         let address = &self.shared.contacts.get(contact)?.address;
-        let control = self.shared.node.import(&address.segment(control::NAME))?;
+        let control = self.shared.node.import(&address.segment(control::name(port)))?;
         let grant = self.make_ring(request, contact, control.clone(), credit_slot);
         let word = grant.map_or(RingGrant::DENIED, RingGrant::to_word);
         Ok(control.signal(credit_slot.grant(), Op::Replace, word)?)
@@ -160,8 +161,13 @@ impl ProgressThread {
         let (group, shape) = (RingGroup::of(number), Shape::choose(&control, number));
         let mut grant =
             RingGrant { serial: self.rings, group, shape, coherent: false, fastbox_slot: None };
-        let segment = self.shared.node.export_as(grant.name(), shape.segment_len())?;
-        grant.coherent = request.maps() && segment.mapping().is_some();
+        let segment =
+            self.shared.node.export_as(grant.name(self.shared.port), shape.segment_len())?;
+        grant.coherent = request.maps() && segment.mapping().and(control.mapping()).is_some();
+        if grant.coherent {
+            // An offer in it makes this process read another's memory, so no network may write one.
+            segment.confine();
+        }
         let ring = RingMemory::new(Remote::clone(&segment), shape, grant.coherent);
         let ring = ring.ok_or(Error::Corrupt { contact })?;
         let entry = self.shared.contacts.get(contact)?;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    Completion, Contact, Envelope, Error, Result, Wait,
+    Completion, Contact, Envelope, Error, Reported, Result, Wait,
     shared::{Locked, Mode, Shared, State},
     table::{Operation, RequestId},
 };
@@ -169,6 +169,21 @@ impl<'a> Request<'a> {
             state.leave_to_background(Mode::Ticking);
             self.stage = Stage::Done;
         }
+    }
+
+    /// Lets it go on without a handle, and has
+    /// [`Endpoint::take_reports`](crate::Endpoint::take_reports) tell what happens to it. No other
+    /// request that is under way, or that may yet be recalled, may have the same `token`.
+    ///
+    /// It gives `None`, and nothing is reported, for a send that was done as soon as it started.
+    /// The progress thread is not asked to move the request.
+    #[inline]
+    pub fn report(mut self, token: u64) -> Option<Reported> {
+        self.awaited();
+        let (Stage::Started { id, .. } | Stage::Ended(id)) = self.stage else { return None };
+        self.shared.lock().matcher.requests.report(id, token);
+        self.stage = Stage::Done;
+        Some(Reported { id, token })
     }
 
     /// The next message in a buffer for [many](crate::Target::many), with its offset there. `None`

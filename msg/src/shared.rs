@@ -15,7 +15,7 @@ use farside_os::opaque::{Opaque, opaque};
 use parking_lot::MutexGuard;
 
 use crate::{
-    Contact, Error, Result,
+    Contact, Error, Port, Result,
     contacts::{ContactState, Contacts},
     inbox::Inbox,
     matching::Matcher,
@@ -29,6 +29,7 @@ use crate::{
 /// Its counters guard no data, so they need no ordering.
 pub(crate) struct Shared {
     pub(crate) label: u64,
+    pub(crate) port: Port,
     pub(crate) control: Segment,
     pub(crate) contacts: Opaque<Contacts>,
     pub(crate) departures: Departures,
@@ -94,11 +95,13 @@ pub(crate) enum Mode {
 impl Shared {
     pub(crate) fn new(
         node: Box<dyn Deref<Target = Node> + Send + Sync>,
+        port: Port,
         label: u64,
         limit: usize,
     ) -> Result<Self> {
-        let (control, contacts) = (node.export_as(control::NAME, control::LEN)?, Contacts::new());
-        contacts.add(&node, node.address())?;
+        let (control, contacts) =
+            (node.export_as(control::name(port), control::LEN)?, Contacts::new());
+        contacts.add(&node, node.address(), port)?;
         let state = State {
             inbox: Inbox::default(),
             matcher: Matcher::new(limit),
@@ -110,6 +113,7 @@ impl Shared {
         };
         Ok(Self {
             label,
+            port,
             control,
             contacts: opaque(contacts),
             departures: node.departures(),
@@ -152,7 +156,7 @@ impl Shared {
     }
 
     fn hosts_fastbox_with(&self, other: &ContactState) -> bool {
-        self.node.address().node() < other.address.node()
+        (self.node.address().node(), self.port) < (other.address.node(), other.port)
     }
 
     /// The place of the fastbox to `other`, if this endpoint is the one to choose it.

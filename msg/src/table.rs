@@ -5,7 +5,7 @@ use std::{collections::VecDeque, fmt, pin::Pin, task::Waker};
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Contact, Context, Envelope, Error, Message, Result, Target,
+    Contact, Context, Envelope, Error, Message, Report, Result, Target,
     matching::Receive,
     target::{Many, Room},
 };
@@ -79,6 +79,8 @@ pub(crate) type Keepsake = Box<dyn Send>;
 enum Owner {
     Handle(Option<Waker>),
     Detached(#[expect(dead_code, reason = "it is only dropped")] Keepsake),
+    /// What happens to it goes into the reports, with this token.
+    Reported(u64),
 }
 
 struct Slot {
@@ -104,6 +106,8 @@ pub(crate) struct RequestTable {
     pub(crate) woken: VecDeque<RequestId>,
     /// For each receiver and context, the first failure of a send that had no handle.
     pub(crate) unreported: FxHashMap<(Contact, Context), Error>,
+    /// Oldest first. Whoever adds one sets `has_news`.
+    pub(crate) reports: Vec<(u64, Report)>,
 }
 
 impl RequestTable {
@@ -166,14 +170,17 @@ impl RequestTable {
         let slot = &mut self.slots[id.0 as usize];
         match slot.owner {
             Owner::Handle(_) => _ = slot.result.get_or_insert(result.map_err(Box::new)),
-            Owner::Detached(_) => self.forget(id, result),
+            Owner::Detached(_) | Owner::Reported(_) => self.forget(id, result),
         }
     }
 
     #[inline(never)]
     fn forget(&mut self, id: RequestId, result: Result<Completion>) {
         let slot = &mut self.slots[id.0 as usize];
-        if let (&Operation::Send { to, context, .. }, Err(error)) = (&slot.operation, result) {
+        if let Owner::Reported(token) = slot.owner {
+            self.reports.push((token, Report::Ended(result.map_err(Box::new))));
+        } else if let (&Operation::Send { to, context, .. }, Err(error)) = (&slot.operation, result)
+        {
             self.unreported.entry((to, context)).or_insert(error);
         }
         (slot.operation, slot.owner) = (Operation::None, Owner::Handle(None));
@@ -188,6 +195,41 @@ impl RequestTable {
         if let Owner::Handle(waker @ Some(_)) = &mut self.slots[id.0 as usize].owner {
             self.wakers.extend(waker.take());
         }
+    }
+
+    /// Tells of the messages that a receive for more than one has taken.
+    #[inline(never)]
+    pub(crate) fn note_arrivals(&mut self, id: RequestId) {
+        self.notify(id);
+        let Slot { operation, owner: Owner::Reported(token), .. } = &mut self.slots[id.0 as usize]
+        else {
+            return;
+        };
+        let (Operation::Receive(Receive { target, .. }), token) = (operation, *token) else {
+            return;
+        };
+        match (&mut target.0, self.reports.last()) {
+            (Room::Many(many), _) => {
+                let arrived = many.arrived.drain(..);
+                self.reports.extend(arrived.map(|(at, it)| (token, Report::Arrived(at, it))));
+            }
+            (Room::Handler(_), Some((last, Report::Handled))) if *last == token => {}
+            (Room::Handler(_), _) => self.reports.push((token, Report::Handled)),
+            _ => {}
+        }
+    }
+
+    /// Lets the request go on without a handle, and reports what happens to it.
+    pub(crate) fn report(&mut self, id: RequestId, token: u64) {
+        self.set_owner(id, Owner::Reported(token));
+        self.has_news |= !self.reports.is_empty();
+    }
+
+    /// Gives the request back to a handle, unless it has ended.
+    pub(crate) fn recall(&mut self, id: RequestId, token: u64) -> bool {
+        let owner = self.slots.get_mut(id.0 as usize).map(|slot| &mut slot.owner);
+        let owner = owner.filter(|owner| matches!(owner, Owner::Reported(it) if *it == token));
+        owner.map(|owner| *owner = Owner::Handle(None)).is_some()
     }
 
     /// Wakes all futures, so that they look for reasons of their own to give up.
@@ -235,19 +277,27 @@ impl RequestTable {
     pub(crate) fn set_waker(&mut self, id: RequestId, waker: Waker) -> Option<Waker> {
         match &mut self.slots[id.0 as usize].owner {
             Owner::Handle(old) => old.replace(waker),
-            Owner::Detached(_) => None,
+            Owner::Detached(_) | Owner::Reported(_) => None,
         }
     }
 
     /// Lets the request go on without a handle.
     pub(crate) fn detach(&mut self, id: RequestId, keepsake: Keepsake) {
+        self.set_owner(id, Owner::Detached(keepsake));
+    }
+
+    fn set_owner(&mut self, id: RequestId, owner: Owner) {
         let slot = &mut self.slots[id.0 as usize];
-        if let Owner::Handle(waker) = std::mem::replace(&mut slot.owner, Owner::Detached(keepsake))
-        {
+        if let Owner::Handle(waker) = std::mem::replace(&mut slot.owner, owner) {
             self.wakers.extend(waker);
             self.has_news = true;
         }
-        if let Some(result) = slot.result.take() {
+        if let Operation::Receive(Receive { target: Target(room), .. }) = &slot.operation
+            && matches!(room, Room::Many(_) | Room::Handler(_))
+        {
+            self.note_arrivals(id);
+        }
+        if let Some(result) = self.slots[id.0 as usize].result.take() {
             self.forget(id, result.map_err(|error| *error));
         }
     }

@@ -42,6 +42,15 @@ pub trait Destination: Send {
     }
 }
 
+/// Takes one message after another, each as soon as it is whole, on whichever thread makes progress.
+///
+/// A message that is given up halfway is never handled. Those of one sender come in order.
+pub trait Handler: Destination {
+    /// Acts on a message whose bytes are in the room that was prepared last. It must not use the
+    /// endpoint, and a panic aborts the process.
+    fn handle(&mut self, envelope: &Envelope);
+}
+
 impl Destination for [u8] {
     #[inline(always)]
     fn prepare(&mut self, _: &Envelope) -> Option<&mut [u8]> {
@@ -107,6 +116,7 @@ pub(crate) enum Room<'a> {
         into: &'a mut dyn Destination,
     },
     Many(Box<Many<'a>>),
+    Handler(Box<dyn Handler>),
 }
 
 /// The owner reads the messages that have arrived, so no reference covers the whole buffer.
@@ -190,6 +200,11 @@ impl<'a> Target<'a> {
         Self(Room::Many(Box::new(Many { buffer, borrow, used: 0, least, arrived })))
     }
 
+    /// Gives every message that matches to `handler`, and never ends by itself.
+    pub fn handler(handler: Box<dyn Handler>) -> Self {
+        Self(Room::Handler(handler))
+    }
+
     /// Whether the message's bytes go here.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn takes(&mut self, envelope: &Envelope) -> bool {
@@ -198,7 +213,7 @@ impl<'a> Target<'a> {
         };
         match &mut self.0 {
             Room::Peek | Room::Claim => false,
-            Room::Bytes { unit: 0, .. } | Room::Many(_) => true,
+            Room::Bytes { unit: 0, .. } | Room::Many(_) | Room::Handler(_) => true,
             Room::Bytes { out, unit } => fits(out.len(), *unit),
             Room::Along { layout, unit, .. } => fits(layout.len() * *unit, *unit),
             Room::Chosen { choose, .. } => or_abort(|| choose(envelope)) == Choice::Take,
@@ -213,6 +228,7 @@ impl<'a> Target<'a> {
             Room::Bytes { out, .. } => Span::Adjacent(out),
             Room::Many(many) => Span::Adjacent(many.unused()),
             Room::Chosen { into, .. } => Span::Adjacent(or_abort(|| into.prepare(envelope))?),
+            Room::Handler(it) => Span::Adjacent(or_abort(|| it.prepare(envelope))?),
             Room::Along { array, layout, unit } => {
                 Span::Along(array, Placement { layout, base: 0, unit: *unit })
             }

@@ -22,7 +22,7 @@ use crate::{
 pub(crate) fn open(shared: &Shared, contact: Contact) -> Result<SendRing> {
     let entry = shared.contacts.get(contact)?;
     let address = &entry.address;
-    let control = shared.node.import(&address.segment(control::NAME))?;
+    let control = shared.node.import(&address.segment(control::name(entry.port)))?;
     let credit_slot = match entry.credit_slot.get() {
         Some(&credit_slot) => credit_slot,
         None => {
@@ -36,7 +36,7 @@ pub(crate) fn open(shared: &Shared, contact: Contact) -> Result<SendRing> {
         let ticket = control.fetch_op(control::TICKETS, Op::Sum, 1_u64)?;
         let maps = control.mapping().is_some();
         let fastbox_slot = maps.then(|| shared.fastbox_slot_for(entry)).flatten();
-        let back = entry.return_address.get().unwrap_or(shared.node.address());
+        let back = (entry.return_address.get().unwrap_or(shared.node.address()), shared.port);
         let request = RingRequest::new(ticket, shared.label, credit_slot, maps, fastbox_slot, back);
         control.put(request.offset(), bytemuck::bytes_of(&request))?;
         control::summon(&control, control::REQUEST)?;
@@ -56,7 +56,7 @@ pub(crate) fn open(shared: &Shared, contact: Contact) -> Result<SendRing> {
         return Err(Error::NoEndpoint { contact });
     }
     let grant = RingGrant::from_word(word).ok_or(Error::Corrupt { contact })?;
-    let ring = shared.node.import(&address.segment(grant.name()))?;
+    let ring = shared.node.import(&address.segment(grant.name(entry.port)))?;
     let ring = RingMemory::new(ring, grant.shape, grant.coherent);
     let (ring, group) = (ring.ok_or(Error::Corrupt { contact })?, grant.group);
     let fastbox = grant.fastbox_slot.and_then(|slot| shared.fastbox(entry, &control, slot, false));

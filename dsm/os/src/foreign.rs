@@ -53,6 +53,12 @@ pub fn allocate_string(string: &CStr) -> *mut c_char {
     unsafe { libc::strdup(string.as_ptr()) }
 }
 
+/// Zeroed bytes for a library to `free`, or null if there is no memory.
+pub fn allocate_zeroed(len: usize) -> *mut c_void {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::calloc(1, len) }
+}
+
 /// The signals that libraries are known to take over.
 const TAKEN_OVER: [c_int; 6] =
     [libc::SIGINT, libc::SIGILL, libc::SIGABRT, libc::SIGBUS, libc::SIGSEGV, libc::SIGTERM];

@@ -16,6 +16,26 @@ pub fn addresses() -> io::Result<Vec<(String, IpAddr)>> {
         .collect())
 }
 
+/// The interface of the default route with the least metric, of IPv4 if that has one.
+pub fn default_interface() -> Option<String> {
+    // A table's columns for the interface, the length or mask of the destination, and the metric.
+    let best = |table, [name, mask, metric]: [usize; 3], radix| {
+        let mut best: Option<(u32, String)> = None;
+        for line in fs::read_to_string(table).ok()?.lines() {
+            let field = |nth| line.split_whitespace().nth(nth).unwrap_or_default();
+            let number = |nth, radix| u32::from_str_radix(field(nth), radix).ok();
+            if let (Some(0), Some(metric)) = (number(mask, 16), number(metric, radix))
+                && field(name) != "lo"
+                && best.as_ref().is_none_or(|(least, _)| metric < *least)
+            {
+                best = Some((metric, field(name).into()));
+            }
+        }
+        best.map(|(_, name)| name)
+    };
+    best("/proc/net/route", [0, 7, 6], 10).or_else(|| best("/proc/net/ipv6_route", [9, 1, 5], 16))
+}
+
 /// In Mbit/s, or 0 if the driver does not say.
 pub fn speed(interface: &str) -> u32 {
     let text = fs::read_to_string(format!("/sys/class/net/{interface}/speed"));

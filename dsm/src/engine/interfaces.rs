@@ -84,6 +84,12 @@ impl Interfaces {
         loop {
             let wrote = !link.replies.is_empty() && link.write_replies(&mut buffer.0);
             while let Some(batch) = link.stream.transmit(now, &mut buffer.0) {
+                // The other interfaces bring the whole address.
+                if let Some((sender, bytes)) = link.sender.as_ref().zip(link.introduction.as_ref())
+                    && !link.stream.is_established()
+                {
+                    sender.send(Datagrams { bytes, stride: bytes.len(), now, delivery: None });
+                }
                 let (bytes, stride) = (link.stream.datagrams(batch, &buffer.0), batch.segment_size);
                 let delivery = batch.has_data.then(|| link.stream.delivery());
                 let batch = Datagrams { bytes, stride, now, delivery };

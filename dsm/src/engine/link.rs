@@ -117,6 +117,8 @@ pub(super) struct Link {
     pub(super) streak: Streak,
     /// This node has the peer's address, and so knows whether it is on this host.
     pub(super) introduced: bool,
+    /// Goes before its datagrams until the peer is heard from, if this node has a key pair.
+    pub(super) introduction: Option<Box<[u8]>>,
     /// The peer is known to be on another host.
     pub(super) is_far: bool,
     /// While a peer that may be on this host is silent past the time-out.
@@ -143,6 +145,7 @@ impl Link {
             deferred: Deferred::default(),
             streak: Streak::default(),
             introduced: false,
+            introduction: None,
             is_far: false,
             pings: None,
             has_undelivered: false,

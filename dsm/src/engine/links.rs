@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     interfaces::Interfaces,
+    keyring::Keyring,
     link::{Link, SharedLink},
     stream::{Rejected, Settings, Shares, Stream},
 };
@@ -29,6 +30,8 @@ pub(super) struct Links {
     by_node: FxHashMap<NodeId, LinkId>,
     pub(super) interfaces: Arc<Interfaces>,
     pub(super) settings: Settings,
+    /// If it is set, no link uses the key of the settings.
+    pub(super) keyring: Option<Keyring>,
     peers: Arc<Peers>,
     has_warned: bool,
 }
@@ -36,7 +39,12 @@ pub(super) struct Links {
 impl Links {
     pub(super) fn new(interfaces: Arc<Interfaces>, settings: Settings, peers: Arc<Peers>) -> Self {
         let (all, by_node) = Default::default();
-        Self { all, by_node, interfaces, settings, peers, has_warned: false }
+        Self { all, by_node, interfaces, settings, keyring: None, peers, has_warned: false }
+    }
+
+    fn settings_for(&self, node: NodeId) -> Settings {
+        let key = self.keyring.as_ref().map_or(self.settings.key.clone(), |it| it.key(node));
+        Settings { key, ..self.settings.clone() }
     }
 
     pub(super) fn ids(&self) -> impl ExactSizeIterator<Item = LinkId> + use<> {
@@ -114,6 +122,9 @@ impl Links {
                 Ok(false) | Err(_) => {}
             }
         }
+        if let Some((keyring, key)) = self.keyring.as_mut().zip(other.public_key.as_ref()) {
+            keyring.learn(key);
+        }
         self.add(other.node, chosen);
         let link = &mut *self[id].lock();
         (link.fallback, link.may_fall_back) = (fallback, chosen == Some(0));
@@ -121,12 +132,13 @@ impl Links {
     }
 
     pub(super) fn add(&mut self, node: NodeId, interface: Option<usize>) -> LinkId {
-        let (id, mut settings) = (LinkId(self.all.len()), self.settings.clone());
+        let (id, mut settings) = (LinkId(self.all.len()), self.settings_for(node));
         let attributes = interface.map(|nth| self.interfaces.attributes(nth));
         settings.receive_window =
             attributes.iter().fold(settings.receive_window, |most, it| most.min(it.window));
         let mut link =
             Link::new(id, Stream::new(&settings, node, Instant::now()), self.peers.get(node));
+        link.introduction = self.keyring.as_ref().and_then(|it| it.introduction(node));
         self.interfaces.attach(&mut link, interface);
         if link.peer.is_gone() {
             link.close();
@@ -160,7 +172,7 @@ impl Links {
         if node == self.settings.local {
             return Err(Rejected::Replayed);
         }
-        Stream::new(&self.settings, node, now).receive(
+        Stream::new(&self.settings_for(node), node, now).receive(
             now,
             &mut datagram.to_vec(),
             &mut [],

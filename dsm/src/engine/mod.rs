@@ -12,6 +12,7 @@
 //! | [`links`] | the table of links, and the choice of an interface for each |
 //! | [`interfaces`], [`link`] | send what a link has ready |
 //! | [`frame`], [`stream`] | the requests' format, and reliable, private delivery |
+//! | [`keyring`] | a key for each peer, where the job has none |
 
 mod calls;
 mod frame;
@@ -19,6 +20,7 @@ mod frame;
 mod fuzzing;
 mod import;
 mod interfaces;
+mod keyring;
 mod leave;
 mod link;
 mod links;

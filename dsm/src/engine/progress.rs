@@ -42,6 +42,7 @@ use super::{
     Statistics,
     frame::Frame,
     interfaces::Interfaces,
+    keyring::Keyring,
     link::{Link, SharedLink},
     links::Links,
     revoke::Loan,
@@ -134,6 +135,7 @@ impl Engine {
         let host = HostId::current(&config.host_alias);
         let mut address = Address::new(node, host, config.trusted_network);
         drivers.iter().for_each(|driver| driver.advertise(&mut address));
+        config.key_pair.iter().for_each(|pair| address.set_public_key(pair.public.clone()));
         let interfaces: Vec<_> =
             drivers.iter().filter_map(|it| it.clone().interface(&address)).collect();
         let attributes = || interfaces.iter().map(|interface| interface.attributes());
@@ -154,8 +156,9 @@ impl Engine {
         };
         let (table, peers) = (Arc::<Table>::default(), Arc::<Peers>::default());
         let interfaces = Arc::new(Interfaces::new(interfaces));
-        let worker =
-            Worker::new(Links::new(interfaces.clone(), settings, peers.clone()), table.clone());
+        let mut links = Links::new(interfaces.clone(), settings, peers.clone());
+        links.keyring = config.key_pair.clone().map(Keyring::new).transpose()?;
+        let worker = Worker::new(links, table.clone());
         let (progress, has_due_loans, has_links, attended, sleepers, holding, is_holding) =
             Default::default();
         Ok(Self {
@@ -208,6 +211,9 @@ impl Engine {
             return Err(Miss::Unreachable(
                 "only one of them trusts the network; give both the same setting",
             ));
+        }
+        if own.public_key.is_some() != other.public_key.is_some() {
+            return Err(Miss::Unreachable("only one of them has a key pair; give both one"));
         }
         self.worker().links.transport_to(other, self.config.transport == Transport::Auto)
     }

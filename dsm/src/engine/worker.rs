@@ -191,12 +191,17 @@ impl Worker {
                             self.links.answer(other, interface, now, &mut self.shares);
                         }
                     }
-                    Err(rejected) => {
+                    Err(rejected @ (Rejected::Replayed | Rejected::Unproven)) => {
                         self.refused.count(rejected);
-                        // A stranger's length does not say where the next datagram begins.
-                        if !matches!(rejected, Rejected::Replayed | Rejected::Unproven) {
+                    }
+                    Err(rejected) => {
+                        let keyring = self.links.keyring.as_mut();
+                        let Some(len) = keyring.and_then(|it| it.read_introduction(rest)) else {
+                            self.refused.count(rejected);
+                            // A stranger's length does not say where the next datagram begins.
                             break;
-                        }
+                        };
+                        rest = &mut rest[len..];
                     }
                 }
                 if rest.is_empty() {

@@ -45,8 +45,8 @@ impl Remote {
                 self.check_offered(memory)?;
                 memory.gather(place, 0, out).ok_or_else(|| self.invalid_request())
             }
-            // SAFETY: the operation is waited for or dropped here, while `out` is borrowed.
             Path::Engine(import) => {
+                // SAFETY: the operation is waited for or dropped here, while `out` is borrowed.
                 unsafe { import.start_gather(place, None, out) }?.wait().map(drop)
             }
         }

@@ -2,7 +2,7 @@
 
 pub(crate) mod aperture;
 pub(crate) mod driver;
-mod fabric;
+pub(crate) mod fabric;
 mod interconnect;
 pub(crate) mod rma;
 mod sci;

@@ -189,16 +189,22 @@ impl Matcher {
     /// For a receive that has all of a message that its `room` holds. Returns whether it wants more.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn finish_receive(&mut self, id: RequestId, envelope: &Envelope, room: usize) -> bool {
-        let completion = if let Room::Many(many) = &mut self.requests.receive(id).target.0 {
-            if many.add(*envelope) {
-                self.requests.notify(id);
+        let completion = match &mut self.requests.receive(id).target.0 {
+            Room::Many(many) => {
+                let has_room = many.add(*envelope);
+                self.requests.note_arrivals(id);
+                if has_room {
+                    return true;
+                }
+                Completion::Done
+            }
+            Room::Handler(handler) => {
+                or_abort(|| handler.handle(envelope));
+                self.requests.note_arrivals(id);
                 return true;
             }
-            Completion::Done
-        } else if room < envelope.len {
-            Completion::Truncated(*envelope)
-        } else {
-            Completion::Received(*envelope)
+            _ if room < envelope.len => Completion::Truncated(*envelope),
+            _ => Completion::Received(*envelope),
         };
         self.requests.complete(id, Ok(completion));
         false

@@ -10,11 +10,15 @@ use bytemuck::{Pod, Zeroable};
 use farside_dsm::{Address, Op, Remote, Segment};
 
 use super::{format::LINE, shape::Shape};
-use crate::Result;
+use crate::{Port, Result};
 
-/// The control segment's name. Those of rings count up from it. Its last digit is the protocol's
-/// version.
-pub(crate) const NAME: u64 = 0x6d73_6702 << 32;
+/// Its last digit is the protocol's version.
+const FIRST_NAME: u64 = 0x6d73_6703 << 32;
+
+/// The name of an endpoint's control segment. Those of its rings count up from it.
+pub(crate) fn name(port: Port) -> u64 {
+    FIRST_NAME + (u64::from(port.0) << 40)
+}
 
 /// A bit for each [`RingGroup`] of rings in which something was sent while nobody was looking, and
 /// [`ROOM`].
@@ -165,8 +169,9 @@ pub(crate) struct RingRequest {
     maps: u16,
     /// The pair's, if it lies in the sender's control segment.
     fastbox_slot: u16,
+    pub(crate) port: u16,
     address_len: u16,
-    address: [u8; 224],
+    address: [u8; 222],
 }
 
 impl RingRequest {
@@ -176,7 +181,7 @@ impl RingRequest {
         credit_slot: CreditSlot,
         maps: bool,
         fastbox_slot: Option<FastboxSlot>,
-        address: &Address,
+        (address, Port(port)): (&Address, Port),
     ) -> Self {
         let fastbox_slot = FastboxSlot::number(fastbox_slot);
         let mut request = Self {
@@ -185,6 +190,7 @@ impl RingRequest {
             credit_slot: credit_slot.number,
             maps: maps.into(),
             fastbox_slot,
+            port,
             ..Self::zeroed()
         };
         for (place, byte) in request.address.iter_mut().zip(address.to_bytes()) {
@@ -221,7 +227,7 @@ impl RingRequest {
     /// Spelled out, as the standard library's hash may differ between two builds.
     fn digest(&self) -> u64 {
         let words: &[u64] = bytemuck::cast_slice(std::slice::from_ref(self));
-        words[1..].iter().fold(NAME, |digest, &word| {
+        words[1..].iter().fold(FIRST_NAME, |digest, &word| {
             let mixed = (digest ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
             mixed ^ mixed >> 29
         })
@@ -231,7 +237,7 @@ impl RingRequest {
 /// The answer to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RingGrant {
-    /// From 1. The ring's name is [`NAME`] plus this.
+    /// From 1. The ring's name is the control segment's plus this.
     pub(crate) serial: u32,
     pub(crate) group: RingGroup,
     pub(crate) shape: Shape,
@@ -243,8 +249,8 @@ impl RingGrant {
     /// In place of a grant: no ring could be made.
     pub(crate) const DENIED: u64 = 1;
 
-    pub(crate) fn name(self) -> u64 {
-        NAME + u64::from(self.serial)
+    pub(crate) fn name(self, port: Port) -> u64 {
+        name(port) + u64::from(self.serial)
     }
 
     pub(crate) fn to_word(self) -> u64 {

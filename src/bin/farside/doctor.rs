@@ -1,7 +1,8 @@
-//! `farside doctor`: which transports this machine offers, and what the others lack.
+//! `farside doctor`: which transports this machine offers, what the others lack, and whether
+//! libfabric finds the provider.
 
 use std::{
-    fs,
+    fmt, fs,
     io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
@@ -36,17 +37,18 @@ pub fn main(args: Args) -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let report = |transport: Transport, finding: Finding| {
+    let report = |transport: &dyn fmt::Display, finding: Finding| {
         let (verdict, detail) = finding.map_or_else(|why| ("no", why), |found| ("yes", found));
         // A closed pipe is not an error.
         let _ = writeln!(io::stdout(), "{transport:<8}  {verdict:<3}  {detail}");
     };
-    report(Transport::Shm, shm(&config));
-    report(Transport::Udp, udp(&config));
-    report(Transport::Sci, config.probe_sci().map_err(reason));
+    report(&Transport::Shm, shm(&config));
+    report(&Transport::Udp, udp(&config));
+    report(&Transport::Sci, config.probe_sci().map_err(reason));
     let region = args.aperture.map(Aperture::new).or(config.aperture.clone());
-    report(Transport::Aperture, aperture(region));
-    report(Transport::Fabric, fabric(&config));
+    report(&Transport::Aperture, aperture(region));
+    report(&Transport::Fabric, fabric(&config));
+    report(&"provider", config.probe_provider().map_err(reason));
     ExitCode::SUCCESS
 }
 

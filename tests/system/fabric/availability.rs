@@ -55,6 +55,15 @@ fn nodes_on_different_providers_are_told_so() -> Result<()> {
 }
 
 #[test]
+fn doctor_says_how_libfabric_would_find_the_provider() {
+    let mut doctor = Command::new(env!("CARGO_BIN_EXE_farside"));
+    let report = doctor.arg("doctor").env_remove("FI_PROVIDER_PATH").output().unwrap().stdout;
+    let report = String::from_utf8(report).unwrap();
+    let line = report.lines().find(|line| line.starts_with("provider  no ")).expect(&report);
+    assert!(line.contains("FI_PROVIDER_PATH"), "{line}");
+}
+
+#[test]
 fn doctor_tries_it_and_says_that_it_is_not_encrypted() {
     let line = |provider: &str| {
         let mut doctor = Command::new(env!("CARGO_BIN_EXE_farside"));

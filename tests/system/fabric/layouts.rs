@@ -9,7 +9,7 @@ mod abi;
 
 #[test]
 fn every_constant_and_field_matches_the_headers() {
-    let headers = ["fabric", "fi_cm", "fi_domain", "fi_endpoint", "fi_errno", "fi_rma"];
+    let headers = ["fi_atomic", "fi_cm", "fi_errno", "fi_rma", "fi_tagged", "providers/fi_prov"];
     let mut source = headers.map(|name| format!("#include <rdma/{name}.h>\n")).concat();
     let mut claim = |fact: String| writeln!(source, "_Static_assert({fact}, \"{fact}\");").unwrap();
     for (name, value) in abi::CONSTANTS {

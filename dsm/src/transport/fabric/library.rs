@@ -1,7 +1,7 @@
 //! Loads libfabric. It is never unloaded.
 
 use std::{
-    ffi::{c_char, c_int, c_void},
+    ffi::{c_char, c_int},
     path::Path,
 };
 
@@ -11,7 +11,7 @@ use farside_os::{
 };
 
 use super::{
-    abi::{FI_ENOMEM, fi_fabric_attr, fi_info, fid_fabric},
+    abi::{FI_ENOMEM, GetInfo, OpenFabric, fi_info},
     unavailable,
 };
 use crate::{Error, Result};
@@ -21,17 +21,6 @@ const OLDEST: u32 = 1 << 16 | 9;
 /// The version that [`abi`](super::abi) describes. A newer library is asked to behave as this one.
 /// Below it, EFA emulates RMA instead of using the device's.
 const DECLARED: u32 = 1 << 16 | 18;
-
-type GetInfo = unsafe extern "C" fn(
-    version: u32,
-    node: *const c_char,
-    service: *const c_char,
-    flags: u64,
-    hints: *const fi_info,
-    found: *mut *mut fi_info,
-) -> c_int;
-type OpenFabric =
-    unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *const c_void) -> c_int;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Library {

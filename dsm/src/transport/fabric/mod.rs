@@ -7,7 +7,7 @@
 //! waits in the library, or else by the service thread. One lock guards all the traffic. It is
 //! taken after the engine's, and nobody waits while holding it.
 
-mod abi;
+pub mod abi;
 mod domain;
 mod endpoint;
 mod hardware;
@@ -86,10 +86,16 @@ struct Open {
 /// Whether `auto` should try it. Loading libfabric costs a good part of a second and registering
 /// pins memory, so a machine without suitable hardware and a job within one host do neither.
 pub(super) fn is_worthwhile(config: &Config) -> bool {
-    !config.interface.is_loopback() && Adapters::find().best().suits_auto(config.trusted_network)
+    !config.interface.is_loopback()
+        && config.key_pair.is_none()
+        && Adapters::find().best().suits_auto(config.trusted_network)
 }
 
 pub(super) fn open(config: &Config) -> Result<Arc<dyn Driver>> {
+    if config.key_pair.is_some() {
+        let reason = "it needs a key that the job shares; give the MPI that provider directly";
+        return Err(unavailable(reason.into()));
+    }
     let fabric = Arc::new(Fabric::open(config)?);
     // libfabric's destructor frees its providers, which the service thread may be calling.
     foreign::close_at_exit(Arc::downgrade(&fabric) as _);
@@ -225,6 +231,23 @@ impl fmt::Debug for Fabric {
 }
 
 impl Config {
+    /// Says which libfabric finds farside's own provider, or gives [`Error::Unavailable`] with what
+    /// is missing.
+    pub fn probe_provider(&self) -> Result<String> {
+        foreign::keeping_signal_handlers(|| {
+            let library = Library::load(self.libfabric.as_deref())?;
+            let name = library.name();
+            match offer::has_own_provider(library)? {
+                true => Ok(format!("{name} finds the provider `{}`", abi::OWN_PROVIDER)),
+                false => Err(unavailable(format!(
+                    "{name} does not find the provider `{}`; run `msg/ofi/install PREFIX`, set \
+                     FI_PROVIDER_PATH to PREFIX/lib, and check FI_PROVIDER",
+                    abi::OWN_PROVIDER
+                ))),
+            }
+        })
+    }
+
     /// Loads libfabric and registers a segment with it, as a node would under
     /// [`Transport::Fabric`]. Describes what was found, or gives [`Error::Unavailable`] with what
     /// is missing.

@@ -83,7 +83,9 @@ impl Offer {
             let is_allowed = terms.medium.network.suits_auto(config.trusted_network);
             // Not every provider heeds this hint.
             let is_named = config.fabric_domain.as_ref().is_none_or(|it| *it == terms.domain);
-            is_named && (is_allowed || config.transport != Transport::Auto)
+            // It runs on this very library.
+            let is_own = terms.provider == OWN_PROVIDER;
+            is_named && !is_own && (is_allowed || config.transport != Transport::Auto)
         });
         Ok(offers)
     }
@@ -111,6 +113,12 @@ impl Offer {
         let terms = |info| unsafe { Terms::read(info, adapters) };
         Ok(entries.map(|info| Self { _list: list.clone(), info, terms: terms(info) }).collect())
     }
+}
+
+pub(super) fn has_own_provider(library: Library) -> Result<bool> {
+    let mut config = Config::new(crate::Key::random()?);
+    config.fabric_provider = Some(OWN_PROVIDER.into());
+    Ok(!Offer::query(library, &config, &Adapters::find(), 0)?.is_empty())
 }
 
 fn hints(library: Library, config: &Config, capabilities: u64) -> Result<List> {
