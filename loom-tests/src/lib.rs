@@ -13,13 +13,19 @@ mod batch;
 mod consensus;
 #[path = "../../onesided/src/team/survivors/deadlock.rs"]
 mod deadlock;
+#[path = "../../onesided/shmem/src/doorbells/protocol.rs"]
+mod doorbells;
 mod models;
 #[allow(dead_code, reason = "the rest is used by the crate that ships it")]
 #[path = "../../dsm/src/protocol/mod.rs"]
 mod protocol;
+#[path = "../../onesided/shmem/src/locks/queue.rs"]
+mod queue_lock;
 #[allow(dead_code, reason = "the rest is used by the crate that ships it")]
 #[path = "../../onesided/src/window/queued/mod.rs"]
 mod queued;
+#[path = "../../onesided/shmem/src/ranges/table.rs"]
+mod ranges;
 #[allow(dead_code, reason = "the rest is used by the crate that ships it")]
 #[path = "../../msg/src/rings/format.rs"]
 mod ring;

@@ -5,7 +5,7 @@ use std::{ops::Deref, time::Duration};
 use loom::sync::Condvar;
 pub(crate) use loom::sync::Mutex;
 pub(crate) use loom::sync::atomic::{
-    AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+    AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
 };
 
 /// The portable form. That x86-64 needs no instruction for it is beyond loom.

@@ -129,6 +129,10 @@ impl Import {
         &self.requester
     }
 
+    pub(crate) fn confirm_puts(&self) {
+        self.request();
+    }
+
     #[inline]
     pub(crate) fn put(&self, offset: usize, data: &[u8]) -> Result<()> {
         match &self.native {

@@ -215,6 +215,15 @@ impl Remote {
         Ok(())
     }
 
+    /// Makes the earlier puts land no later than the next [signal](Remote::signal) to any segment
+    /// of the same node. Some transports hold a put back until its own segment is used again.
+    #[inline]
+    pub fn release_puts(&self) {
+        if let Path::Engine(import) = &self.path {
+            import.confirm_puts();
+        }
+    }
+
     /// Starts a [`Remote::flush`], so that the flushes of several segments overlap.
     pub fn start_flush(&self) -> Pending<()> {
         match &self.path {

@@ -31,6 +31,7 @@ static inline size_t bytes(size_t count, size_t size) {
 /* setup.rs, ending.rs */
 void fs_initialise(struct call, bool is_threaded, bool is_implicit);
 void fs_finalise(struct call);
+bool fs_is_threaded(void);
 int fs_my_pe(struct call);
 int fs_pe_count(struct call);
 _Noreturn void fs_global_exit(int status);

@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     ffi::{CStr, c_char, c_int},
     io,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use farside_runtime::Error;
@@ -17,6 +18,23 @@ pub(crate) struct Call {
     /// The address of a C string that lasts for ever.
     name: usize,
     pub(crate) from: usize,
+}
+
+/// The name of a call, for another thread. The name is a constant, so nothing needs ordering.
+#[derive(Default)]
+pub(crate) struct LatestCall(AtomicUsize);
+
+impl LatestCall {
+    #[inline(always)]
+    fn set(&self, call: Call) {
+        if self.0.load(Relaxed) != call.name {
+            self.0.store(call.name, Relaxed);
+        }
+    }
+
+    pub(crate) fn get(&self) -> Option<Call> {
+        Some(Call { name: self.0.load(Relaxed), from: 0 }).filter(|call| call.name != 0)
+    }
 }
 
 /// Boxed, so that the fast paths return little.
@@ -47,6 +65,11 @@ pub(crate) enum Fault {
     Mismatch(usize),
     #[error("all the other PEs have exited, so nothing can end this wait")]
     Abandoned,
+    #[error(
+        "a PE has exited without shmem_finalize, and this one has since waited in vain for {0} s; \
+         call shmem_finalize on every PE, or shmem_global_exit to end them all"
+    )]
+    Stalled(u64),
     #[error("{0}")]
     Argument(Cow<'static, str>),
     #[error("could not {0}: {1}")]
@@ -97,6 +120,21 @@ impl Call {
         let Some(library) = Library::active() else { self.refuse() };
         let _entered = library.is_observed.then(|| source::locate(self).enter());
         body(library).unwrap_or_else(|fault| ending::fail(self, &fault))
+    }
+
+    /// The same for a call that may wait for another PE, or be repeated until one has acted.
+    #[inline(always)]
+    pub(crate) fn run_waiting<R>(self, body: impl FnOnce(&'static Library) -> Result<R>) -> R {
+        self.run(|library| {
+            library.stall.call.set(self);
+            body(library)
+        })
+    }
+
+    /// The same for a collective call of some PEs, which cannot see another's exit as a mismatch.
+    #[inline(always)]
+    pub(crate) fn run_collective<R>(self, body: impl FnOnce(&'static Library) -> Result<R>) -> R {
+        self.run_waiting(|library| library.stall.blocking(|| body(library)))
     }
 
     #[cold]

@@ -14,6 +14,7 @@ use crate::{
     call::{Call, Result, argument},
     library::{Library, member},
     private::{self, Strided},
+    ranges::RANGES,
     teams::TeamHandle,
 };
 
@@ -102,6 +103,30 @@ impl Members {
         }
     }
 
+    fn reduce(
+        &self,
+        values: &mut [u8],
+        (class, size): (Class, usize),
+        operation: Operation,
+    ) -> Result<()> {
+        let allreduce = match (class, size) {
+            (Class::Unsigned, 1) => Self::allreduce::<u8>,
+            (Class::Unsigned, 2) => Self::allreduce::<u16>,
+            (Class::Unsigned, 4) => Self::allreduce::<u32>,
+            (Class::Unsigned, _) => Self::allreduce::<u64>,
+            (Class::Signed, 1) => Self::allreduce::<i8>,
+            (Class::Signed, 2) => Self::allreduce::<i16>,
+            (Class::Signed, 4) => Self::allreduce::<i32>,
+            (Class::Signed, _) => Self::allreduce::<i64>,
+            (Class::Real, 4) => Self::allreduce::<f32>,
+            (Class::Real, _) | (Class::LongDouble, 8) => Self::allreduce::<f64>,
+            (Class::Complex, 8) => Self::allreduce::<Complex<f32>>,
+            (Class::Complex, _) => Self::allreduce::<Complex<f64>>,
+            (Class::LongDouble, _) => return self.allreduce_long_doubles(values, operation),
+        };
+        allreduce(self, values, operation.op())
+    }
+
     fn allreduce<T: Scalar>(&self, values: &mut [u8], op: Op) -> Result<()> {
         let values = elements::<T>(values)?;
         match self {
@@ -152,9 +177,35 @@ fn apart_from(source: &[u8], dest: *const u8, len: usize) -> Cow<'_, [u8]> {
     if overlaps { source.to_vec().into() } else { source.into() }
 }
 
+/// The checker learns of a source as the call begins, and of a `dest` as it ends. So it reports no
+/// race with an access that the call itself orders.
+impl Library {
+    #[inline]
+    fn note_source(&self, first: *const u8, len: usize) {
+        self.note_buffer(Strided::contiguous(first, len), false);
+    }
+
+    #[inline]
+    fn note_dest(&self, first: *const u8, len: usize) {
+        self.note_buffer(Strided::contiguous(first, len), true);
+    }
+
+    #[inline]
+    fn note_buffer(&self, buffer: Strided, writes: bool) {
+        if !self.is_checked || buffer.bytes() == 0 {
+            return;
+        }
+        let (runs, len) =
+            if buffer.stride == 1 { (1, buffer.bytes()) } else { (buffer.count, buffer.size) };
+        for at in (0..runs).map_while(|nth| RANGES.find(buffer.nth(nth).addr(), len)) {
+            self.heap.note_local(at, len, writes);
+        }
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn fs_sync(call: Call, given: &Given, completes: bool) {
-    call.run(|library| {
+    call.run_collective(|library| {
         if completes {
             library.quiet()?;
         }
@@ -174,10 +225,13 @@ unsafe extern "C" fn fs_broadcast(
     len: usize,
     root: c_int,
 ) {
-    call.run(|library| {
+    call.run_collective(|library| {
         let members = given.members(library)?;
         let (rank, size) = members.place();
         let (root, mut copy) = (member(root, size)?, Vec::new());
+        if rank == root {
+            library.note_source(source, len);
+        }
         // SAFETY: the standard's contract.
         let data = unsafe {
             if rank != root {
@@ -190,7 +244,11 @@ unsafe extern "C" fn fs_broadcast(
                 in_dest(dest, source, len)?
             }
         };
-        members.broadcast(root, data)
+        members.broadcast(root, data)?;
+        if rank != root || !given.is_active_set && dest.cast_const() != source {
+            library.note_dest(dest, len);
+        }
+        Ok(())
     });
 }
 
@@ -203,10 +261,11 @@ unsafe extern "C" fn fs_collect(
     len: usize,
     is_even: bool,
 ) {
-    call.run(|library| {
+    call.run_collective(|library| {
         let members = given.members(library)?;
         // SAFETY: the standard's contract.
         let ((_, size), own) = (members.place(), unsafe { private::source(source, len) }?);
+        library.note_source(source, len);
         let mut lengths = (!is_even).then(|| vec![0_usize; size]);
         let mut total = len.saturating_mul(size);
         if let Some(lengths) = &mut lengths {
@@ -215,7 +274,9 @@ unsafe extern "C" fn fs_collect(
         }
         let own = apart_from(own, dest, total);
         // SAFETY: the standard's contract.
-        members.allgather(&own, unsafe { private::target(dest, total) }?, lengths.as_deref())
+        members.allgather(&own, unsafe { private::target(dest, total) }?, lengths.as_deref())?;
+        library.note_dest(dest, total);
+        Ok(())
     });
 }
 
@@ -231,7 +292,7 @@ unsafe extern "C" fn fs_all_to_all(
     count: usize,
     size: usize,
 ) {
-    call.run(|library| {
+    call.run_collective(|library| {
         let members = given.members(library)?;
         if dest_stride < 1 || source_stride < 1 {
             return Err(argument("the strides must be at least 1"));
@@ -239,13 +300,16 @@ unsafe extern "C" fn fs_all_to_all(
         let count = count.saturating_mul(members.place().1);
         let dest = Strided { first: dest, stride: dest_stride, count, size };
         let source = Strided { first: source, stride: source_stride, ..dest };
+        library.note_buffer(source, false);
         // SAFETY: the standard's contract.
         unsafe {
             source.read(|outgoing| {
                 let outgoing = apart_from(outgoing, dest.first, dest.bytes());
                 dest.fill(|incoming| members.all_to_all(&outgoing, incoming))
             })
-        }
+        }?;
+        library.note_buffer(dest, true);
+        Ok(())
     });
 }
 
@@ -260,25 +324,13 @@ unsafe extern "C" fn fs_reduce(
     class: Class,
     operation: Operation,
 ) {
-    call.run(|library| {
-        let (members, op) = (given.members(library)?, operation.op());
+    call.run_collective(|library| {
+        let members = given.members(library)?;
         // SAFETY: the standard's contract.
         let values = unsafe { in_dest(dest, source, count.saturating_mul(size)) }?;
-        let allreduce = match (class, size) {
-            (Class::Unsigned, 1) => Members::allreduce::<u8>,
-            (Class::Unsigned, 2) => Members::allreduce::<u16>,
-            (Class::Unsigned, 4) => Members::allreduce::<u32>,
-            (Class::Unsigned, _) => Members::allreduce::<u64>,
-            (Class::Signed, 1) => Members::allreduce::<i8>,
-            (Class::Signed, 2) => Members::allreduce::<i16>,
-            (Class::Signed, 4) => Members::allreduce::<i32>,
-            (Class::Signed, _) => Members::allreduce::<i64>,
-            (Class::Real, 4) => Members::allreduce::<f32>,
-            (Class::Real, _) | (Class::LongDouble, 8) => Members::allreduce::<f64>,
-            (Class::Complex, 8) => Members::allreduce::<Complex<f32>>,
-            (Class::Complex, _) => Members::allreduce::<Complex<f64>>,
-            (Class::LongDouble, _) => return members.allreduce_long_doubles(values, operation),
-        };
-        allreduce(&members, values, op)
+        library.note_source(source, values.len());
+        members.reduce(values, (class, size), operation)?;
+        library.note_dest(dest, values.len());
+        Ok(())
     });
 }

@@ -9,7 +9,7 @@
 //! | [`library`], [`setup`], [`ending`], [`environment`], [`mpi`] | The state, from joining to exit |
 //! | [`ranges`], [`variables`], [`memory`] | Which addresses are symmetric |
 //! | [`rma`], [`atomics`], [`ordering`] | Accesses, and their completion |
-//! | [`waits`], [`locks`], [`doorbells`] | Waiting for another PE's write |
+//! | [`waits`], [`locks`], [`doorbells`], [`stall`] | Waiting for another PE's write |
 //! | [`teams`], [`collectives`], [`active_set`] | Teams, contexts, and what PEs do together |
 //!
 //! # Safety
@@ -32,7 +32,14 @@ mod private;
 mod ranges;
 mod rma;
 mod setup;
+/// Where the lock-free protocols get their primitives, so that `loom-tests` can give them loom's.
+mod shim {
+    pub(crate) use std::sync::{Mutex, atomic::*};
+
+    pub(crate) use farside_os::sync::fence_after_update;
+}
 mod source;
+mod stall;
 mod teams;
 mod variables;
 mod waits;

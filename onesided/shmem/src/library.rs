@@ -21,6 +21,7 @@ use crate::{
     memory::AlignedBlocks,
     ordering::Fetches,
     ranges::RANGES,
+    stall::Stall,
     teams::{Context, Teams},
     variables,
 };
@@ -37,6 +38,7 @@ pub(crate) struct Library {
     pub(crate) doorbells: Doorbells,
     pub(crate) fetches: Fetches,
     pub(crate) locks: HeldLocks,
+    pub(crate) stall: Stall,
     pub(crate) teams: Teams,
     /// For the collectives of active sets.
     pub(crate) messages: Messages<Team>,
@@ -97,9 +99,10 @@ impl Library {
         let library = Self {
             variables,
             aligned_blocks: AlignedBlocks::default(),
-            doorbells: Doorbells::new(size),
+            doorbells: Doorbells::new(size, is_threaded || mapped.len() < size),
             fetches: Fetches::default(),
             locks: HeldLocks::default(),
+            stall: Stall::default(),
             teams: Teams::new(world.clone(), shared),
             messages: Messages::new(world)?,
             me,

@@ -19,11 +19,13 @@ use crate::{
     call::{Call, Result, argument, is_refusal},
     environment::debug,
     library::{Library, member},
-    ranges::{MOST_ALIASES, RANGES},
+    ranges::RANGES,
 };
 
 /// That of `max_align_t`.
 const LEAST_ALIGNMENT: usize = 16;
+/// Each takes up to three of the mappings that the kernel allows a process.
+const MOST_ALIASES: usize = 3840;
 
 /// The blocks that are aligned beyond a segment, by the address that the program has.
 ///
@@ -80,7 +82,7 @@ impl Library {
         };
         let (first, mapping) = self.heap.segment_of(block)?.expect("the heap is coherent");
         let start = mapping.addr().get();
-        RANGES.add(start..start + mapping.len(), first);
+        RANGES.add(&self.heap, start..start + mapping.len(), first);
         Ok(self.heap.as_ptr(block, size)?.map(|first| (block, first)))
     }
 
@@ -105,7 +107,7 @@ impl Library {
             return Ok(ptr::null_mut());
         };
         let aligned = alias.as_ptr().as_ptr();
-        RANGES.add(aligned.addr()..aligned.addr() + size, block.byte_add(skipped));
+        RANGES.add(&self.heap, aligned.addr()..aligned.addr() + size, block.byte_add(skipped));
         blocks.insert(aligned.addr(), AlignedBlock { block, size, _alias: alias });
         Ok(aligned)
     }

@@ -57,6 +57,10 @@ pub(crate) struct Strided {
 }
 
 impl Strided {
+    pub(crate) fn contiguous(first: *const u8, len: usize) -> Self {
+        Self { first: first.cast_mut(), stride: 1, count: len, size: 1 }
+    }
+
     /// Of the elements together.
     pub(crate) fn bytes(self) -> usize {
         self.count.saturating_mul(self.size)

@@ -46,6 +46,9 @@ fn create(call: Call, is_threaded: bool) -> Result<&'static Library> {
 
 #[unsafe(no_mangle)]
 extern "C" fn fs_initialise(call: Call, is_threaded: bool, is_implicit: bool) {
+    if ending::has_begun() {
+        call.refuse();
+    }
     let library = match Library::get() {
         Some(library) if library.is_inherited() => ending::fail(call, &Fault::Forked),
         known => known,
@@ -74,7 +77,7 @@ fn meet_to_finalise(library: &Library) -> Result<()> {
 /// The heap stays, as do the teams and the contexts, for a later initialisation.
 #[unsafe(no_mangle)]
 extern "C" fn fs_finalise(call: Call) {
-    if Library::active().is_none() || ending::has_begun() {
+    if ending::has_begun() || Library::active().is_none() {
         return;
     }
     let mut users = unpoisoned(USERS.lock());
@@ -87,7 +90,7 @@ extern "C" fn fs_finalise(call: Call) {
 
 /// Finalises for a program that has not, as other PEs may still use its memory.
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-    if status != 0 || Library::active().is_none() || ending::has_begun() {
+    if ending::has_begun() || status != 0 || Library::active().is_none() {
         return;
     }
     let Ok(users) = USERS.try_lock() else { return };
@@ -106,6 +109,12 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
         meet_to_finalise(library)
     });
     Library::deactivate();
+}
+
+/// Whether threads may make calls at once. The first initialisation decides that.
+#[unsafe(no_mangle)]
+extern "C" fn fs_is_threaded() -> bool {
+    Library::get().is_some_and(|library| library.is_threaded)
 }
 
 /// These two also answer after `shmem_finalize`.

@@ -150,7 +150,7 @@ unsafe extern "C" fn fs_split_strided(
     mask: c_long,
     out: *mut TeamHandle,
 ) -> c_int {
-    call.run(|library| {
+    call.run_collective(|library| {
         let mut made = None;
         if let Some(parent) = library.teams.get_unless_invalid(parent)?
             && let Some(members) = triplet(start, stride, size, parent.size())
@@ -177,7 +177,7 @@ unsafe extern "C" fn fs_split_2d(
     column_mask: c_long,
     column_out: *mut TeamHandle,
 ) -> c_int {
-    call.run(|library| {
+    call.run_collective(|library| {
         let mut made = None;
         if let Some(parent) = library.teams.get_unless_invalid(parent)?
             && let Ok(width @ 1..) = usize::try_from(width)
@@ -200,13 +200,16 @@ unsafe extern "C" fn fs_split_2d(
     })
 }
 
-/// The team's contexts go with it. The predefined teams stay.
+/// The team's contexts go with it.
 #[unsafe(no_mangle)]
 extern "C" fn fs_destroy_team(call: Call, team: TeamHandle) {
-    if team.0 <= TeamHandle::SHARED.0 || Library::is_over() {
+    if team == TeamHandle::INVALID || Library::is_over() {
         return;
     }
     call.run(|library| {
+        if [TeamHandle::WORLD, TeamHandle::SHARED].contains(&team) {
+            return Err(argument("a predefined team cannot be destroyed"));
+        }
         let _dropped_without_the_lock = library.teams.get(team)?;
         library.quiet()?;
         let mut table = unpoisoned(library.teams.0.write());

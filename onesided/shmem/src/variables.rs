@@ -3,19 +3,22 @@
 //! Their pages are replaced by pages of a segment, so other PEs on the host map them as they map any
 //! block. A forked child would share those pages. So the forking thread takes a private copy just
 //! before the fork, and the child puts that in their place before it does anything else.
+//!
+//! An allocator's own handlers may hold its locks meanwhile, so these allocate nothing. They use no
+//! thread-local either, which may be allocated on first use, or destroyed before a last fork.
 
 use std::{
-    cell::Cell,
-    io,
+    cell::UnsafeCell,
     ops::Range,
     ptr::{self, NonNull},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{Mutex, MutexGuard},
 };
 
 use farside_onesided::{GlobalAddress, UntypedHeap};
 use farside_os::{
     memory::{Snapshot, Variables, page_size, share_in_place},
     process::exit_now,
+    sync::unpoisoned,
 };
 
 use crate::{
@@ -24,13 +27,24 @@ use crate::{
     ranges::RANGES,
 };
 
-/// Whether this process's variables are shared pages. It guards no data.
-static ARE_SHARED: AtomicBool = AtomicBool::new(false);
+/// The variables that are shared pages in this process.
+static SHARED: Mutex<Vec<Shared>> = Mutex::new(Vec::new());
+static FORKING: Forking = Forking(UnsafeCell::new(None));
 
-thread_local! {
-    /// Set from just before a fork until just after it.
-    static COPIES: Cell<Option<io::Result<Vec<Snapshot>>>> = const { Cell::new(None) };
+struct Shared {
+    addresses: Range<usize>,
+    /// During a fork, if there was memory for it.
+    copy: Option<Snapshot>,
 }
+
+// SAFETY: a snapshot's pages belong to no thread.
+unsafe impl Send for Shared {}
+
+/// Keeps [`SHARED`] locked from just before a fork until just after it.
+struct Forking(UnsafeCell<Option<MutexGuard<'static, Vec<Shared>>>>);
+
+// SAFETY: only the thread that holds the lock touches it.
+unsafe impl Sync for Forking {}
 
 fn pages_of(addresses: &Range<usize>) -> NonNull<[u8]> {
     let start = addresses.start / page_size() * page_size();
@@ -47,13 +61,19 @@ pub(crate) fn room_for(variables: &Variables) -> usize {
 pub(crate) fn share(variables: &Variables, heap: &UntypedHeap, room: GlobalAddress) -> Result<()> {
     let first = heap.as_ptr(room, room_for(variables))?.expect("ordinary memory is mapped");
     let mut used = first.align_offset(page_size());
-    ARE_SHARED.store(true, Relaxed);
+    let unforked = |addresses: &Range<usize>| Shared { addresses: addresses.clone(), copy: None };
+    let shared = variables.writable.iter().map(unforked).collect();
+    *unpoisoned(SHARED.lock()) = shared;
     for addresses in &variables.writable {
         let pages = pages_of(addresses);
         // SAFETY: the pages are writable, and the room holds them all after its first whole page.
         unsafe { share_in_place(pages, first.add(used)) }
             .map_err(|cause| Fault::System("share the program's variables", cause))?;
-        RANGES.add(addresses.clone(), room.byte_add(used + addresses.start - pages.addr().get()));
+        RANGES.add(
+            heap,
+            addresses.clone(),
+            room.byte_add(used + addresses.start - pages.addr().get()),
+        );
         used += pages.len();
     }
     Ok(())
@@ -72,26 +92,36 @@ static CONSTRUCTOR: extern "C" fn() = {
 };
 
 extern "C" fn before_fork() {
-    if ARE_SHARED.load(Relaxed) {
+    let mut shared = unpoisoned(SHARED.lock());
+    for it in shared.iter_mut() {
         // SAFETY: the program's variables stay mapped.
-        let copy = |addresses| unsafe { Snapshot::of(pages_of(addresses)) };
-        let copies = Variables::of_program().writable.iter().map(copy).collect();
-        let _ = COPIES.try_with(|it| it.set(Some(copies)));
+        it.copy = unsafe { Snapshot::of(pages_of(&it.addresses)) }.ok();
+    }
+    // SAFETY: this thread holds the lock.
+    unsafe { *FORKING.0.get() = Some(shared) };
+}
+
+/// # Safety
+/// This thread must have run [`before_fork`], and nothing of this module since.
+unsafe fn after_fork() -> Option<MutexGuard<'static, Vec<Shared>>> {
+    // SAFETY: so it holds the lock.
+    unsafe { (*FORKING.0.get()).take() }
+}
+
+unsafe extern "C" fn in_parent() {
+    // SAFETY: the C library calls it after `before_fork`.
+    if let Some(mut shared) = unsafe { after_fork() } {
+        shared.iter_mut().for_each(|it| it.copy = None);
     }
 }
 
-extern "C" fn in_parent() {
-    let _ = COPIES.try_with(Cell::take);
-}
-
-extern "C" fn in_child() {
-    if !ARE_SHARED.swap(false, Relaxed) {
-        return;
-    }
+unsafe extern "C" fn in_child() {
+    // SAFETY: the C library calls it after `before_fork`.
+    let Some(mut shared) = (unsafe { after_fork() }) else { return };
     Library::deactivate();
-    let copies = COPIES.try_with(Cell::take).ok().flatten().and_then(io::Result::ok);
     // SAFETY: the child has one thread, and the copies have the values that it had at the fork.
-    if !copies.is_some_and(|all| all.into_iter().all(|copy| unsafe { copy.restore() }.is_ok())) {
+    let restore = |copy: Snapshot| unsafe { copy.restore() }.is_ok();
+    if !shared.drain(..).all(|it| it.copy.is_some_and(restore)) {
         let message = b"farside: a forked child has no memory for its own global variables\n";
         // SAFETY: the message has that many bytes. Rust's `stderr` has a lock that may be held.
         unsafe { libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len()) };

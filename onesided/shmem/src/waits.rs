@@ -161,6 +161,7 @@ impl Condition {
         };
         let answer = if self.blocks { Some(library.wait(look)?) } else { look() };
         let Some(answer) = answer else { return library.pause().map(|()| (if_unmet, 0)) };
+        library.stall.note_progress();
         let seen = |nth: usize| library.note_seen(first.byte_add(nth * size), size);
         match self.quantity {
             _ if !library.is_checked => {}
@@ -175,24 +176,25 @@ impl Condition {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fs_evaluate(call: Call, condition: &Condition) -> usize {
     // SAFETY: the standard's contract.
-    call.run(|library| unsafe { condition.evaluate(library) }).0
+    call.run_waiting(|library| unsafe { condition.evaluate(library) }).0
 }
 
 /// Gives the value that ended the wait.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fs_await_signal(call: Call, condition: &Condition) -> u64 {
     // SAFETY: the standard's contract.
-    call.run(|library| unsafe { condition.evaluate(library) }).1
+    call.run_waiting(|library| unsafe { condition.evaluate(library) }).1
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn fs_read_signal(call: Call, signal: *const u8) -> u64 {
-    call.run(|library| {
+    call.run_waiting(|library| {
         let size = size_of::<u64>();
         let at = library.locate_scalars(signal, (1, size), library.me)?;
         library.pause()?;
         // SAFETY: the address was checked.
         let value = unsafe { load(signal, size) };
+        library.stall.note_signal(value);
         library.note_seen(at, size);
         Ok(value)
     })

@@ -2,8 +2,8 @@
 
 use std::{ptr::NonNull, time::Duration};
 
-use farside_dsm::Op;
-use farside_runtime::Result;
+use farside_dsm::{Op, Remote};
+use farside_runtime::{Result, check::Verb};
 
 use super::{GlobalAddress, UntypedHeap, address::start_of};
 
@@ -36,6 +36,7 @@ impl UntypedHeap {
     #[track_caller]
     pub fn ring_now(&self, doorbell: GlobalAddress) -> Result<()> {
         let remote = self.remote(doorbell)?;
+        self.imports.unmapped(doorbell.rank()).for_each(Remote::release_puts);
         remote.signal(doorbell.position(), Op::Sum, 1).map_err(self.failed_at(doorbell))
     }
 
@@ -60,6 +61,13 @@ impl UntypedHeap {
     /// Makes the writes that the checker holds back, which still counts them as not flushed.
     pub fn deliver(&self) -> Result<()> {
         self.window.deliver()
+    }
+
+    /// Tells the checker that this rank reads or writes `len` bytes of its own with plain accesses.
+    #[track_caller]
+    pub fn note_local(&self, at: GlobalAddress, len: usize, writes: bool) {
+        let verb = if writes { Verb::WriteLocal } else { Verb::ReadLocal };
+        self.window.note_block(at.offset()..at.offset().saturating_add(len), verb);
     }
 
     /// Tells the checker that this rank has found what it waited for in `len` bytes of its own. The

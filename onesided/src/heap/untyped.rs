@@ -28,7 +28,7 @@ use crate::{Atomic, Epoch, Fetch, Team, atomic::to_bits, window::HeapWindow};
 /// # Ok::<(), farside_onesided::Error>(())
 /// ```
 pub struct UntypedHeap {
-    imports: Imports,
+    pub(super) imports: Imports,
     pub(super) kind: MemoryKind,
     pub(super) own: Mutex<Allocator>,
     /// Only collective calls change it, so it is the same on all ranks.

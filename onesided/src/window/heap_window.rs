@@ -102,7 +102,7 @@ impl HeapWindow {
         own.observer.fetched(access, Verb::Watch);
     }
 
-    /// Tells the checker that a block of this rank is allocated or freed.
+    /// Tells the checker that a block of this rank is allocated, freed or accessed in place.
     #[inline]
     #[track_caller]
     pub(crate) fn note_block(&self, block: Range<usize>, verb: Verb) {

@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     CHECK(major == 1 && minor == 5 && !strcmp(name, SHMEM_VENDOR_STRING));
     shmem_init();
     shmem_query_thread(&level);
-    CHECK(level >= SHMEM_THREAD_SINGLE && level <= SHMEM_THREAD_MULTIPLE);
+    CHECK(level == SHMEM_THREAD_SERIALIZED);
     CHECK(shmem_pe_accessible(NEXT) && !shmem_pe_accessible(PES) && !shmem_pe_accessible(-1));
     for (int nth = 1; nth < argc; nth++) {
 #define RUN(name) if (!strcmp(argv[nth], #name)) test_##name(); else

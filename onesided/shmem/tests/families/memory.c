@@ -66,6 +66,13 @@ void test_memory(void) {
         CHECK(block[4999] == PREVIOUS);
         shmem_free(block);
     }
+    /* Aligned blocks of other sizes come to lie where freed ones did. */
+    for (size_t size = 40000; size > 0 && !getenv("FARSIDE_SISCI_LIBRARY"); size /= 8) {
+        char *kept = shmem_malloc(size), *block = shmem_align(1 << 16, size);
+        use(block, size), use(kept, size);
+        shmem_free(block), shmem_free(kept);
+        CHECK(!shmem_addr_accessible(block, NEXT));
+    }
     char *uneven = shmem_malloc(100000 * ME + 1);
     use(uneven, 100000 * (PES - 1) + 1);
     shmem_free(uneven);

@@ -65,10 +65,19 @@ static void ring(void) {
 }
 
 /* A put arrives although its sender makes no further call. */
-static void unattended(void) {
-    static volatile int flag;
-    shmem_int_p((int *)&flag, 1, NEXT);
-    while (!flag) sched_yield();
+static void unattended(volatile int *flag) {
+    shmem_int_p((int *)flag, 1, NEXT);
+    while (!*flag) sched_yield();
+}
+
+/* It also arrives when its sender goes on to wait or to test, with no fence or quiet. */
+static void relay(int *flag) {
+    for (int round = 2; round < 10; round++) {
+        if (ME == 0) shmem_int_p(flag, round, NEXT);
+        if (round % 2) shmem_int_wait_until(flag, SHMEM_CMP_EQ, round);
+        while (!shmem_int_test(flag, SHMEM_CMP_EQ, round)) {}
+        if (ME > 0) shmem_int_p(flag, round, NEXT);
+    }
 }
 
 static void from_all(void) {
@@ -92,6 +101,13 @@ void test_waits(void) {
     WAITED_TYPES(RUN)
     shmem_free(block);
     ring();
-    unattended();
+    static int variable;
+    int *flags[] = {&variable, shmem_calloc(1, sizeof(int))};
+    for (int nth = 0; nth < 2; nth++) {
+        unattended(flags[nth]);
+        shmem_barrier_all();
+        relay(flags[nth]);
+    }
+    shmem_free(flags[1]);
     from_all();
 }

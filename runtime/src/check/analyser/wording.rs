@@ -15,6 +15,9 @@ use crate::check::{
     event::Wait,
 };
 
+const OPENSHMEM_REMEDY: &str = "Complete the first with `shmem_quiet`, then order the two by a \
+                                barrier, a lock, a signal or a flag.";
+
 /// The most waits, holders or ranks that one list shows.
 const MOST_LISTED: usize = 16;
 
@@ -58,6 +61,7 @@ impl Analyser {
             line(earlier.verb, &sites[0]) + state,
             line(later.verb, &sites[1]),
         ];
+        let remedy = if sites.iter().any(is_openshmem) { OPENSHMEM_REMEDY } else { remedy };
         self.compose(Fault::Race, sites.into(), &lines, remedy)
     }
 
@@ -244,6 +248,10 @@ impl Analyser {
             (Awaited::Signal { signal, sender }, _) => {
                 format!("for signal {signal}{} on {window}", from(sender))
             }
+            // It sleeps on a word of the library's, whatever it waits for.
+            (Awaited::Element { .. }, _) if is_openshmem(&self.site(rank, wait.site)) => {
+                "for another rank to write to its memory, or to pass a lock".to_owned()
+            }
             (Awaited::Element { index, sender }, _) => {
                 format!("for an update{} of element {index} of {window}", from(sender))
             }
@@ -266,6 +274,10 @@ fn wanted(Filter { kind, sender, tag }: Filter) -> String {
         MessageKind::Active => format!("active messages from {sender}"),
         MessageKind::Stream => format!("a stream from {sender} with {tag}"),
     }
+}
+
+fn is_openshmem(site: &Site) -> bool {
+    site.call.as_ref().is_some_and(|name| name.starts_with("shmem_"))
 }
 
 fn lock_name(right: Right) -> &'static str {

@@ -1,15 +1,10 @@
-//! Locks: Mellor-Crummey and Scott's queue lock, in the two halves of the program's `long`.
-//!
-//! The first half is the queue's tail, on one PE. The second half is each PE's node: its successor,
-//! and a bit that its predecessor sets. PEs are stored as their number plus 1, so a free lock is 0
-//! everywhere. Each waits only on its own memory, and they get the lock in the order of arrival. The
-//! heap's atomics are sequentially consistent.
+//! Locks: a [`QueueLock`] in the program's `long`. The first half is the tail, on one PE, and the
+//! second is each PE's node.
+
+mod queue;
 
 use std::{
-    sync::{
-        Condvar, Mutex,
-        atomic::{AtomicU32, Ordering::SeqCst},
-    },
+    sync::{Condvar, Mutex, atomic::AtomicU32},
     thread::{self, ThreadId},
 };
 
@@ -18,12 +13,12 @@ use farside_onesided::GlobalAddress;
 use farside_os::sync::unpoisoned;
 use rustc_hash::FxHashMap;
 
+use self::queue::QueueLock;
 use crate::{
-    call::{Call, Result, argument},
+    call::{Call, Fault, Result, argument},
     library::Library,
 };
 
-const GRANTED: u32 = 1 << 31;
 const CORRUPT: &str = "the lock was not 0 at first, or was overwritten";
 
 /// The locks that this PE holds or waits for, by address. It has one node in each, so its threads
@@ -75,7 +70,6 @@ struct Lock<'a> {
     tail: GlobalAddress,
     node: GlobalAddress,
     own_node: &'a AtomicU32,
-    me: u32,
 }
 
 impl<'a> Lock<'a> {
@@ -89,41 +83,19 @@ impl<'a> Lock<'a> {
             node: at.byte_add(size_of::<u32>()),
             // SAFETY: the lock is aligned and symmetric, and only these calls touch it.
             own_node: unsafe { AtomicU32::from_ptr(address.cast::<u32>().add(1)) },
-            me: library.me as u32 + 1,
         })
-    }
-
-    /// It fetches, as a write that does not may wait for company on a network.
-    fn set_in_node(&self, stored_pe: u32, bits: u32) -> Result<()> {
-        let (library, pe) = (self.library, stored_pe as usize - 1);
-        if pe >= library.size {
-            return Err(argument(CORRUPT));
-        }
-        library.waking(pe, || library.heap.fetch_op(self.node.on(pe), Op::Or, bits)).map(drop)
-    }
-
-    fn await_in_node(&self, bits: u32) -> Result<u32> {
-        let found =
-            self.library.wait(|| Some(self.own_node.load(SeqCst) & bits).filter(|&it| it != 0))?;
-        self.library.note_seen(self.node, size_of::<u32>());
-        Ok(found)
     }
 
     fn set(&self) -> Result<()> {
         self.library.locks.take_turn(self.address, true)?;
-        match self.library.heap.fetch_op(self.tail, Op::Replace, self.me)? {
-            0 => Ok(()),
-            last if last == self.me => Err(argument(CORRUPT)),
-            last => {
-                self.set_in_node(last, self.me).and_then(|()| self.await_in_node(GRANTED).map(drop))
-            }
-        }
+        self.acquire().inspect(|()| self.library.stall.note_progress())
     }
 
     fn try_set(&self) -> Result<bool> {
         let library = self.library;
         if library.locks.take_turn(self.address, false)? {
-            if library.heap.compare_swap(self.tail, 0, self.me)? == 0 {
+            if self.try_acquire()? {
+                library.stall.note_progress();
                 return Ok(true);
             }
             library.locks.end_turn(self.address);
@@ -137,27 +109,56 @@ impl<'a> Lock<'a> {
             return Err(argument("this PE does not hold the lock"));
         }
         library.quiet()?;
-        let is_last = self.own_node.load(SeqCst) & !GRANTED == 0
-            && library.heap.compare_swap(self.tail, self.me, 0)? == self.me;
-        let next = if is_last { None } else { Some(self.await_in_node(!GRANTED)?) };
-        self.own_node.store(0, SeqCst);
-        next.map_or(Ok(()), |next| self.set_in_node(next, GRANTED))?;
+        self.release()?;
         library.locks.end_turn(self.address);
         Ok(())
     }
 }
 
+impl QueueLock for Lock<'_> {
+    type Error = Box<Fault>;
+
+    fn me(&self) -> u32 {
+        self.library.me as u32 + 1
+    }
+
+    fn own_node(&self) -> &AtomicU32 {
+        self.own_node
+    }
+
+    fn swap_tail(&self, new: u32) -> Result<u32> {
+        Ok(self.library.heap.fetch_op(self.tail, Op::Replace, new)?)
+    }
+
+    fn compare_swap_tail(&self, expected: u32, new: u32) -> Result<u32> {
+        Ok(self.library.heap.compare_swap(self.tail, expected, new)?)
+    }
+
+    /// It fetches, as a network may hold back a write that does not.
+    fn set_in_node(&self, stored_pe: u32, bits: u32) -> Result<()> {
+        let (library, pe) = (self.library, stored_pe as usize - 1);
+        if pe >= library.size || pe == library.me {
+            return Err(argument(CORRUPT));
+        }
+        library.waking(pe, || library.heap.fetch_op(self.node.on(pe), Op::Or, bits)).map(drop)
+    }
+
+    fn wait(&self, look: impl FnMut() -> Option<u32>) -> Result<u32> {
+        self.library.wait(look).inspect(|_| self.library.note_seen(self.node, size_of::<u32>()))
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn fs_set_lock(call: Call, lock: *mut u8) {
-    call.run(|library| Lock::at(library, lock)?.set());
+    call.run_waiting(|library| Lock::at(library, lock)?.set());
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn fs_try_lock(call: Call, lock: *mut u8) -> bool {
-    call.run(|library| Lock::at(library, lock)?.try_set())
+    call.run_waiting(|library| Lock::at(library, lock)?.try_set())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn fs_clear_lock(call: Call, lock: *mut u8) {
-    call.run(|library| Lock::at(library, lock)?.clear());
+    call.run_waiting(|library| Lock::at(library, lock)?.clear());
 }

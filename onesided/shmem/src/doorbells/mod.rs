@@ -3,23 +3,23 @@
 //! A wait may depend on any number of variables, so a PE sleeps on one word, its doorbell. Atomics
 //! and signals ring it, and so does a quiet for each PE that was put to.
 //!
-//! On one host a writer rings only if the PE counts a sleeper. The sleeper raises that count and then
-//! looks; the writer writes and then reads the count; each has a `SeqCst` fence or update in between,
-//! so one sees the other. Over a network the ring goes just ahead of the write or the flush, in the
-//! same packet, and a woken thread stays awake for longer than the write takes to follow.
+//! On one host a writer rings only if the PE has [`Sleepers`]. Over a network the ring goes just ahead
+//! of the write or the flush, in the same packet, and a woken thread stays awake for longer than the
+//! write takes to follow.
 //!
 //! A sleeper also looks after each [`NAP`], so on one host nothing relies on a ring. A network holds
 //! puts back to fill a packet, and the standard has them arrive without a quiet. So a PE rings those
 //! that it has written to when it begins to wait, and a thread of its own does so after [`HOLD`].
+
+mod protocol;
 
 use std::{
     hint::spin_loop,
     sync::{
         OnceLock,
         atomic::{
-            AtomicBool, AtomicU64,
-            Ordering::{Acquire, Relaxed, Release, SeqCst},
-            fence,
+            AtomicU64,
+            Ordering::{Acquire, Relaxed},
         },
     },
     thread::{self, Thread},
@@ -29,6 +29,7 @@ use std::{
 use farside_dsm::with_naps_of;
 use farside_onesided::GlobalAddress;
 
+use self::protocol::{Sleepers, Written};
 use crate::{
     call::{Fault, Result},
     library::{Library, Word},
@@ -41,7 +42,6 @@ const SPINS: u32 = 256;
 /// A stream of atomics rings over a network this often. It is less than a woken thread stays awake.
 const RING_PERIOD: Duration = Duration::from_micros(50);
 const HOLD: Duration = Duration::from_millis(1);
-const GROUP: usize = 8;
 
 /// When a ring leaves, on a network.
 #[derive(Clone, Copy)]
@@ -52,10 +52,7 @@ pub(crate) enum Ring {
 }
 
 pub(crate) struct Doorbells {
-    /// Which PEs were put to since they were last rung, and which groups have such a PE. A flag is set
-    /// with `Release` after the put, and cleared before the ring.
-    written: Box<[AtomicBool]>,
-    written_groups: Box<[AtomicBool]>,
+    written: Written,
     peers: Box<[Peer]>,
     epoch: Instant,
     /// The thread that sends what is held back, if there is a network.
@@ -65,43 +62,32 @@ pub(crate) struct Doorbells {
 #[derive(Default)]
 struct Peer {
     /// Its [`Word::Sleepers`], if that is mapped here.
-    sleepers: OnceLock<Option<&'static AtomicU64>>,
+    sleepers: OnceLock<Option<Sleepers<'static>>>,
     /// When an atomic next rings, in nanoseconds from the epoch.
     next_ring: AtomicU64,
 }
 
 impl Doorbells {
-    pub(crate) fn new(size: usize) -> Self {
+    /// `is_shared` if the program's threads, or the one that sends, may use it at once.
+    pub(crate) fn new(size: usize, is_shared: bool) -> Self {
         Self {
-            written: (0..size).map(|_| false.into()).collect(),
-            written_groups: (0..size.div_ceil(GROUP)).map(|_| false.into()).collect(),
+            written: Written::new(size, is_shared),
             peers: (0..size).map(|_| Peer::default()).collect(),
             epoch: Instant::now(),
             sender: OnceLock::new(),
         }
     }
 
-    /// It stores only news, so that threads can share the cache line.
     #[inline(always)]
     pub(crate) fn note_put(&self, pe: usize) {
-        if self.written.get(pe).is_some_and(|flag| !flag.load(Relaxed)) {
-            self.mark(pe);
-        }
-    }
-
-    #[inline(always)]
-    fn mark(&self, pe: usize) {
-        for flag in
-            [self.written.get(pe), self.written_groups.get(pe / GROUP)].into_iter().flatten()
-        {
-            flag.store(true, Release);
-        }
+        self.written.note(pe);
     }
 
     /// The same for a write that a network may hold back.
     pub(crate) fn note_held(&self, pe: usize) {
-        self.mark(pe);
-        self.sender.get().inspect(|thread| thread.unpark());
+        let Some(sender) = self.sender.get() else { return self.note_put(pe) };
+        self.written.note_held(pe);
+        sender.unpark();
     }
 
     fn is_ring_due(&self, pe: usize) -> bool {
@@ -121,7 +107,7 @@ impl Library {
     }
 
     #[inline(always)]
-    fn sleepers_of(&self, pe: usize) -> Result<Option<&AtomicU64>> {
+    fn sleepers_of(&self, pe: usize) -> Result<Option<Sleepers<'static>>> {
         match self.doorbells.peers[pe].sleepers.get() {
             Some(&known) => Ok(known),
             None => self.import_sleepers(pe),
@@ -129,10 +115,10 @@ impl Library {
     }
 
     #[cold]
-    fn import_sleepers(&self, pe: usize) -> Result<Option<&AtomicU64>> {
+    fn import_sleepers(&self, pe: usize) -> Result<Option<Sleepers<'static>>> {
         let word = self.heap.as_ptr(self.word_on(Word::Sleepers, pe), size_of::<u64>())?;
         // SAFETY: the word is aligned, only atomics reach it, and the heap is never dropped.
-        let word = word.map(|word| unsafe { word.cast().as_ref() });
+        let word = word.map(|word| Sleepers(unsafe { word.cast().as_ref() }));
         Ok(*self.doorbells.peers[pe].sleepers.get_or_init(|| word))
     }
 
@@ -194,7 +180,7 @@ impl Library {
             self.ring(pe, Ring::WithNext)?;
         }
         let result = write()?;
-        if sleepers.is_some_and(|count| count.load(SeqCst) > 0) {
+        if sleepers.is_some_and(Sleepers::any_after_update) {
             self.ring(pe, Ring::Now)?;
         }
         Ok(result)
@@ -203,29 +189,10 @@ impl Library {
     /// Wakes the PEs that were put to. Its fence also completes this thread's stores.
     #[inline(always)]
     pub(crate) fn wake_written(&self, when: Ring) -> Result<()> {
-        fence(SeqCst);
-        // With no other thread at the flags, it needs no locked instruction.
-        let take = |flag: &AtomicBool| match flag.load(Relaxed) {
-            false => false,
-            true if self.is_on_one_host && !self.is_threaded => {
-                flag.store(false, Relaxed);
-                true
-            }
-            true => flag.swap(false, Acquire),
-        };
-        for (group, any) in self.doorbells.written_groups.iter().enumerate() {
-            if !take(any) {
-                continue;
-            }
-            for (pe, flag) in
-                self.doorbells.written.iter().enumerate().skip(group * GROUP).take(GROUP)
-            {
-                if take(flag) && self.sleepers_of(pe)?.is_none_or(|count| count.load(Relaxed) > 0) {
-                    self.ring(pe, when)?;
-                }
-            }
-        }
-        Ok(())
+        self.doorbells.written.take_each(|pe| match self.sleepers_of(pe)? {
+            Some(sleepers) if !sleepers.any() => Ok(()),
+            _ => self.ring(pe, when),
+        })
     }
 }
 
@@ -252,23 +219,25 @@ impl Library {
     }
 
     fn sleep_until(&self, ready: &mut dyn FnMut() -> bool) -> Result<()> {
-        let (sleepers, doorbell) =
-            (self.word(Word::Sleepers), self.word_on(Word::Doorbell, self.me));
-        sleepers.fetch_add(1, SeqCst);
-        // Its fence follows the count too.
-        self.wake_written(Ring::Now)?;
-        let waited = with_naps_of(NAP, || self.heap.wait_until(doorbell, None, |_: u64| ready()));
-        sleepers.fetch_sub(1, Relaxed);
-        Ok(waited.map(drop)?)
+        let doorbell = self.word_on(Word::Doorbell, self.me);
+        let sleep = || {
+            self.wake_written(Ring::Now)?;
+            with_naps_of(NAP, || self.heap.wait_until(doorbell, None, |_: u64| ready()))?;
+            Ok(())
+        };
+        self.stall.blocking(|| Sleepers(self.word(Word::Sleepers)).counting(sleep))
     }
 
+    /// It is also true in a global exit, whose status then takes the fault's place.
     fn is_abandoned(&self) -> bool {
         let exited = self.word(Word::Exited).load(Acquire);
         exited > 0 && exited as usize == self.size - 1 && !self.is_threaded
+            || self.word(Word::ExitNow).load(Acquire) != 0
     }
 
     /// Follows a look that the program will repeat: it lets the network and other PEs get on.
     pub(crate) fn pause(&self) -> Result<()> {
+        self.stall.note_poll();
         self.wake_written(Ring::Now)?;
         self.world().poll();
         if self.world().is_crowded() {
