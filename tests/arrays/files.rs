@@ -142,8 +142,41 @@ fn complex_numbers_and_structs_go_to_files_and_back() {
 }
 
 #[test]
+fn a_file_loads_into_any_type_that_holds_its_values() {
+    fn load<T: Pod + Send + Sync>(
+        job: &Job,
+        descr: &str,
+        shape: &str,
+        data: &[u8],
+    ) -> Result<Vec<T>> {
+        let directory = Directory::shared(job)?;
+        let path = directory.write(job, &file(1, &dictionary(descr, "False", shape), data))?;
+        let mut array = Array::<T, 1>::load(job, path, &Distribution::cyclic())?;
+        Ok(array.fence(|access| access.get_array(access.shape().map(|len| 0..len)))?.to_vec())
+    }
+
+    Fabric::Shm.run(&[2], |job| {
+        assert_eq!(load::<u8>(job, "'|b1'", "3,", &[1, 0, 1])?, [1, 0, 1]);
+        assert_eq!(load::<f64>(job, "'>i2'", "2,", &[0xff, 0xfe, 1, 0])?, [-2.0, 256.0]);
+        let halves = [0xc100_u16, 1, 0x7c00].map(u16::to_le_bytes);
+        assert_eq!(
+            load::<f32>(job, "'<f2'", "3,", halves.as_flattened())?,
+            [-2.5, 1.0 / 16_777_216.0, f32::INFINITY]
+        );
+        assert_eq!(load::<i8>(job, "'<i8'", "", &(-128_i64).to_le_bytes())?, [-128]);
+        assert_eq!(load::<Complex32>(job, "'<f8'", "", &1.5_f64.to_le_bytes())?, [c32(1.5, 0.0)]);
+        assert!(load::<i8>(job, "'<i8'", "", &128_i64.to_le_bytes()).is_err());
+        assert!(load::<u64>(job, "'|i1'", "", &[0xff]).is_err());
+        assert!(load::<f32>(job, "'<f8'", "", &0.1_f64.to_le_bytes()).is_err());
+        assert!(load::<f64>(job, "'<i8'", "", &i64::MAX.to_le_bytes()).is_err());
+        job.barrier()
+    });
+}
+
+#[test]
 fn a_bad_file_is_refused_by_every_rank_with_its_cause() {
     let plain = |descr, shape| file(1, &dictionary(descr, "False", shape), &[0; 48]);
+    let all = |descr, value: &[u8]| file(1, &dictionary(descr, "False", "2, 3"), &value.repeat(6));
     let bad = [
         (Vec::new(), "truncated"),
         (b"1,2,3\n".to_vec(), "not a .npy file"),
@@ -158,8 +191,11 @@ fn a_bad_file_is_refused_by_every_rank_with_its_cause() {
         (plain("'<i8'", "99999999999999999999999, 1"), "a length"),
         (plain("'<i8'", "-2, 3"), "a length"),
         (plain("'<i8'", "6,"), "1 axes, not 2"),
-        (plain("'<f8'", "2, 3"), "holds f64, not i64"),
-        (plain("'<c8'", "2, 3"), "holds Complex<f32>, not i64"),
+        (all("'<f8'", &0.5_f64.to_le_bytes()), "is 0.5, which i64 cannot hold"),
+        (all("'<f8'", &f64::NAN.to_le_bytes()), "is NaN"),
+        (all("'<f8'", &2_f64.powi(63).to_le_bytes()), "cannot hold"),
+        (all("'<u8'", &u64::MAX.to_le_bytes()), "is 18446744073709551615"),
+        (all("'<c8'", [0_f32, 1.0].map(f32::to_le_bytes).as_flattened()), "is 0.0+1.0i"),
         (plain("'|V8'", "2, 3"), "holds plain data of 8 bytes, not i64"),
         (plain("'|V0'", "2, 3"), "dtype is '|V0'"),
         (plain("'<c32'", "2, 3"), "dtype is '<c32'"),

@@ -16,8 +16,8 @@ const ALIGNMENT: usize = 64;
 /// A type of element, as NumPy spells it without the byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Dtype {
-    kind: char,
-    size: usize,
+    pub(super) kind: char,
+    pub(super) size: usize,
 }
 
 impl Dtype {
@@ -31,7 +31,7 @@ impl Dtype {
     fn is_supported(self) -> bool {
         matches!(
             (self.kind, self.size),
-            ('i' | 'u', 1 | 2 | 4 | 8) | ('f', 4 | 8) | ('c', 8 | 16) | ('V', 1..)
+            ('b', 1) | ('i' | 'u', 1 | 2 | 4 | 8) | ('f', 2 | 4 | 8) | ('c', 8 | 16) | ('V', 1..)
         )
     }
 
@@ -48,6 +48,7 @@ impl Dtype {
     pub(super) fn name(self) -> String {
         match self.kind {
             'V' => format!("plain data of {} bytes", self.size),
+            'b' => "bool".to_owned(),
             'c' => format!("Complex<f{}>", 4 * self.size),
             kind => format!("{kind}{}", 8 * self.size),
         }
@@ -162,8 +163,8 @@ impl<'a> Literal<'a> {
         match dtype.filter(|dtype| dtype.is_supported()) {
             Some(dtype) => Ok((dtype, is_swapped)),
             None => Err(format!(
-                "its dtype is '{}'; convert it to an integer, float32, float64, complex64 or \
-                 complex128 with astype",
+                "its dtype is '{}'; convert it to bool, an integer, float16, float32, float64, \
+                 complex64 or complex128 with astype",
                 excerpt(text)
             )),
         }

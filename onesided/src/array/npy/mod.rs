@@ -1,11 +1,13 @@
 //! Saving and loading in NumPy's `.npy` format, with each rank at its own places in one file.
 
+mod convert;
 mod draft;
 mod extents;
 mod header;
 mod nfs;
 
 use std::{
+    any::type_name,
     fs::{self, File},
     hash::{BuildHasher, RandomState},
     io::{self, Read},
@@ -29,7 +31,10 @@ use super::{
     call::{AbortGuard, agree},
     geometry::Geometry,
 };
-use crate::team::Team;
+use crate::{element::Kind, team::Team};
+
+/// How many of a file's bytes are read at once, if they must be converted.
+const PIECE: usize = 256 << 10;
 
 /// All ranks must reach the file, though their paths to it may differ. A rank that cannot use
 /// it gets [`Error::Argument`], which names the path and the cause.
@@ -82,8 +87,10 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
             .inspect(|()| revalidate(path))
     }
 
-    /// Makes an array out of a NumPy `.npy` file that has `N` axes of `T`. Collective.
+    /// Makes an array out of a NumPy `.npy` file that has `N` axes. Collective.
     ///
+    /// The file's numbers may be of another type, if `T` holds each of them exactly. A file with no
+    /// axes gives an array of one element.
     /// It reads versions 1 to 3 of the format, either byte order, and C or Fortran order.
     #[track_caller]
     pub fn load(
@@ -93,7 +100,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
     ) -> Result<Self> {
         let _reserved = team.reserve()?;
         let (path, dtype) = (path.as_ref(), Dtype::of::<T>());
-        let opened = open(path, dtype, N).map_err(file_error("load", path));
+        let opened = open(path, (dtype, Kind::of::<T>()), N).map_err(file_error("load", path));
         let (file, header) = agree(team, format_args!("load an array"), opened)?;
         let mut shape = std::array::from_fn(|axis| header.shape[axis]);
         let call = format_args!("load a file with {header:?} in {distribution:?}");
@@ -118,7 +125,8 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         let (geometry, guard) = (target.partition.0.clone(), AbortGuard::begin(team));
         let mut part = target.local_mut()?;
         let storage = (cast_slice_mut(part.as_mut_slice()), size_of::<T>());
-        let filled = read(&file, &header, &geometry, team.rank(), storage);
+        let target = (header.dtype != dtype).then(|| (Kind::of::<T>(), type_name::<T>()));
+        let filled = read(&file, &header, (&geometry, team.rank()), target, storage);
         drop(part);
         guard.end();
         agree(team, format_args!("load an array"), filled.map_err(file_error("load", path)))?;
@@ -163,25 +171,44 @@ fn write(
     file.sync_all()
 }
 
+/// `target` has the kind and the name of the elements, unless they are the file's.
 fn read(
     file: &File,
     header: &NpyHeader,
-    geometry: &Geometry,
-    rank: usize,
+    (geometry, rank): (&Geometry, usize),
+    target: Option<(Kind, &str)>,
     (storage, size): (&mut [u8], usize),
 ) -> io::Result<()> {
+    let (dtype, mut piece) = (header.dtype, Vec::new());
+    let read_at = |index: usize, bytes: &mut [u8]| {
+        file.read_exact_at(bytes, header.data.start + index as u64 * dtype.size as u64)?;
+        if header.is_swapped {
+            bytes.chunks_exact_mut(dtype.word_size()).for_each(<[u8]>::reverse);
+        }
+        io::Result::Ok(())
+    };
     for_each_extent(geometry, rank, &mut |stored, index| {
         let bytes = &mut storage[stored.start * size..stored.end * size];
-        file.read_exact_at(bytes, header.data.start + index as u64 * size as u64)?;
-        if header.is_swapped {
-            bytes.chunks_exact_mut(header.dtype.word_size()).for_each(<[u8]>::reverse);
+        let Some((kind, name)) = target else { return read_at(index, bytes) };
+        let count = PIECE / dtype.size;
+        for (out, index) in bytes.chunks_mut(count * size).zip((index..).step_by(count)) {
+            piece.resize(out.len() / size * dtype.size, 0);
+            read_at(index, &mut piece)?;
+            convert::convert((dtype, &piece), (kind, size), out).map_err(|(nth, value)| {
+                io::Error::other(format!(
+                    "it holds {}, and its element {} is {value}, which {name} cannot hold exactly; \
+                     load it as a wider type, and map it",
+                    dtype.name(),
+                    index + nth
+                ))
+            })?;
         }
         Ok(())
     })
 }
 
 /// Opens a file that has all the data of such an array.
-fn open(path: &Path, dtype: Dtype, axes: usize) -> io::Result<(File, NpyHeader)> {
+fn open(path: &Path, (dtype, kind): (Dtype, Kind), axes: usize) -> io::Result<(File, NpyHeader)> {
     revalidate(path);
     // Opening a pipe would wait for its writer.
     if !fs::metadata(path)?.is_file() {
@@ -189,9 +216,13 @@ fn open(path: &Path, dtype: Dtype, axes: usize) -> io::Result<(File, NpyHeader)>
     }
     let (file, mut start) = (File::open(path)?, Vec::new());
     (&file).take(header::MAX_BYTES as u64).read_to_end(&mut start)?;
-    let (header, len) = (decode(&start).map_err(io::Error::other)?, file.metadata()?.len());
+    let (mut header, len) = (decode(&start).map_err(io::Error::other)?, file.metadata()?.len());
+    if header.shape.is_empty() {
+        header.shape = vec![1; axes];
+    }
+    let are_numbers = header.dtype.kind != 'V' && kind != Kind::Other;
     let (found, needed) = (header.dtype.name(), header.data.end);
-    let problem = if header.dtype != dtype {
+    let problem = if header.dtype != dtype && !are_numbers {
         format!("it holds {found}, not {}; load it as that, and map it", dtype.name())
     } else if header.shape.len() != axes {
         format!("its array has {} axes, not {axes}", header.shape.len())
