@@ -137,6 +137,18 @@ fn a_bad_line_is_named() {
     refused("%%MatrixMarket matrix array real general\n99999 99999\n1\n", "too large");
 }
 
+#[test]
+fn mirrored_singles_may_differ_by_their_rounding() {
+    let with_mirror = |value: &str| {
+        format!(
+            "%%MatrixMarket matrix coordinate real general\n2 2 4\n1 1 1\n2 2 1\n1 2 0.3\n2 1 {value}\n"
+        )
+    };
+    assert!(read(with_mirror("0.30000004").as_bytes()).is_ok());
+    refused(with_mirror("0.3001"), "not symmetric");
+    refused(with_mirror("0.300000041234567"), "not symmetric");
+}
+
 /// Only a cut within the last value leaves a well-formed file.
 #[test]
 fn every_cut_is_called_truncated() {

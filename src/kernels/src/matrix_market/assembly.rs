@@ -1,5 +1,7 @@
 //! From a file's entries, in any order, to checked rows.
 
+use std::cell::OnceCell;
+
 use super::{
     Matrix,
     error::{Error, Problem},
@@ -8,6 +10,8 @@ use super::{
 
 /// How far rounding may have moved an entry, relative to the diagonal in its row and column.
 const ROUNDING: f64 = 1e-12;
+/// The same for a matrix that was computed in single precision.
+const SINGLE_ROUNDING: f64 = 16.0 * f32::EPSILON as f64;
 
 /// An entry, with its place folded into the lower triangle.
 #[derive(Clone, Copy)]
@@ -64,6 +68,7 @@ fn join_mirrors(entries: &mut Vec<Entry>, symmetry: Symmetry) -> Result<(), Erro
         let found = entries.binary_search_by_key(&(row, row), |it| (it.column, it.row));
         found.map_or(0.0, |at| entries[at].value.abs().sqrt())
     };
+    let rounding = OnceCell::new();
     for pair in entries.chunk_by(is_pair) {
         let (entry, mirror) = match pair {
             [lower, upper] if lower.line > upper.line => (lower, upper.value),
@@ -71,7 +76,10 @@ fn join_mirrors(entries: &mut Vec<Entry>, symmetry: Symmetry) -> Result<(), Erro
             [lone] if symmetry == Symmetry::General && !lone.is_diagonal() => (lone, 0.0),
             _ => continue,
         };
-        let slack = || ROUNDING * root_of_diagonal(entry.row) * root_of_diagonal(entry.column);
+        let slack = || {
+            let rounding = *rounding.get_or_init(|| rounding_of(entries));
+            rounding * root_of_diagonal(entry.row) * root_of_diagonal(entry.column)
+        };
         if entry.value != mirror && (entry.value - mirror).abs() > slack() {
             let ((row, column), value) = (entry.written(), entry.value);
             return Err(Problem::NotSymmetric { row, column, value, mirror }.at(entry.line));
@@ -79,6 +87,17 @@ fn join_mirrors(entries: &mut Vec<Entry>, symmetry: Symmetry) -> Result<(), Erro
     }
     entries.dedup_by(|upper, lower| is_pair(upper, lower));
     Ok(())
+}
+
+/// The file does not name its precision. A single is written in full, or with at most nine digits.
+/// Small whole numbers were never rounded.
+fn rounding_of(entries: &[Entry]) -> f64 {
+    let is_single = |value: f64| {
+        f64::from(value as f32) == value || format!("{value:.8e}").parse() == Ok(value)
+    };
+    let is_exact = |value: f64| value.fract() == 0.0 && value.abs() <= f64::from(1 << 24);
+    let values = || entries.iter().map(|entry| entry.value);
+    if values().all(is_single) && !values().all(is_exact) { SINGLE_ROUNDING } else { ROUNDING }
 }
 
 /// Checks the principal minors of orders 1 and 2. A matrix that passes has an entry for each row,
