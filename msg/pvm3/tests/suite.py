@@ -124,6 +124,28 @@ def console_session() -> Test:
     return Test("console", "\n".join(script), equals((HERE / "console.expected").read_text()))
 
 
+def classic_root() -> Test:
+    """A case built as PVM's manual does it, and with the shared libraries. The loader gets no help."""
+    source = HERE / "cases" / "collectives.c"
+    common = f"$(CC) -w -include pvmtev.h -include pvmproto.h -I$(PVM_ROOT)/include {source} -o $@"
+    makefile = (
+        "all: static shared\n"
+        f"static:\n\t{common} $(ARCHCFLAGS) -L$(PVM_ROOT)/lib/$(PVM_ARCH) -lgpvm3 -lpvm3 $(ARCHLIB)\n"
+        f"shared:\n\t{common} -L$(PVM_ROOT)/lib -lgpvm3 -lpvm3\n"
+    )
+    script = [
+        "root=$(dirname $LIBRARY_PATH)",
+        "unset LD_LIBRARY_PATH LIBRARY_PATH",
+        f"printf %s {shlex.quote(makefile)} >Makefile.aimk",
+        "$root/lib/aimk >&2",
+        "cd $($root/lib/pvmgetarch)",
+        "ldd static shared | grep pvm3 | grep -v $root/ || true",
+        "$PWD/static",
+        "PVM_VMID=2 $PWD/shared",
+    ]
+    return Test("classic_root", "\n".join(script), equals(2 * source.with_suffix(".expected").read_text()), None)
+
+
 def tasks_reach(count: int) -> str:
     """Waits until so many tasks have enrolled, apart from the one that asks."""
     source = shlex.quote(str(HERE / "await_tasks.c"))
@@ -146,6 +168,7 @@ def programs() -> list[Test]:
     norms = has((r"1-Norm is +5050", 1), (r"9\.33262\d*[eE]?\+157", 1))
     return [
         console_session(),
+        classic_root(),
         Test("netpipe", netpipe("-u 65536 -p 0 -n 200", "echo lines $(wc -l <np.out)"), has(("^lines 32$", 1))),
         Test("netpipe_integrity", netpipe("-i -u 65536", ""), has(("Integrity check passed", 28), ("failed", 0))),
         Test("tablix2", f"tablix2 -n 2 -o out_ {timetable} >&2\ncat out_result[01].xml", has(('fitness="0"', 2))),
