@@ -18,7 +18,7 @@ pub use farside_onesided::{array, cache};
 pub use farside_pvm as pvm;
 #[cfg(feature = "cluster")]
 pub use launch::cluster;
-pub use launch::{Launch, launch};
+pub use launch::{Launch, launch, launch_values};
 pub use messages::{Messages, scope};
 pub use num_complex;
 

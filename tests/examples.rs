@@ -26,6 +26,7 @@ fn build(name: &str) -> PathBuf {
 fn output_of(command: &mut Command) -> String {
     let output = command.stdin(Stdio::null()).output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("farside: warning"), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 

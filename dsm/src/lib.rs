@@ -21,6 +21,7 @@ pub mod probing;
 mod protocol;
 mod refusal;
 mod remote;
+pub mod roll_call;
 mod scalar;
 mod segment;
 mod service;

@@ -94,6 +94,10 @@ table! {
     PMIX_LIBRARY: PathBuf = path, "a path";
     ALONE: bool = switch, SWITCH;
 
+    GRACE: Duration = seconds, SECONDS;
+    WHOLE_LINES: bool = switch, SWITCH;
+
+    DEBUGGER: String = parsed, "a command line";
     CHECK: bool = switch, SWITCH;
     CHECK_SEED: u64 = parsed, NUMBER;
     STATS: bool = switch, SWITCH;
@@ -105,6 +109,8 @@ table! {
 
     RANK: usize = parsed, NUMBER;
     SIZE: usize = parsed, NUMBER;
+    LOCAL_RANK: usize = parsed, NUMBER;
+    LOCAL_SIZE: usize = parsed, NUMBER;
     HOST: String = parsed, "a name";
     TERMINAL: bool = switch, SWITCH;
 }

@@ -2,11 +2,12 @@
 
 use std::{
     ops::Deref,
+    panic::Location,
     sync::{Mutex, OnceLock},
 };
 
 use farside_dsm::{Node, Segment};
-use farside_runtime::{Group, Result, error::argument, join};
+use farside_runtime::{Group, Result, error::argument, join, waits};
 
 use crate::{team::Team, unpoisoned};
 
@@ -33,13 +34,16 @@ impl Job {
     /// Joins the job that `farside run`, `srun`, `mpiexec` or `mpirun` started, once all its ranks
     /// have. Without a launcher, that is a job of one, unless `FARSIDE_APERTURE`, `FARSIDE_RANK` and
     /// `FARSIDE_SIZE` name one that meets in a shared region.
+    /// A program that a rank starts after joining is a job of one too.
     /// Collective the first time; later calls return the same job.
     ///
     /// A rank that ends before joining gives the others
     /// [`Error::PeerLost`](farside_runtime::Error::PeerLost). If one cannot reach its neighbours, all get
     /// [`Error::Refused`](farside_runtime::Error::Refused) with its reason. A process that is one of several
     /// and has no way to the others gets [`Error::Launch`](farside_runtime::Error::Launch).
+    #[track_caller]
     pub fn join() -> Result<Self> {
+        let _call = waits::enter("join", Location::caller(), None);
         Self::once(join::join)
     }
 

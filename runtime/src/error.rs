@@ -240,5 +240,6 @@ pub fn refusal(problem: impl Into<String>) -> Error {
 
 /// An [`Error::Launch`] for a system call that failed.
 pub fn failure(action: &str, cause: std::io::Error) -> Error {
-    Error::Launch { problem: format!("could not {action}: {cause}"), cause: Some(cause) }
+    let remedy = farside_os::error::remedy(&cause);
+    Error::Launch { problem: format!("could not {action}: {cause}{remedy}"), cause: Some(cause) }
 }

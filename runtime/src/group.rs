@@ -9,6 +9,7 @@ use crate::{
     check::Caller,
     meter::{Activity, Span},
     process_table::ProcessTable,
+    waits::{self, Need},
 };
 
 /// Some of a job's ranks, this one among them. They are its *members*, numbered from 0.
@@ -58,6 +59,17 @@ impl Group {
         self.in_job.iter().position(|&rank| rank as usize == job_rank)
     }
 
+    /// All members, as what a collective call needs.
+    pub fn need(&self) -> Need {
+        Need::Members(waits::ranges(self.in_job.iter().map(|&rank| rank as usize).collect()))
+    }
+
+    /// The same as [`Group::in_job`], for a number that may be no member's.
+    #[inline]
+    pub fn try_in_job(&self, member: usize) -> Option<usize> {
+        self.in_job.get(member).map(|&rank| rank as usize)
+    }
+
     /// Where a member's node is.
     pub fn address(&self, member: usize) -> &Address {
         self.processes.address(self.in_job(member))
@@ -78,8 +90,7 @@ impl Group {
         caller: Option<Caller>,
     ) -> Option<Span> {
         let meter = self.processes.meter.as_ref()?;
-        let in_job =
-            |(member, bytes): (usize, _)| Some((*self.in_job.get(member)? as usize, bytes));
+        let in_job = |(member, bytes)| Some((self.try_in_job(member)?, bytes));
         meter.begin(activity, transfer.and_then(in_job), caller)
     }
 

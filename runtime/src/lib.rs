@@ -14,6 +14,7 @@ pub mod process_table;
 mod report;
 #[cfg(feature = "hosts")]
 pub mod text;
+pub mod waits;
 
 pub use error::{Error, Result};
 use farside_os::sync::unpoisoned;

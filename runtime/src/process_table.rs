@@ -7,6 +7,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
+    thread,
     time::Instant,
 };
 
@@ -15,9 +16,9 @@ use farside_os::opaque::Opaque;
 
 use crate::{
     Error, Result,
-    check::{self, Probe},
+    check::{self, Probe, Relay},
     control::Launcher,
-    meter::Meter,
+    meter::{self, Meter, Wishes},
     unpoisoned,
 };
 
@@ -33,7 +34,7 @@ pub struct ProcessTable {
     /// A forked child has a copy of the process table, and runs the exit handlers too.
     process: u32,
     addresses: Box<[Address]>,
-    launcher: Option<Arc<Launcher>>,
+    pub(crate) launcher: Option<Arc<Launcher>>,
     /// Present if the job is being checked.
     pub probe: Option<Arc<Probe>>,
     /// Present if the job is being counted or traced.
@@ -47,6 +48,25 @@ pub struct ProcessTable {
     causes: Opaque<Mutex<Causes>>,
     /// Orders nothing: the thread that leaves is the one that must not shrink again.
     has_left: AtomicBool,
+}
+
+/// Who hears of what a rank does.
+#[derive(Default)]
+pub(crate) struct Overseers {
+    /// farside's own, which stays with the job and reports its failures.
+    pub launcher: Option<Arc<Launcher>>,
+    /// The way to the checker's analyser under any other.
+    pub relay: Option<Relay>,
+    /// Present if the rank is checked.
+    pub seed: Option<u64>,
+    pub wishes: Wishes,
+}
+
+impl Overseers {
+    /// Those of a rank that only has its settings.
+    pub fn from_env() -> Result<Self> {
+        Ok(Self { seed: check::seed_from_env()?, wishes: Wishes::from_env()?, ..Self::default() })
+    }
 }
 
 /// The ranks that gave this one errors. They are passed on when this rank leaves, so that a
@@ -75,13 +95,12 @@ impl ProcessTable {
         node: Node,
         rank: usize,
         addresses: Vec<Address>,
-        launcher: Option<Arc<Launcher>>,
+        Overseers { launcher, relay, seed, wishes }: Overseers,
     ) -> Result<Arc<Self>> {
         let (losses, has_losses, ended, causes, has_left) = Default::default();
-        let probe =
-            check::seed_from_env()?.map(|it| check::start(it, launcher.clone())).transpose()?;
-        let relay = launcher.clone().filter(|launcher| launcher.collects);
-        let meter = Meter::from_env((rank, addresses.len()), relay)?;
+        let probe = seed.map(|seed| check::start(seed, launcher.clone(), relay)).transpose()?;
+        let collector = launcher.clone().filter(|launcher| launcher.collects);
+        let meter = Meter::new(wishes, (rank, addresses.len()), collector)?;
         let processes = Arc::new(Self {
             node,
             rank,
@@ -97,13 +116,27 @@ impl ProcessTable {
             has_left,
         });
         if let Some(launcher) = &processes.launcher {
-            let processes = Arc::downgrade(&processes);
-            launcher.listen(move |rank| {
-                if let Some(processes) =
-                    processes.upgrade().filter(|processes| rank < processes.size())
-                {
+            let [to_fail, to_report] = [&processes; 2].map(Arc::downgrade);
+            let failed = move |rank| {
+                if let Some(processes) = to_fail.upgrade().filter(|it| rank < it.size()) {
                     processes.node.report_lost(processes.address(rank));
                     processes.record_loss(rank);
+                }
+            };
+            launcher.listen_with(failed, move || {
+                if let Some(Self { meter: Some(meter), node, .. }) = to_report.upgrade().as_deref()
+                {
+                    meter.report_all(node.statistics());
+                }
+            })?;
+        }
+        if processes.meter.is_some() {
+            let weak = Arc::downgrade(&processes);
+            crate::spawn("farside-meter", move || {
+                loop {
+                    thread::sleep(meter::PERIOD);
+                    let Some(processes) = weak.upgrade() else { return };
+                    processes.meter.iter().for_each(|it| it.report(processes.node.statistics()));
                 }
             })?;
         }

@@ -1,36 +1,63 @@
 //! The control channels to the ranks on this host. They carry bytes, and leave their meaning to the
 //! hub. A rank that does not read delays only itself.
+//!
+//! A rank has one channel at a time: that of the program which has joined as the rank.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::{io, iter, mem};
 
 use farside_os::fd;
-use farside_runtime::control::{Connection, Welcome};
+use farside_runtime::control::{Connection, Listener, ToRank, Welcome};
 
 use super::source::{Poller, Source};
 
 /// The ends that the ranks' parent holds.
 pub(super) struct Channels {
     poller: Poller,
-    /// By rank.
+    pub listener: Listener,
+    /// By rank, while it runs here.
+    welcomes: Vec<Option<Welcome>>,
     ends: Vec<Option<Connection>>,
     is_paused: bool,
 }
 
 impl Channels {
     /// For some of the ranks of a job of `size`.
-    pub fn new(size: usize, poller: &Poller) -> Self {
-        Self { poller: poller.clone(), ends: (0..size).map(|_| None).collect(), is_paused: false }
+    pub fn new(size: usize, poller: &Poller) -> io::Result<Self> {
+        Ok(Self {
+            poller: poller.clone(),
+            listener: Listener::new(poller, Source::Listener)?,
+            welcomes: vec![None; size],
+            ends: (0..size).map(|_| None).collect(),
+            is_paused: false,
+        })
     }
 
-    /// Opens a rank's channel and returns the end for it to inherit.
-    pub fn open(&mut self, welcome: Welcome) -> io::Result<OwnedFd> {
-        let (rank, (ours, theirs)) = (welcome.rank, UnixStream::pair()?);
-        let end = Connection::new(ours.into(), None, &self.poller, Source::Channel(rank))?;
-        self.ends[rank].insert(end).send_bytes(welcome.into_greeting().into());
-        Ok(theirs.into())
+    /// Lets programs join as a rank.
+    pub fn expect(&mut self, welcome: Welcome) {
+        let rank = welcome.rank;
+        self.welcomes[rank] = Some(welcome);
+    }
+
+    /// For a [`Source::Listener`]. Returns what the rank's earlier program said last, as
+    /// [`serve`](Self::serve) would.
+    pub fn accept(&mut self) -> Vec<(usize, Vec<u8>)> {
+        self.listener.accept().map_or_else(Vec::new, |(rank, socket)| self.open(rank, socket))
+    }
+
+    /// The same for a channel that is at hand.
+    pub fn open(&mut self, rank: usize, socket: OwnedFd) -> Vec<(usize, Vec<u8>)> {
+        let Some(Some(welcome)) = self.welcomes.get(rank).cloned() else { return Vec::new() };
+        self.ends[rank].iter_mut().for_each(|end| end.pause(false));
+        let last_words = iter::from_fn(|| Some((rank, self.serve(rank)?))).collect();
+        if let Ok(mut end) = Connection::new(socket, None, &self.poller, Source::Channel(rank)) {
+            let greeting =
+                if self.ends[rank].is_some() { ToRank::Taken } else { ToRank::Welcome(welcome) };
+            end.send_bytes(greeting.to_greeting().into());
+            self.ends[rank].get_or_insert(end).pause(self.is_paused);
+        }
+        last_words
     }
 
     /// For a [`Source::Channel`]: what the rank has said. No bytes mean that it has closed its end.
@@ -53,6 +80,7 @@ impl Channels {
     ///
     /// Dropping the descriptor closes the channel, which kills a subprocess that joined as the rank.
     pub fn ended(&mut self, rank: usize) -> (Vec<u8>, Option<OwnedFd>) {
+        self.welcomes[rank] = None;
         let kept = self.ends[rank].as_mut().and_then(|end| {
             end.pause(false);
             // From here on nothing more can come, even if a subprocess still holds the other end.
@@ -64,7 +92,7 @@ impl Channels {
         (last_words, kept)
     }
 
-    /// Stops serving a rank, which kills it if it listens.
+    /// Stops serving a rank's program, which kills it if it listens.
     pub fn close(&mut self, rank: usize) {
         self.ends.get_mut(rank).and_then(Option::take);
     }

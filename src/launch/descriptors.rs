@@ -13,7 +13,7 @@ use super::outcome::LaunchError;
 const PER_RANK: u64 = 6;
 /// A remote shell's three streams and its kill switch.
 const PER_HOST: u64 = 5;
-const PER_JOB: u64 = 24;
+const PER_JOB: u64 = 28;
 /// Left for the rest of the process, if the hard limit allows.
 const SPARE: u64 = 256;
 

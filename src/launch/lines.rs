@@ -1,6 +1,6 @@
 //! Merges the ranks' byte streams so that no two share a line.
 //!
-//! Bytes are never changed or lost. A newline is added only where one rank's unfinished line would
+//! Bytes are never changed or lost. But for tags, a newline is added only where one rank's unfinished line would
 //! run into another's text, so the output of a single rank passes through exactly.
 
 use std::mem;
@@ -17,6 +17,7 @@ pub(super) struct Lines {
     limit: usize,
     /// The rank whose line the output has stopped in the middle of.
     unfinished: Option<usize>,
+    is_tagged: bool,
     ready: Vec<u8>,
 }
 
@@ -26,11 +27,12 @@ struct RankOutput {
 }
 
 impl Lines {
-    pub fn new(ranks: usize, hidden: bool) -> Self {
+    pub fn new(ranks: usize, hidden: bool, is_tagged: bool) -> Self {
         Self {
             streams: (0..ranks).map(|_| RankOutput { held: Vec::new(), hidden }).collect(),
             limit: ((64 << 20) / ranks.max(1)).clamp(64 << 10, 1 << 20),
             unfinished: None,
+            is_tagged,
             ready: Vec::new(),
         }
     }
@@ -69,8 +71,21 @@ impl Lines {
         if self.unfinished.is_some_and(|other| other != rank) {
             self.ready.push(b'\n');
         }
-        self.unfinished = (!stream.held.ends_with(b"\n")).then_some(rank);
-        self.ready.extend(mem::take(&mut stream.held));
+        let (held, goes_on) = (mem::take(&mut stream.held), self.unfinished == Some(rank));
+        self.unfinished = (!held.ends_with(b"\n")).then_some(rank);
+        if !self.is_tagged {
+            return self.ready.extend(held);
+        }
+        let tag = format!("[{rank}] ");
+        for (nth, line) in held.split_inclusive(|&byte| byte == b'\n').enumerate() {
+            self.ready.extend_from_slice(if nth == 0 && goes_on { b"" } else { tag.as_bytes() });
+            self.ready.extend_from_slice(line);
+        }
+    }
+
+    /// Whether `rank` has an unfinished line that [`release`](Self::release) would pass on.
+    pub fn holds(&self, rank: usize) -> bool {
+        !self.streams[rank].hidden && !self.streams[rank].held.is_empty()
     }
 
     /// Adds whole lines of the launcher's own.
@@ -95,7 +110,7 @@ mod tests {
 
     #[test]
     fn ranks_never_share_a_line() {
-        let mut lines = Lines::new(2, false);
+        let mut lines = Lines::new(2, false, false);
         for (rank, bytes) in [(0, "a"), (1, "b\nc"), (0, "a\nd")] {
             lines.push(rank, bytes.as_bytes());
         }
@@ -104,10 +119,20 @@ mod tests {
     }
 
     #[test]
+    fn each_line_gets_one_tag() {
+        let mut lines = Lines::new(2, false, true);
+        for (rank, bytes) in [(0, "a"), (0, "b\n\nc"), (1, "d\n"), (0, "e\n")] {
+            lines.push(rank, bytes.as_bytes());
+            lines.release(rank);
+        }
+        assert_eq!(lines.take_ready(), b"[0] ab\n[0] \n[0] c\n[1] d\n[0] e\n");
+    }
+
+    #[test]
     fn the_mark_of_arrival_may_come_in_pieces() {
         let text = [&[b'x'; 3 * HIDDEN_TAIL][..], ARRIVED, b"shown\n"].concat();
         for piece in [1, 7, text.len()] {
-            let mut lines = Lines::new(1, true);
+            let mut lines = Lines::new(1, true, false);
             text.chunks(piece).for_each(|bytes| lines.push(0, bytes));
             assert_eq!(lines.take_ready(), b"shown\n");
         }

@@ -10,7 +10,7 @@ use farside_os::fd;
 use farside_os::poll::{Interest, Watched};
 use farside_os::process::{ProcessGroup, ProcessHandle, SpawnOptions};
 use farside_os::signal::Signal;
-use farside_runtime::control::{Launcher, codec};
+use farside_runtime::control::{Launcher, Listener, codec};
 
 use super::outcome::LaunchError;
 use super::program::Program;
@@ -28,6 +28,8 @@ pub(super) struct LocalRanks {
 struct LocalRank {
     rank: usize,
     process: ProcessGroup,
+    /// Another rank is interactive, so SIGINT is not for this one.
+    ignores_interrupts: bool,
     /// Until it has ended.
     handle: Option<Watched<ProcessHandle>>,
 }
@@ -35,8 +37,10 @@ struct LocalRank {
 /// What differs from rank to rank.
 pub(super) struct RankSetup<'a> {
     pub rank: usize,
-    pub control: OwnedFd,
-    /// Rank 0's.
+    /// Its place among the ranks of this host, and their number.
+    pub local: (usize, usize),
+    pub listener: &'a Listener,
+    /// The reader's.
     pub stdin: Option<OwnedFd>,
     /// 1 if stdout and stderr share a pipe, or else 2.
     pub streams: usize,
@@ -53,10 +57,12 @@ impl LocalRanks {
         setup: RankSetup<'_>,
         poller: &Poller,
     ) -> Result<Vec<PipeReader>, LaunchError> {
-        let RankSetup { rank, control, stdin, streams, processors } = setup;
-        let control = fd::out_of_reach(control).map_err(LaunchError::set_up)?;
+        let RankSetup { rank, local, listener, stdin, streams, processors } = setup;
         let mut stdin = stdin.map(fd::out_of_reach).transpose().map_err(LaunchError::set_up)?;
         let mut command = command(spec, program, rank);
+        command.env(settings::LOCAL_RANK.name, local.0.to_string());
+        command.env(settings::LOCAL_SIZE.name, local.1.to_string());
+        command.env(Launcher::ADDRESS_VARIABLE, listener.address_for(rank));
         let output = pipe_output(&mut command, streams).map_err(LaunchError::set_up)?;
         if let (None, Some(script)) = (&self.script, &program.script) {
             let mut file = fd::anonymous_file("farside-replay").map_err(LaunchError::set_up)?;
@@ -68,7 +74,7 @@ impl LocalRanks {
             .stdin(stdin.take_if(|_| self.script.is_none()).map_or_else(Stdio::null, Stdio::from));
         let mut inherited = Vec::new();
         for (variable, fd) in [
-            (Launcher::VARIABLE, Some(control.as_fd())),
+            (Launcher::VARIABLE, Some(listener.for_ranks())),
             (Launcher::SCRIPT_VARIABLE, self.script.as_ref().map(AsFd::as_fd)),
             (Launcher::STDIN_VARIABLE, stdin.as_ref().map(AsFd::as_fd)),
         ] {
@@ -79,12 +85,13 @@ impl LocalRanks {
             inherited.extend(fd);
         }
         let options = SpawnOptions { inherited: &inherited, processors, ..SpawnOptions::default() };
-        let process = ProcessGroup::spawn(command, options).map_err(|cause| {
-            LaunchError::os(&format!("start `{}`", program.path.display()), cause)
-        })?;
+        let action = format!("start `{}`", command.get_program().display());
+        let process = ProcessGroup::spawn(command, options)
+            .map_err(|cause| LaunchError::os(&action, cause))?;
         let watch = |it| poller.watch(it, Source::Process(self.started.len()), Interest::Read);
         let handle = Some(process.handle().and_then(watch).map_err(LaunchError::set_up)?);
-        self.started.push(LocalRank { rank, process, handle });
+        let ignores_interrupts = spec.interactive.is_some_and(|other| other != rank);
+        self.started.push(LocalRank { rank, process, ignores_interrupts, handle });
         Ok(output)
     }
 
@@ -96,13 +103,17 @@ impl LocalRanks {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.started.iter().for_each(|it| it.process.signal(signal));
+        let wanted =
+            self.started.iter().filter(|it| signal != Signal::INT || !it.ignores_interrupts);
+        wanted.for_each(|it| it.process.signal(signal));
     }
 }
 
 fn command(spec: &Spec, program: &Program, rank: usize) -> Command {
-    let mut command = Command::new(&program.path);
-    command.arg0(program.name.as_ref().unwrap_or(&program.path)).args(&program.args);
+    let other = spec.commands.iter().rfind(|(ranks, ..)| ranks.contains(&rank));
+    let (path, args) = other.map_or((&program.path, &program.args), |(_, path, args)| (path, args));
+    let mut command = Command::new(path);
+    command.arg0(program.name.as_ref().unwrap_or(path)).args(args);
     if let Some(environment) = &program.environment {
         command.env_clear().envs(environment.iter().cloned());
     }

@@ -23,7 +23,9 @@ mod replay;
 mod source;
 mod spec;
 mod supervisor;
+mod values;
 mod verdict;
+mod whereabouts;
 mod wiper;
 
 use std::ffi::OsStr;
@@ -36,11 +38,11 @@ use farside_onesided::Job;
 use farside_os::signal::{self, Signal, Signals};
 use farside_runtime::{Error, Result, control::MAX_RANKS, join::is_in_a_job};
 
-pub use self::options::Launch;
 use self::outcome::{Ended, LaunchError, Outcome};
 use self::program::Program;
 use self::replay::Step;
 use self::spec::{ENDING, Spec};
+pub use self::{options::Launch, values::launch_values};
 
 /// Runs `rank` on `size` new processes, which form one job, and waits for them.
 ///
@@ -78,7 +80,8 @@ impl Launch {
     /// joins the job, runs the closure and exits: with 0, with 1 after an error, or with 101 after
     /// a panic. It skips earlier launches, and gets the results that they had here. So **the code
     /// before this call runs again in every rank**, and must take the same path each time. Nothing
-    /// that the closure does to memory reaches the caller, which is why it must be `Fn`.
+    /// that the closure does to memory reaches the caller, which is why it must be `Fn`. To get
+    /// results, use [`values`](Self::values).
     ///
     /// In a process that is already a rank, as under `farside run`, this ignores the settings,
     /// joins that job, and returns what the closure returns.
@@ -197,6 +200,15 @@ impl Launch {
                 format!("`rank_env` names rank {rank}, but the ranks are 0 to {}", size - 1);
             return Err(LaunchError::refused(problem));
         }
+        let last = self.spec.commands.iter().filter_map(|(ranks, ..)| ranks.clone().next_back());
+        if let Some(rank) = last.chain(self.spec.interactive).find(|&rank| rank >= size) {
+            return Err(LaunchError::refused(format!(
+                "there is no rank {rank}; the ranks are 0 to {}",
+                size - 1
+            )));
+        } else if program.script.is_some() && !self.spec.commands.is_empty() {
+            return Err(LaunchError::refused("`rank_command` goes only with `run_command`"));
+        }
         supervisor::run(&self.spec, self.cluster.as_deref(), program, signals)
     }
 }
@@ -206,6 +218,7 @@ fn is_a_rank() -> bool {
 }
 
 /// Exits with the job still alive, so that its exit handler decides how to leave.
+#[track_caller]
 fn be_a_rank(rank: impl Fn(&Job) -> Result<()>) -> ! {
     let job = Job::join().unwrap_or_else(|error| fail(&error));
     match panic::catch_unwind(AssertUnwindSafe(|| rank(&job))) {

@@ -1,6 +1,6 @@
 //! The options of a launch.
 
-use std::{ffi::OsStr, path::Path, sync::Arc, time::Duration};
+use std::{ffi::OsStr, ops::Range, path::Path, sync::Arc, time::Duration};
 
 use farside_dsm::{Transport, settings};
 
@@ -27,7 +27,7 @@ use super::spec::{Spec, Variable};
 /// assert!(matches!(result, Err(Error::RankFailed { rank: 1, .. })));
 /// ```
 #[derive(Clone, Debug)]
-#[must_use = "nothing starts until `run`, `statuses` or `run_command`"]
+#[must_use = "nothing starts until `run`, `values`, `statuses` or `run_command`"]
 pub struct Launch {
     pub(super) spec: Spec,
     /// `None` for this host.
@@ -82,7 +82,8 @@ impl Launch {
         Self { spec: Spec { bind, ..self.spec }, ..self }
     }
 
-    /// Kills the ranks and returns [`Error::TimedOut`](crate::Error::TimedOut) after `limit`.
+    /// After `limit`, prints on stderr where each rank waits, kills the ranks, and returns
+    /// [`Error::TimedOut`](crate::Error::TimedOut).
     pub fn timeout(self, limit: Duration) -> Self {
         Self { spec: Spec { timeout: Some(limit), ..self.spec }, ..self }
     }
@@ -95,6 +96,34 @@ impl Launch {
     /// Sets an environment variable in one rank. Of two settings of a variable, the later wins.
     pub fn rank_env(self, rank: usize, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.variable(Some(rank), key.as_ref(), value.as_ref())
+    }
+
+    /// Has `ranks` run another program than the one given to [`run_command`](Self::run_command).
+    ///
+    /// ```
+    /// farside::Launch::new(3).rank_command(0..3, "true", [""; 0]).run_command("false", [""; 0])?;
+    /// # Ok::<(), farside::Error>(())
+    /// ```
+    pub fn rank_command(
+        mut self,
+        ranks: Range<usize>,
+        program: impl AsRef<OsStr>,
+        args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Self {
+        let args = args.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
+        self.spec.commands.push((ranks, program.as_ref().to_owned(), args));
+        self
+    }
+
+    /// Gives the input to `rank` in place of rank 0, and passes SIGINT to it alone. That suits a rank
+    /// which runs under a debugger.
+    pub fn interactive(self, rank: usize) -> Self {
+        Self { spec: Spec { interactive: Some(rank), ..self.spec }, ..self }
+    }
+
+    /// Starts each line of the ranks' output with `[RANK] `.
+    pub fn tag_output(self, tags_output: bool) -> Self {
+        Self { spec: Spec { tags_output, ..self.spec }, ..self }
     }
 
     /// Starts the ranks on the hosts of `cluster`, as `farside run --hosts` does.

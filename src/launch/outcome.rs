@@ -10,6 +10,9 @@ use farside_runtime::check::{self, Report};
 use farside_runtime::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+/// The status of a job that ran out of time, as from the command `timeout`.
+const TIMED_OUT: u8 = 124;
+
 pub(super) type Outcome = Result<Ended, LaunchError>;
 
 /// Every rank ran and ended.
@@ -18,6 +21,8 @@ pub(super) struct Ended {
     pub statuses: Vec<RawStatus>,
     /// The rank whose failure came first.
     pub cause: Option<usize>,
+    /// By rank, what it returned to the caller.
+    pub values: Vec<Option<serde_bytes::ByteBuf>>,
 }
 
 /// An [`ExitStatus`] that can be sent.
@@ -91,8 +96,9 @@ impl LaunchError {
             Self::Launch { errno: Some(errno), .. } => {
                 shell_status(&io::Error::from_raw_os_error(*errno))
             }
+            Self::TimedOut(_) => TIMED_OUT,
             Self::Check(_) => check::EXIT_STATUS,
-            _ => 1,
+            Self::Launch { errno: None, .. } => 1,
         }
     }
 }

@@ -5,21 +5,25 @@
 //! no memory, and never delays the event loop. When the stream closes so do the ranks' pipes, as
 //! in any pipeline.
 
-use std::io::{self, IsTerminal, PipeReader, PipeWriter, Write};
+use std::collections::BTreeMap;
+use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::BorrowedFd;
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use farside_os::fd;
+use farside_dsm::settings::WHOLE_LINES;
 use farside_os::poll::{Interest, Poller, Watched};
+use farside_os::{fd, sync::unpoisoned};
 
-use super::source::Source;
 use super::{harness, lines::Lines};
+use super::{source::Source, spec::Spec};
 
 const CHUNK: usize = 64 << 10;
-/// How long rank 0's unfinished line waits before a terminal shows it as a prompt.
-const PROMPT_DELAY: Duration = Duration::from_millis(100);
+/// How long an unfinished line waits for its end, before it is shown as a prompt or a progress bar.
+const PARTIAL_DELAY: Duration = Duration::from_millis(75);
+/// C and Python write to a pipe in multiples of this, with the rest of the line to follow.
+const BLOCK: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(super) enum Stream {
@@ -68,6 +72,7 @@ pub(super) struct Forwarder {
     /// It closes when the thread has finished, and is then dropped.
     pub running: Option<Watched<PipeReader>>,
     thread: thread::JoinHandle<Forwarded>,
+    writing_since: Arc<Mutex<Option<Instant>>>,
 }
 
 enum Order {
@@ -87,7 +92,7 @@ impl Forwarder {
     pub fn start(
         stream: Stream,
         pipes: Vec<PipeReader>,
-        hidden: bool,
+        (spec, hidden): (&Spec, bool),
         (event_loop, source): (&Poller<Source>, Source),
     ) -> io::Result<Self> {
         // What the caller has printed comes first.
@@ -98,11 +103,15 @@ impl Forwarder {
         let (orders, inbox) = mpsc::channel();
         let (reader, _running) = io::pipe()?;
         let running = Some(event_loop.watch(reader, source, Interest::Read)?);
+        let writing_since = Arc::default();
         let worker = Worker {
             stream,
             captured: harness::current_test().is_some(),
             poller: poller.clone(),
-            lines: Lines::new(pipes.len(), hidden),
+            lines: Lines::new(pipes.len(), hidden, spec.tags_output),
+            shows_partial_lines: spec.setting(&WHOLE_LINES) != Some(true),
+            partial: BTreeMap::new(),
+            writing_since: Arc::clone(&writing_since),
             open: pipes.len(),
             pipes,
             chunk: vec![0; CHUNK],
@@ -110,7 +119,18 @@ impl Forwarder {
             _running,
         };
         let thread = thread::Builder::new().name("farside-output".into());
-        Ok(Self { orders, poller, running, thread: thread.spawn(move || worker.run(&inbox))? })
+        Ok(Self {
+            orders,
+            poller,
+            running,
+            thread: thread.spawn(move || worker.run(&inbox))?,
+            writing_since,
+        })
+    }
+
+    /// Whether one write has waited for the reader for that long.
+    pub fn is_blocked_for(&self, time: Duration) -> bool {
+        unpoisoned(self.writing_since.lock()).is_some_and(|since| since.elapsed() >= time)
     }
 
     pub fn say(&self, line: String) {
@@ -140,6 +160,10 @@ struct Worker {
     pipes: Vec<Option<Watched<PipeReader>>>,
     open: usize,
     lines: Lines,
+    shows_partial_lines: bool,
+    /// By rank, when to show its unfinished line.
+    partial: BTreeMap<usize, Instant>,
+    writing_since: Arc<Mutex<Option<Instant>>>,
     chunk: Vec<u8>,
     error: Option<io::Error>,
     _running: PipeWriter,
@@ -147,17 +171,12 @@ struct Worker {
 
 impl Worker {
     fn run(mut self, inbox: &mpsc::Receiver<Order>) -> Forwarded {
-        let prompts = self.stream.fd().is_terminal() && io::stdin().is_terminal();
-        let (mut prompt_at, mut finish_by, mut farewell) = (None, None, None);
+        let (mut finish_by, mut farewell) = (None, None);
         while finish_by.is_none_or(|by| self.open > 0 && Instant::now() < by) {
-            let Ok(ready) = self.poller.wait(finish_by.or(prompt_at)) else { break };
-            for rank in ready {
-                let len = self.read(rank);
-                if prompts && rank == 0 {
-                    // Whole blocks come from a full buffer, with the rest of the line to follow.
-                    prompt_at = (!len.is_multiple_of(1024)).then(|| Instant::now() + PROMPT_DELAY);
-                }
-            }
+            let (looked_at, due) =
+                (Instant::now(), self.partial.values().copied().chain(finish_by).min());
+            let Ok(ready) = self.poller.wait(due) else { break };
+            ready.into_iter().for_each(|rank| _ = self.read(rank));
             for order in inbox.try_iter() {
                 match order {
                     Order::Say(line) => self.lines.say(&line),
@@ -166,9 +185,10 @@ impl Worker {
                     }
                 }
             }
-            if prompt_at.take_if(|at| *at <= Instant::now()).is_some() {
-                self.lines.release(0);
-            }
+            // Only what was due before that look, so that this thread's own delays split no line.
+            self.partial.retain(|&rank, due| {
+                (*due <= looked_at).then(|| self.lines.release(rank)).is_none()
+            });
             self.write();
         }
         (0..self.pipes.len()).for_each(|rank| self.drain(rank));
@@ -184,6 +204,12 @@ impl Worker {
         let Some(pipe) = &self.pipes[rank] else { return 0 };
         let len = fd::read(pipe, &mut self.chunk).unwrap_or(0);
         self.lines.push(rank, &self.chunk[..len]);
+        if self.chunk[..len].contains(&b'\n') {
+            self.partial.remove(&rank);
+        }
+        if self.shows_partial_lines && self.lines.holds(rank) && !len.is_multiple_of(BLOCK) {
+            self.partial.entry(rank).or_insert_with(|| Instant::now() + PARTIAL_DELAY);
+        }
         if len == 0 {
             self.close(rank);
         }
@@ -213,7 +239,9 @@ impl Worker {
             return;
         }
         let write = if self.captured { Stream::print } else { Stream::write };
+        *unpoisoned(self.writing_since.lock()) = Some(Instant::now());
         self.error = write(self.stream, &bytes).err();
+        *unpoisoned(self.writing_since.lock()) = None;
         if self.error.is_some() {
             (0..self.pipes.len()).for_each(|rank| self.close(rank));
         }

@@ -75,6 +75,7 @@ pub(super) enum Step {
 pub(super) fn is_under_way() -> bool {
     Launcher::is_present()
         && env::var_os(Launcher::SCRIPT_VARIABLE).is_some()
+        && farside_runtime::join::is_in_a_job()
         && !HAS_ARRIVED.load(Ordering::Relaxed)
 }
 

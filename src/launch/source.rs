@@ -8,6 +8,8 @@ pub(super) type Poller = farside_os::poll::Poller<Source>;
 pub(super) enum Source {
     /// That rank's control channel.
     Channel(usize),
+    /// A program has come to join.
+    Listener,
     /// The nth rank that was started here has ended.
     Process(usize),
     /// The connection to the nth host, or its remote shell. In an agent, that to the launcher.
@@ -22,7 +24,7 @@ pub(super) enum Source {
 /// A pipe between hosts. It is the same at both ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(super) enum PipeId {
-    /// Rank 0's.
+    /// That of the one rank which has any.
     Input,
     Output {
         rank: usize,

@@ -1,6 +1,6 @@
 //! What the user has asked of a job, wherever its ranks run.
 
-use std::{env, ffi::OsString, time::Duration};
+use std::{env, ffi::OsString, ops::Range, time::Duration};
 
 use farside_dsm::settings::{STATS, Setting, TRACE, TRAFFIC};
 use farside_os::signal::Signal;
@@ -18,6 +18,11 @@ pub(super) struct Spec {
     pub timeout: Option<Duration>,
     /// In the order given, so that a later one wins.
     pub variables: Vec<Variable>,
+    /// Ranks that run another program than the job's, with its arguments. A later one wins.
+    pub commands: Vec<(Range<usize>, OsString, Vec<OsString>)>,
+    /// The rank that gets the input in place of rank 0, and alone gets SIGINT.
+    pub interactive: Option<usize>,
+    pub tags_output: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +34,11 @@ pub(super) struct Variable {
 }
 
 impl Spec {
+    /// The rank that reads the launcher's input.
+    pub fn reader(&self) -> usize {
+        self.interactive.unwrap_or(0)
+    }
+
     /// The value that all ranks get, but for those that have their own. One that makes no sense is
     /// for them to refuse.
     pub fn setting<T>(&self, setting: &Setting<T>) -> Option<T> {

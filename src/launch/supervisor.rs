@@ -10,10 +10,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use farside_dsm::Key;
+use farside_dsm::{Key, settings};
 use farside_os::poll::{Interest, Watched};
 use farside_os::signal::{self, Signal, Signals};
-use farside_runtime::meter::Collector;
+use farside_runtime::{control::MAX_VALUES, meter::Collector};
 
 use super::binding::Processors;
 use super::descriptors;
@@ -26,12 +26,17 @@ use super::remote::{News, Order, Placed, Placer, RemoteRanks};
 use super::source::{Poller, Source};
 use super::spec::{ENDING, Spec};
 use super::verdict::{self, Failure};
+use super::whereabouts;
 use super::wiper::Wiper;
 
 /// From a failure to SIGTERM: time for the others to get their error and exit by themselves.
 const GRACE: Duration = Duration::from_millis(700);
-/// From SIGTERM to SIGKILL.
+/// From then to SIGKILL, unless the user says otherwise.
 const CLEAN_UP: Duration = Duration::from_secs(1);
+/// The same after a signal from outside, on which the ranks may save their work.
+const SAVING: Duration = Duration::from_secs(30);
+/// How long the ranks get to answer a query.
+const ANSWERS: Duration = Duration::from_secs(2);
 /// How long the ranks' children may go on writing after the last rank has ended.
 const LINGER: Duration = Duration::from_millis(200);
 /// How long a job that was told to end waits for a reader to take its output.
@@ -91,6 +96,11 @@ struct Supervisor<'a> {
     escalation: Option<(Instant, Signal)>,
     /// The launcher has sent SIGTERM or SIGKILL of its own accord.
     forced: bool,
+    /// No rank is ended for another's failure before this.
+    saving_until: Option<Instant>,
+    /// The ranks still ran then, and were killed.
+    is_overdue: bool,
+    query: Option<Query>,
     /// Each signal passed on, and when it first came.
     forwarded: Vec<(Signal, Instant)>,
     /// Channels kept open so that a program under a signalled wrapper has time to clean up.
@@ -99,6 +109,14 @@ struct Supervisor<'a> {
     _wiper: Wiper,
     /// When to stop waiting for a reader.
     abandon_output: Option<Instant>,
+}
+
+/// What the ranks have been asked, because a signal is about to end them.
+struct Query {
+    until: Instant,
+    shows_waits: bool,
+    /// They are sent once the ranks have answered.
+    signals: Vec<Signal>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -114,7 +132,8 @@ impl<'a> Supervisor<'a> {
         let signals = signals.map(|it| poller.watch(it, Source::Signals, Interest::Read));
         let mut job = Self {
             spec,
-            hub: Hub::new(spec.size, key.clone(), spec.size > processors.count(), &poller),
+            hub: Hub::new(spec.size, key.clone(), spec.size > processors.count(), &poller)
+                .map_err(LaunchError::set_up)?,
             poller,
             signals: signals.transpose().map_err(LaunchError::set_up)?,
             local_ranks: LocalRanks::default(),
@@ -130,6 +149,9 @@ impl<'a> Supervisor<'a> {
             timed_out: false,
             escalation: None,
             forced: false,
+            saving_until: None,
+            is_overdue: false,
+            query: None,
             forwarded: Vec::new(),
             spared: Vec::new(),
             _wiper: Wiper::new(&key, spec, |it| std::env::var_os(it)),
@@ -155,7 +177,8 @@ impl<'a> Supervisor<'a> {
         }
         for (nth, (&stream, pipes)) in streams.iter().zip(pipes).enumerate() {
             let finished = (&job.poller, Source::Forwarder(nth));
-            let forwarder = Forwarder::start(stream, pipes, program.script.is_some(), finished);
+            let forwarder =
+                Forwarder::start(stream, pipes, (spec, program.script.is_some()), finished);
             job.forwarders.push(forwarder.map_err(LaunchError::set_up)?);
         }
         Ok(job)
@@ -172,11 +195,12 @@ impl<'a> Supervisor<'a> {
         let _room = descriptors::reserve(spec.size, 0)?;
         let shares = if spec.bind { processors.divide(spec.size) } else { Vec::new() };
         for rank in 0..spec.size {
-            let stdin = (rank == 0).then(|| io::stdin().as_fd().try_clone_to_owned());
+            let stdin = (rank == spec.reader()).then(|| io::stdin().as_fd().try_clone_to_owned());
             let stdin = stdin.transpose().map_err(LaunchError::set_up)?;
-            let control = self.hub.open(rank).map_err(LaunchError::set_up)?;
+            let (local, listener) = ((rank, spec.size), self.hub.open(rank));
             let processors = shares.get(rank).map_or(&[][..], |share| share);
-            let setup = RankSetup { rank, control, stdin, streams: pipes.len(), processors };
+            let setup =
+                RankSetup { rank, local, listener, stdin, streams: pipes.len(), processors };
             let readers = self.local_ranks.spawn(spec, program, setup, &self.poller)?;
             pipes.iter_mut().zip(readers).for_each(|(pipes, reader)| pipes.push(reader));
         }
@@ -187,13 +211,27 @@ impl<'a> Supervisor<'a> {
         while self.running > 0 {
             let now = Instant::now();
             if self.deadline.take_if(|deadline| *deadline <= now).is_some() {
-                self.timed_out = true;
-                self.force(Signal::KILL);
+                (self.timed_out, self.forced, self.escalation) = (true, true, None);
+                self.signal_after_query(Signal::KILL, true);
             }
             if let Some((_, signal)) = self.escalation.take_if(|(at, _)| *at <= now) {
+                self.is_overdue = signal == Signal::KILL && !self.forced;
                 self.force(signal);
             }
-            self.turn(self.deadline.into_iter().chain(self.escalation.map(|(at, _)| at)).min())?;
+            if let Some(query) = self.query.take_if(|it| it.until <= now || self.hub.is_answered())
+            {
+                if query.shows_waits {
+                    self.say(whereabouts::describe(&self.hub.whereabouts()));
+                }
+                query.signals.into_iter().for_each(|signal| self.signal_all(signal));
+            }
+            let timers = [
+                self.deadline,
+                self.escalation.map(|it| it.0),
+                self.query.as_ref().map(|it| it.until),
+            ];
+            self.hosts.iter_mut().for_each(|hosts| hosts.deliver(self.hub.take_post()));
+            self.turn(timers.into_iter().flatten().min())?;
         }
         Ok(())
     }
@@ -206,6 +244,7 @@ impl<'a> Supervisor<'a> {
         for &source in &ready {
             match source {
                 Source::Channel(rank) => self.hub.serve(rank),
+                Source::Listener => self.hub.accept(),
                 Source::Process(nth) => {
                     let (rank, status) = self.local_ranks.reap(nth)?;
                     self.ended(rank, status);
@@ -252,7 +291,7 @@ impl<'a> Supervisor<'a> {
         self.statuses[rank] = status;
         self.running -= 1;
         let channel = self.hub.ended(rank);
-        if self.forced || self.was_forwarded(status) {
+        if self.forced || self.saving_until.is_some() || self.was_forwarded(status) {
             self.spared.extend(channel);
         }
         if !status.success() {
@@ -279,36 +318,54 @@ impl<'a> Supervisor<'a> {
         let status = self.statuses[failure.rank];
         self.hub.announce_failure(failure.rank);
         if !self.spec.keep_going {
-            if !self.forced {
-                self.escalation.get_or_insert((Instant::now() + GRACE, Signal::TERM));
-            }
+            self.end_soon();
         } else if self.signals.is_some() && !failure.induced && !self.was_forwarded(status) {
             // The job may run for days yet, so this cannot wait for the end.
-            self.forwarders[self.forwarders.len() - 1].say(verdict::describe(failure, status));
+            self.say(verdict::describe(failure, status));
         }
     }
 
     /// A fault ends the job as a failure does. Nothing is gained by waiting after a deadlock.
     fn react_to_faults(&mut self) {
+        mem::take(&mut self.hub.warnings).into_iter().for_each(|warning| self.say(warning));
         let reports = self.hub.reports();
         let news = &reports[mem::replace(&mut self.faults, reports.len())..];
-        if let Some(stderr) = self.forwarders.last().filter(|_| self.signals.is_some()) {
-            news.iter().for_each(|report| stderr.say(report.to_string()));
+        if self.signals.is_some() {
+            news.iter().for_each(|report| self.say(report.to_string()));
         }
         if news.is_empty() || self.forced {
         } else if self.hub.is_deadlocked() {
             self.force(Signal::TERM);
         } else if !self.spec.keep_going {
-            self.escalation.get_or_insert((Instant::now() + GRACE, Signal::TERM));
+            self.end_soon();
         }
+    }
+
+    fn say(&self, text: String) {
+        self.forwarders.last().inspect(|stderr| stderr.say(text));
+    }
+
+    fn end_soon(&mut self) {
+        if !self.forced {
+            let at = (Instant::now() + GRACE).max(self.saving_until.unwrap_or_else(Instant::now));
+            self.escalation.get_or_insert((at, Signal::TERM));
+        }
+    }
+
+    /// The time from SIGTERM to SIGKILL.
+    fn grace(&self, default: Duration) -> Duration {
+        self.spec.setting(&settings::GRACE).unwrap_or(default)
     }
 
     fn force(&mut self, signal: Signal) {
         tracing::info!(signal = signal.number(), "ending the job");
         self.forced = true;
-        self.signal_all(signal);
-        self.escalation =
-            (signal == Signal::TERM).then(|| (Instant::now() + CLEAN_UP, Signal::KILL));
+        if signal == Signal::KILL {
+            (self.escalation, self.saving_until) = (None, None);
+            return self.signal_all(signal);
+        }
+        self.signal_after_query(signal, false);
+        self.escalation = Some((Instant::now() + self.grace(CLEAN_UP), Signal::KILL));
     }
 
     fn signal_all(&mut self, signal: Signal) {
@@ -316,22 +373,54 @@ impl<'a> Supervisor<'a> {
         self.hosts.iter_mut().for_each(|hosts| hosts.signal(signal));
     }
 
+    /// First gets from the ranks what the signal would take with them.
+    fn signal_after_query(&mut self, signal: Signal, shows_waits: bool) {
+        if self.running == 0 || !shows_waits && self.hub.collector.is_none() && self.query.is_none()
+        {
+            return self.signal_all(signal);
+        }
+        if self.query.as_ref().is_none_or(|query| shows_waits && !query.shows_waits) {
+            self.hub.query(shows_waits);
+            let signals = self.query.take().map(|query| query.signals).unwrap_or_default();
+            self.query = Some(Query { until: Instant::now() + ANSWERS, shows_waits, signals });
+        }
+        self.query.iter_mut().for_each(|query| query.signals.push(signal));
+    }
+
     fn forward(&mut self, signal: Signal) {
-        self.signal_all(signal);
         if signal == Signal::TSTP {
+            self.signal_all(signal);
             self.hosts.iter_mut().for_each(|hosts| hosts.pause());
             signal::suspend();
             return self.signal_all(Signal::CONT);
-        }
-        if self.running == 0 && ENDING.contains(&signal) {
-            self.abandon_output = Some(Instant::now());
+        } else if signal == Signal::INT && self.spec.interactive.is_some() && self.running > 0 {
+            return self.signal_all(signal);
+        } else if ENDING.contains(&signal) {
+            self.signal_after_query(signal, signal == Signal::QUIT);
+        } else {
+            self.signal_all(signal);
         }
         match self.forwarded.iter().find(|(earlier, _)| *earlier == signal) {
-            None => self.forwarded.push((signal, Instant::now())),
-            Some((Signal::INT | Signal::TERM, at)) if at.elapsed() > REPEAT => {
-                self.force(Signal::KILL)
-            }
+            Some((_, at)) if at.elapsed() <= REPEAT => return,
+            Some((Signal::INT | Signal::TERM, _)) => self.force(Signal::KILL),
             Some(_) => {}
+            None => {
+                self.forwarded.push((signal, Instant::now()));
+                self.allow_saving(signal);
+            }
+        }
+        if self.running == 0 && ENDING.contains(&signal) {
+            (self.abandon_output, self.saving_until) = (Some(Instant::now()), None);
+        }
+    }
+
+    fn allow_saving(&mut self, signal: Signal) {
+        if [Signal::TERM, Signal::INT, Signal::HUP].contains(&signal) && !self.forced {
+            let until = *self.saving_until.insert(Instant::now() + self.grace(SAVING));
+            // A program may catch the other two and carry on.
+            let pending = self.escalation.map(|(_, next)| next);
+            let next = if signal == Signal::TERM { Some(Signal::KILL) } else { pending };
+            self.escalation = next.map(|next| (until, next));
         }
     }
 
@@ -345,13 +434,15 @@ impl<'a> Supervisor<'a> {
         let asked = self.forwarded.iter().any(|(signal, _)| ENDING.contains(signal));
         let signalled = !self.failures.is_empty() && (asked || self.forced);
         // A wrapper dies of a signal at once, while the program under it may be cleaning up.
-        let linger = if signalled { CLEAN_UP } else { LINGER };
+        self.saving_until = self.saving_until.filter(|_| signalled);
+        let saving = self.saving_until.map(|until| until - now).unwrap_or_default();
+        let linger = if signalled { saving.max(CLEAN_UP) } else { LINGER };
         self.abandon_output = (self.timed_out || asked && signalled).then(|| now + LAST_OUTPUT);
 
         // Other hosts do their own lingering, and end their ranks' pipes here when they are done.
         self.hosts.iter_mut().for_each(|hosts| hosts.finish(linger));
         while self.hosts.as_ref().is_some_and(|hosts| !hosts.is_finished()) {
-            if self.abandon_output.is_some_and(|at| at <= Instant::now()) {
+            if self.has_waited_enough() {
                 // A host that does not answer need not cost the others their output.
                 self.hosts = None;
                 self.abandon_output = Some(Instant::now() + LINGER);
@@ -367,7 +458,7 @@ impl<'a> Supervisor<'a> {
             forwarder.finish(now + linger, last_words.take());
         }
         while self.forwarders.iter().any(|forwarder| forwarder.running.is_some()) {
-            if self.abandon_output.is_some_and(|at| at <= Instant::now()) {
+            if self.has_waited_enough() {
                 return Ok(None);
             }
             self.turn(self.abandon_output)?;
@@ -375,8 +466,20 @@ impl<'a> Supervisor<'a> {
         Ok(Some(mem::take(&mut self.forwarders).into_iter().map(Forwarder::join).collect()))
     }
 
+    /// Whether to give up the rest of the output. While its reader keeps up, programs may still save.
+    fn has_waited_enough(&mut self) -> bool {
+        let now = Instant::now();
+        let is_due = self.abandon_output.is_some_and(|at| at <= now);
+        let is_blocked = self.forwarders.iter().any(|it| it.is_blocked_for(LAST_OUTPUT / 2));
+        if is_due && !is_blocked && self.saving_until.is_some_and(|until| now < until + LINGER) {
+            self.abandon_output = Some(now + LAST_OUTPUT);
+            return false;
+        }
+        is_due
+    }
+
     fn last_words(&self) -> Option<String> {
-        self.signals.as_ref().filter(|_| self.refusal.is_none())?;
+        self.signals.as_ref().filter(|_| self.refusal.is_none() && !self.timed_out)?;
         match self.faults {
             0 => {}
             1 => return Some("the checker found a fault".to_owned()),
@@ -384,7 +487,12 @@ impl<'a> Supervisor<'a> {
         }
         let cause = verdict::cause(&self.failures)?;
         let status = self.statuses[cause.rank];
-        if cause.induced {
+        if self.is_overdue {
+            let (time, name) = (self.grace(SAVING), settings::GRACE);
+            Some(format!(
+                "killed the ranks that still ran {time:?} after SIGTERM; {name} allows more"
+            ))
+        } else if cause.induced {
             Some("the job was killed, because the signal to end it came twice".to_owned())
         } else if self.was_forwarded(status) {
             Some(format!("the job was ended by {}", Signal::that_ended(status)?))
@@ -415,7 +523,7 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn outcome(&self, reports: Option<Vec<Forwarded>>) -> Outcome {
+    fn outcome(&mut self, reports: Option<Vec<Forwarded>>) -> Outcome {
         if self.faults > 0 {
             return Err(LaunchError::Check(self.hub.reports().to_vec()));
         }
@@ -436,7 +544,18 @@ impl<'a> Supervisor<'a> {
         if let Some(error) = errors.find(|error| error.kind() != io::ErrorKind::BrokenPipe) {
             return Err(LaunchError::os("write the ranks' output", error));
         }
-        Ok(Ended { statuses: self.statuses.iter().map(|&status| status.into()).collect(), cause })
+        let values = self.hub.take_values().ok_or_else(|| {
+            LaunchError::refused(format!(
+                "the ranks returned more than {} MiB; write files instead",
+                MAX_VALUES >> 20
+            ))
+        })?;
+        let values = values.into_iter().map(|value| value.map(Into::into)).collect();
+        Ok(Ended {
+            statuses: self.statuses.iter().map(|&status| status.into()).collect(),
+            cause,
+            values,
+        })
     }
 }
 

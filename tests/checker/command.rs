@@ -17,6 +17,14 @@ fn program() -> Result<()> {
         Ok("race") => window.fence(|epoch| (0..2).try_for_each(|_| epoch.put(0, 0, &[1]))),
         Ok("deadlock") => window.wait_signal(0, None, |value| value > 0).map(drop),
         Ok("a message was never received") => Messages::new(&job)?.send(job.rank(), 0, &[0_u8]),
+        Ok(barrier @ ("no barrier" | "barrier")) => {
+            window.lock_all(|epoch| epoch.add((job.rank() + 1) % job.size(), 0, 1))?;
+            if barrier == "barrier" {
+                job.barrier()?;
+            }
+            drop(window.local()?);
+            job.barrier()
+        }
         _ => window.fence(|epoch| epoch.add(0, 0, 1)),
     }
 }
@@ -45,6 +53,19 @@ fn finds_each_fault(prefix: &[&str]) {
 #[test]
 fn the_option_checks_a_job() {
     finds_each_fault(&[env!("CARGO_BIN_EXE_farside"), "run", "-n", "3", "--check", "--"]);
+}
+
+#[test]
+fn a_guard_that_no_barrier_orders_is_only_a_warning() {
+    let prefix = [env!("CARGO_BIN_EXE_farside"), "run", "-n", "3", "--check", "--"];
+    assert_eq!(run(&prefix, "barrier"), (Some(0), String::new()));
+    let (status, stderr) = run(&prefix, "no barrier");
+    assert_eq!(
+        (status, stderr.matches("warning: a barrier may be missing").count()),
+        (Some(0), 1),
+        "{stderr}"
+    );
+    assert_eq!(stderr.matches("at tests/checker/command.rs:").count(), 3, "{stderr}");
 }
 
 #[test]

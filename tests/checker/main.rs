@@ -61,6 +61,7 @@ macro_rules! passes {
     )+};
 }
 
+mod arrays;
 mod command;
 mod deadlocks;
 mod fabric;

@@ -149,3 +149,23 @@ fn parallel_launches_reap_only_their_own_children() {
     });
     assert_eq!(bystander.code(), Some(42));
 }
+
+#[test]
+fn values_come_back_by_rank() {
+    let small = job(3).values(|job| Ok(format!("rank {}", job.rank()))).unwrap();
+    assert_eq!(small, ["rank 0", "rank 1", "rank 2"]);
+    let large = job(2).values(|job| Ok(vec![(job.rank() + small.len()) as u8; 300_000])).unwrap();
+    assert!(large == [vec![3; 300_000], vec![4; 300_000]]);
+    let failed = job(2).values(|job| if job.rank() == 1 { exit(3) } else { Ok(1) });
+    assert!(matches!(failed, Err(Error::RankFailed { rank: 1, .. })));
+    let missing = job(1).values::<u8>(|_| exit(0)).unwrap_err();
+    assert!(missing.to_string().contains("without returning a value"), "{missing}");
+}
+
+#[test]
+fn under_the_command_every_rank_gets_the_values() {
+    if !Launcher::is_present() {
+        return drop(run(run_this_test("-n 2")).ends(0, ""));
+    }
+    assert_eq!(farside::launch_values(7, |job| Ok(job.rank())).unwrap(), [0, 1]);
+}

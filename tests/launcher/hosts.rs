@@ -10,7 +10,7 @@ use super::*;
 const RSH: &str =
     r#"f() { shift; cd /; echo "Welcome!"; exec env -i LOGIN=1 /bin/sh -c "$*"; }; f"#;
 
-fn remote(mut command: Command) -> Command {
+pub fn remote(mut command: Command) -> Command {
     command
         .env("FARSIDE_RSH", RSH)
         .env("FARSIDE_INTERFACE", "lo")
@@ -22,10 +22,10 @@ fn on_two(options: &str, script: &str) -> Command {
     remote(sh(&format!("--hosts one.test,two.test {options}"), script))
 }
 
-struct Scratch(PathBuf);
+pub struct Scratch(pub PathBuf);
 
 impl Scratch {
-    fn new(name: &[u8]) -> Self {
+    pub fn new(name: &[u8]) -> Self {
         let name = [std::process::id().to_string().as_bytes(), name].concat();
         let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(OsStr::from_bytes(&name));
         fs::create_dir_all(&path).unwrap();
@@ -49,6 +49,10 @@ fn arguments_environment_and_directory_arrive_exactly() {
     let script = r#"printf '%s\0' "$0" "$@"; pwd -P; grep -zv ^FARSIDE_ /proc/$$/environ"#;
     let [here, there] = [&[][..], &["--hosts", "one.test"]].map(|options| {
         let mut command = remote(Command::new(FARSIDE));
+        let kept =
+            command.get_envs().map(|(name, value)| (name.to_owned(), value.unwrap().to_owned()));
+        let kept: Vec<_> = kept.chain([("PATH".into(), env::var_os("PATH").unwrap())]).collect();
+        command.env_clear().envs(kept);
         command.args(["run", "-n", "1", "--agent"]).arg(&agent).args(options);
         command.args(["--", "sh", "-c", script]).arg(awkward).args(["", "-n", "$(exit)"]);
         command.env("AWKWARD", awkward).env(OsStr::from_bytes(b"a b\xfe"), "").env("LC_ALL", "C");
@@ -69,6 +73,46 @@ fn a_hostfile_gives_the_places_and_the_size() {
         job.finish().ends(0, "").sorted(),
         ["0 b.test", "1 me@a.test", "2 me@a.test", "3 b.test"]
     );
+}
+
+#[test]
+fn ranks_know_their_place_on_their_host() {
+    let script = "echo $FARSIDE_HOST $FARSIDE_LOCAL_RANK/$FARSIDE_LOCAL_SIZE";
+    let done = run(remote(sh("--hosts n[09-10].test:2,b.test", script))).ends(0, "");
+    assert_eq!(
+        done.sorted(),
+        ["b.test 0/1", "n09.test 0/2", "n09.test 1/2", "n10.test 0/2", "n10.test 1/2"]
+    );
+    let here = run(sh("-n 2", "echo $FARSIDE_LOCAL_RANK/$FARSIDE_LOCAL_SIZE"));
+    assert_eq!(here.sorted(), ["0/2", "1/2"]);
+}
+
+#[test]
+fn a_hostfile_without_slots_says_what_it_means() {
+    let mut job = start(remote(sh("--hostfile /dev/stdin", "")));
+    job.type_in("a.test\nb.test\n");
+    job.finish().complains(0, "one rank on each host");
+}
+
+#[test]
+fn a_remote_rank_has_the_user_s_limits_and_its_host_s_variables() {
+    let rsh = r#"f() { shift; umask 0; ulimit -Ss 4096; exec env -i HOSTNAME=there TMPDIR=/there /bin/sh -c "$*"; }; f"#;
+    let script = "umask 027; ulimit -Ss 5000; export HOSTNAME=here TMPDIR=/tmp SSH_AUTH_SOCK=/here
+        $0 run --hosts one.test sh -c 'echo $(umask) $(ulimit -s) $HOSTNAME $TMPDIR ${SSH_AUTH_SOCK-none}'";
+    let done = run(with(remote(pipeline(script)), "FARSIDE_RSH", rsh));
+    assert_eq!(done.ends(0, "").out, "0027 5000 there /there none\n");
+}
+
+#[test]
+fn input_that_no_rank_reads_is_left() {
+    let folder = Scratch::new(b"-input");
+    fs::write(folder.0.join("lines"), "a\nb\nc\n").unwrap();
+    let jobs = "{ $0 run --hosts one.test true; $0 run --hosts one.test sh -c 'read x; echo got $x'; cat; }";
+    for script in [format!("cat lines | {jobs}"), format!("{jobs} <lines")] {
+        let mut command = remote(pipeline(&script));
+        command.current_dir(&folder.0);
+        assert_eq!(run(command).ends(0, "").out, "got a\nb\nc\n");
+    }
 }
 
 #[test]
@@ -103,7 +147,7 @@ fn a_host_that_never_answers_is_named() {
 #[test]
 fn lines_stay_whole_and_input_goes_to_rank_0() {
     let script = "for i in $(seq 200); do printf $r; printf $r >&2; echo $r; echo $r >&2; done";
-    let done = run(on_two("-n 4", script));
+    let done = run(with(on_two("-n 4", script), "FARSIDE_WHOLE_LINES", "1"));
     for text in [done.out, done.err] {
         assert_eq!(text.lines().count(), 800);
         assert!(text.lines().all(|line| ["00", "11", "22", "33"].contains(&line)));

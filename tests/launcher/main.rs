@@ -3,13 +3,16 @@
 //! Tests wait for conditions, not for time to pass, and every wait has a generous limit.
 
 mod allgather;
+mod allocations;
 mod closures;
 mod commands;
 mod failures;
+mod hangs;
 mod hosts;
 mod signals;
 mod starting;
 mod streams;
+mod wrappers;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -45,6 +48,22 @@ fn run_this_test(options: &str) -> Command {
     let (mut command, test) = (Command::new(FARSIDE), this_test());
     command.arg("run").args(options.split_whitespace()).arg("--");
     command.arg(test.get_program()).args(test.get_args()).args(["--nocapture", "--quiet"]);
+    command
+}
+
+/// `farside run OPTIONS -- sh -c SCRIPT`, with `"$@"` for the calling test.
+fn around_this_test(options: &str, script: &str) -> Command {
+    let (mut command, test) = (sh(options, script), this_test());
+    command
+        .arg("sh")
+        .arg(test.get_program())
+        .args(test.get_args())
+        .args(["--nocapture", "--quiet"]);
+    command
+}
+
+fn with(mut command: Command, name: &str, value: &str) -> Command {
+    command.env(name, value);
     command
 }
 

@@ -56,3 +56,23 @@ fn an_idle_launcher_uses_no_time() {
     thread::sleep(Duration::from_millis(500));
     assert!(ticks().iter().sum::<u64>() - before <= 3);
 }
+
+#[test]
+fn every_rank_gets_time_to_save_whatever_the_others_do() {
+    // Three seconds are more than a rank gets after another's failure.
+    let script =
+        "case $r in 0) trap 'sleep 3; echo saved; exit' TERM;; 1) trap 'exit 3' TERM;; esac
+                  echo; sleep 600 & wait";
+    let job = start(sh("-n 3", script));
+    (0..3).for_each(|_| drop(job.out.next()));
+    job.child.signal(Signal::TERM);
+    assert_eq!(job.finish().out, "saved\n");
+}
+
+#[test]
+fn a_setting_limits_the_time_to_save() {
+    let job = start(with(sh("-n 1", "trap '' TERM; echo; sleep 600"), "FARSIDE_GRACE", "0.1"));
+    job.out.next();
+    job.child.signal(Signal::TERM);
+    job.finish().complains(137, "FARSIDE_GRACE allows more");
+}

@@ -60,10 +60,14 @@ fn cards_reach_every_rank() {
 }
 
 #[test]
-fn a_subprocess_of_a_rank_cannot_take_its_place() {
-    match Launcher::connect() {
-        Ok(None) => drop(run(run_this_test("-n 1")).ends(0, "")),
-        Ok(Some(_)) => assert!(run(this_test()).out.contains("1 passed")),
-        Err(error) => assert!(error.to_string().contains("remove FARSIDE_CONTROL")),
+fn one_job_runs_several_programs() {
+    let second = "sh -c 'echo b$FARSIDE_RANK/$FARSIDE_SIZE'";
+    for hosts in ["", "--hosts one.test,two.test"] {
+        let script = format!("$0 run {hosts} -n 2 echo a : b : -n 1 {second} : -np 1 echo c");
+        let done = run(hosts::remote(pipeline(&script))).ends(0, "");
+        assert_eq!(done.sorted(), ["a : b", "a : b", "b2/4", "c"]);
     }
+    run(pipeline("$0 run -n 1 true : -n 1")).complains(2, "a program is missing");
+    run(pipeline("$0 run -n 1 true : -n 1 --check true")).complains(2, "only -n");
+    run(pipeline("$0 run -n 1 true : -n 1 ./absent")).complains(127, "`./absent`");
 }

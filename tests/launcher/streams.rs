@@ -5,11 +5,34 @@ use super::*;
 #[test]
 fn lines_stay_whole() {
     let script = "for i in $(seq 200); do printf $r; printf $r >&2; echo $r; echo $r >&2; done";
-    let done = run(sh("-n 4", script));
+    let done = run(with(sh("-n 4", script), "FARSIDE_WHOLE_LINES", "1"));
     for text in [done.out, done.err] {
         assert_eq!(text.lines().count(), 800);
         assert!(text.lines().all(|line| ["00", "11", "22", "33"].contains(&line)));
     }
+}
+
+#[test]
+fn an_unfinished_line_appears_while_its_rank_waits() {
+    let mut child = spawn_piped(sh("-n 2", r"test $r = 1 && printf '\r1 of 2'; exec sleep 600"));
+    let out = child.0.stdout.take().unwrap();
+    wait_until("it shows", || rustix::io::ioctl_fionread(&out).unwrap() == 7);
+}
+
+#[test]
+fn tags_name_each_line_s_rank() {
+    let done = run(sh("-n 2 --tag-output", r"printf 'a\nb'; echo c >&2"));
+    assert_eq!(done.sorted(), ["[0] a", "[0] b", "[1] a", "[1] b"]);
+    assert!(done.err.contains("[1] c\n"), "{}", done.err);
+}
+
+#[test]
+fn the_rank_under_the_debugger_gets_the_input() {
+    let command = sh("-n 3 --gdb 1", "echo $r:$DEBUGGED:$(cat)");
+    let mut job = start(with(command, "FARSIDE_DEBUGGER", "env DEBUGGED=yes"));
+    job.type_in("run");
+    assert_eq!(job.finish().ends(0, "").sorted(), ["0::", "1:yes:run", "2::"]);
+    run(sh("-n 3 --gdb 3", "")).complains(2, "rank 3");
 }
 
 #[test]

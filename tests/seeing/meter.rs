@@ -90,6 +90,9 @@ fn a_trace_shows_who_waited_for_whom_and_at_which_line() {
         let scope = of(0).find(|it| it["name"] == name).unwrap();
         assert!(scope["args"]["at"].as_str().unwrap().starts_with(file!()), "{scope}");
     }
+    for slice in (0..3).flat_map(of) {
+        assert!(slice["args"]["at"].as_str().is_some_and(|at| at.starts_with(file!())), "{slice}");
+    }
     for rank in [1, 2] {
         let waited = of(rank).rfind(|it| it["name"] == "barrier").unwrap();
         assert!(end(waited) - end(made) > 0.9 * NAP.as_micros() as f64, "{made} {waited}");

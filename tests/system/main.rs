@@ -12,6 +12,7 @@ mod aside;
 mod cluster;
 #[path = "../launcher/commands.rs"]
 mod commands;
+mod containers;
 mod fabric;
 mod guests;
 mod huge;

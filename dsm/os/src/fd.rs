@@ -9,9 +9,10 @@ use std::{
 
 pub use rustix::stdio::{stderr, stdin, stdout};
 use rustix::{
-    fs::{MemfdFlags, fstat, memfd_create},
+    fs::{FileType, MemfdFlags, fstat, memfd_create},
     io::{FdFlags, fcntl_setfd, ioctl_fionbio, ioctl_fionread, retry_on_intr},
     net::{self, RecvFlags, SendFlags, sockopt},
+    pipe::{SpliceFlags, tee},
 };
 
 use crate::{
@@ -37,6 +38,25 @@ pub fn read(fd: impl AsFd, into: &mut [u8]) -> io::Result<usize> {
 /// Copies what a socket holds now, and leaves it there.
 pub fn peek(socket: impl AsFd, into: &mut [u8]) -> io::Result<usize> {
     Ok(net::recv(socket, into, RecvFlags::PEEK | RecvFlags::DONTWAIT)?.0)
+}
+
+/// Whether [`copy_ahead`] works on `input`. On a terminal, for one, it does not.
+pub fn can_copy_ahead(input: impl AsFd) -> bool {
+    matches!(file_type(input), Ok(FileType::Fifo | FileType::RegularFile | FileType::Socket))
+}
+
+/// Copies the next bytes of `input` into an empty `pipe`, and leaves them to be read. Returns how many.
+pub fn copy_ahead(input: impl AsFd, pipe: impl AsFd, chunk: &mut [u8]) -> io::Result<usize> {
+    let len = match file_type(&input)? {
+        FileType::Fifo => return Ok(tee(input, pipe, chunk.len(), SpliceFlags::NONBLOCK)?),
+        FileType::Socket => peek(input, chunk)?,
+        _ => rustix::io::pread(&input, &mut *chunk, rustix::fs::tell(&input)?)?,
+    };
+    write_all(pipe, &chunk[..len]).map(|()| len)
+}
+
+fn file_type(fd: impl AsFd) -> io::Result<FileType> {
+    Ok(FileType::from_raw_mode(fstat(fd)?.st_mode))
 }
 
 /// Makes a socket refuse more input. What it holds can still be read.
@@ -121,6 +141,16 @@ fn claim_named(given: &str) -> Option<OwnedFd> {
 /// because another library in this process may own it.
 pub fn claim_socket(number: RawFd) -> Option<OwnedFd> {
     claim_if(number, |fd| sockopt::socket_type(fd).is_ok())?.try_clone_to_owned().ok()
+}
+
+/// Whether this process has inherited a socket of that number, and has not claimed it.
+pub fn is_unclaimed_socket(number: RawFd) -> bool {
+    let mut is_socket = false;
+    claim_if(number, |fd| {
+        is_socket = sockopt::socket_type(fd).is_ok();
+        false
+    });
+    is_socket
 }
 
 /// The close-on-exec flag, tested and set under a lock, marks a descriptor as claimed.

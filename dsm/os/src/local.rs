@@ -28,6 +28,12 @@ impl From<LocalSocket> for OwnedFd {
     }
 }
 
+impl From<OwnedFd> for LocalSocket {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+}
+
 /// A datagram that has arrived.
 #[derive(Debug)]
 pub struct Received {
@@ -49,6 +55,13 @@ impl LocalSocket {
         Ok(Self(socket))
     }
 
+    /// Two that are connected, and have no names.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let (one, other) = net::socketpair(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
+        Ok((Self(one), Self(other)))
+    }
+
     /// Takes a name, if no other socket has it.
     pub fn bind(name: &[u8]) -> io::Result<Self> {
         let socket = Self::new()?;
@@ -66,6 +79,15 @@ impl LocalSocket {
     /// Sends on a connected socket.
     pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
         Ok(net::send(self, bytes, SendFlags::NOSIGNAL).map(drop)?)
+    }
+
+    /// Sends on a connected socket, with a descriptor.
+    pub fn send_with(&self, bytes: &[u8], fd: BorrowedFd<'_>) -> io::Result<()> {
+        let (mut space, fds) = ([MaybeUninit::uninit(); cmsg_space!(ScmRights(1))], [fd]);
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&fds));
+        Ok(net::sendmsg(self, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+            .map(drop)?)
     }
 
     /// Sends to the sender of `request`.

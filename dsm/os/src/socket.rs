@@ -71,3 +71,11 @@ pub fn is_dual_stack() -> bool {
     let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0));
     socket.is_ok_and(|socket| net::sockopt::ipv6_v6only(socket) == Ok(false))
 }
+
+/// An address in the form that a host's sockets take, if that host [is dual-stack](is_dual_stack) or not.
+pub fn for_socket(ip: std::net::IpAddr, has_ipv6: bool) -> std::net::IpAddr {
+    match ip {
+        std::net::IpAddr::V4(ip) if has_ipv6 => ip.to_ipv6_mapped().into(),
+        ip => ip,
+    }
+}

@@ -12,6 +12,7 @@ use crate::{
     Result,
     deadline::WaitLimit,
     protocol::event_count::{EventCount, Look, Slept},
+    roll_call,
 };
 
 /// Polls before the clock is first read: a few microseconds.
@@ -122,6 +123,7 @@ impl Engine {
             if quiet < SPIN && !self.config.crowded {
                 spin_loop();
             } else if quiet < yielding && yield_unless_hogged(now) {
+                roll_call::answer();
                 continue;
             } else if self.sleep(event_count, deadline, ready) {
                 return;
@@ -141,6 +143,7 @@ impl Engine {
     ) -> bool {
         let _asleep = self.hand_over();
         loop {
+            roll_call::answer();
             let nap = LONGEST_NAP.get();
             let nap = deadline.map_or(nap, |deadline| nap.min(deadline - Instant::now()));
             match event_count.sleep_unless(nap, || ready().then_some(())) {

@@ -23,6 +23,15 @@ macro_rules! errors {
                 /// What went wrong, with the last words of the remote shell.
                 reason: String,
             },
+            /// A task that this one spawned has failed, while this one waited for any task.
+            #[error("task {tid} {reason}")]
+            #[non_exhaustive]
+            TaskFailed {
+                /// Which.
+                tid: crate::Tid,
+                /// How it ended, and the last that it printed.
+                reason: String,
+            },
             /// The operating system refused.
             #[error("could not {action}: {cause}")]
             #[non_exhaustive]
@@ -44,6 +53,7 @@ macro_rules! errors {
                 match self {
                     $(Self::$name => $code,)*
                     Self::CantStart { .. } => CANT_START,
+                    Self::TaskFailed { .. } => Self::NoTask.code(),
                     Self::Os { .. } => Self::SysErr.code(),
                     Self::Transport(cause) => match **cause {
                         farside_msg::Error::Full { .. } => Self::OutOfRes.code(),

@@ -96,10 +96,9 @@ mod tests {
     fn a_bad_line_is_named_by_number() {
         for (line, part) in [
             ("a sp=0", "`sp=0`"),
-            ("a b", "`b`"),
+            ("a sp 7", "`sp`"),
             ("&a so=x", "so=pw"),
             ("* id=a/b", "`id=a/b`"),
-            ("a,b", "one host on each line"),
             ("-oProxyCommand=x", "no host's name"),
             ("a lo=-x", "`lo=-x`"),
             ("a ip=$(x)", "`ip=$(x)`"),

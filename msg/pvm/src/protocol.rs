@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 use super::{Buffer, Context, Result, Tag, Tid};
 
 /// Raise it with any change to what tasks and daemons send.
-pub(super) const VERSION: u8 = 5;
+pub(super) const VERSION: u8 = 6;
 /// A task's first bytes, before any frame. These and [`BAD_VERSION`] never change shape, so any two
 /// releases can tell that they differ.
 pub(super) const PREAMBLE: [u8; 22] =
@@ -117,6 +117,8 @@ pub(super) enum Request {
     /// The task has found room for messages of the daemon's with this
     /// [cost](farside_msg::cost). It gets no answer.
     Credit(usize),
+    /// Answered once the task's process has ended, after any [`News::Failed`].
+    AwaitExit(Tid),
 }
 
 /// What a task is told without asking.
@@ -131,6 +133,13 @@ pub(super) enum News {
     Ping,
     /// The task at this address, on another host, exists but is not running.
     Paused(ByteBuf),
+    /// A task that this one spawned has failed.
+    Failed {
+        tid: Tid,
+        reason: String,
+        /// This one has asked to be notified of its end.
+        is_watched: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -236,6 +245,8 @@ pub(super) struct SpawnRequest {
     pub(super) directory: Option<OsString>,
     pub(super) hosts: Hosts,
     pub(super) under_debugger: bool,
+    /// The parent is to get [`News::Failed`].
+    pub(super) reports_failure: bool,
     pub(super) count: u32,
     pub(super) inherited: Inherited,
 }

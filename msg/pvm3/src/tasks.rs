@@ -79,6 +79,7 @@ unsafe extern "C" fn pvm_spawn(
         let what = Spawn::new(program)
             .args(arguments)
             .on(hosts)
+            .unreported()
             .directory(place.next().unwrap_or_default());
         let what = if flags & DEBUG != 0 { what.under_debugger() } else { what };
         let what = if flags & NO_PARENT != 0 { what.without_parent() } else { what };

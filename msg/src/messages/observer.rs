@@ -29,7 +29,7 @@ static PROBE: OnceLock<Arc<Probe>> = OnceLock::new();
 /// A program's call: its line, and the type of its elements if it has one.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
-    at: Caller,
+    pub(super) at: Caller,
     element: Option<fn() -> ElementType>,
 }
 

@@ -11,7 +11,12 @@ use std::{
 };
 
 use farside_dsm::Layout;
-use farside_runtime::{Error, Result, check::Caller, meter::Activity};
+use farside_runtime::{
+    Error, Result,
+    check::Caller,
+    meter::Activity,
+    waits::{self, Need},
+};
 
 use super::{
     channel::{Channel, Obstacle, deadline, timed_out},
@@ -49,8 +54,16 @@ impl Role {
     fn obstacle(&self) -> Option<Obstacle> {
         observer::looked();
         let obstacle = match self {
-            Self::Send { .. } => None,
-            Self::Receive { channel, rank, .. } => channel.obstacle(*rank),
+            Self::Send { channel, rank } => {
+                waits::needs(|| Need::Rank(channel.group.try_in_job(*rank)));
+                None
+            }
+            Self::Receive { channel, rank, .. } => {
+                waits::needs(|| {
+                    Need::Message(rank.and_then(|it| channel.group.try_in_job(it)), None)
+                });
+                channel.obstacle(*rank)
+            }
             Self::Task { obstacle, .. } => obstacle().map(Obstacle::from),
         };
         obstacle.filter(|obstacle| !obstacle.is_deadline())
@@ -163,18 +176,19 @@ impl Operation {
     /// Waits until it has ended, or has been cancelled at the deadline.
     #[inline]
     pub(super) fn wait(&mut self, at: Caller) {
-        let Some(watch) = &self.watch else { return self.block() };
+        let Some(watch) = &self.watch else { return self.block(at) };
         let waiting = observer::waiting_for_any(&[watch.id()], at);
-        self.block();
+        self.block(at);
         drop(waiting);
         self.show_end();
     }
 
     #[inline(never)]
-    fn block(&mut self) {
+    fn block(&mut self, at: Caller) {
         if self.request.has_ended() {
             return;
         }
+        let _call = waits::enter("wait", at, None);
         let _span = match &self.role {
             Role::Receive { channel, .. } => channel.group.meter_at(Activity::Receive, None, None),
             _ => None,

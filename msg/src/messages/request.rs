@@ -14,6 +14,7 @@ use farside_runtime::{
     Error, Result,
     check::{RequestId, Started},
     error::argument,
+    waits,
 };
 
 use super::{
@@ -321,6 +322,7 @@ pub fn wait_any(requests: &mut [impl AnyRequest]) -> Result<Option<usize>> {
             found => return Ok(found.ok()),
         };
         let _waiting = observer::waiting_for_any(&watched, Location::caller());
+        let _call = waits::enter("wait_any", Location::caller(), None);
         let shared = RefCell::new(&mut *requests);
         let first = |question| ask(&mut shared.borrow_mut(), question).ok();
         let give_up = || first(|operation| operation.has_obstacle()).is_some();

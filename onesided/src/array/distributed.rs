@@ -11,7 +11,7 @@ use std::{
 
 use bytemuck::Pod;
 use farside_dsm::Layout;
-use farside_runtime::{Result, error::argument};
+use farside_runtime::{Result, check::Step, error::argument, waits};
 
 use super::{
     call::{AbortGuard, agree},
@@ -98,6 +98,7 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         const { assert!(0 < N && N <= Layout::MAX_DIMENSIONS, "an array has from 1 to 16 axes") }
         let partition = Partition(geometry);
         let window = team.window(partition.storage_len(team.rank()))?;
+        window.describe(|| Step::Array { indices: partition.0.indices(team.rank()) });
         let halo = match partition.0.has_ghosts() {
             true => Some(Box::new(Halo::new(team, &partition.0)?)),
             false => None,
@@ -221,6 +222,10 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         body: impl FnOnce(&mut PartMut<'_, T, N>) -> Result<R>,
     ) -> Result<R> {
         let _reserved = self.team.reserve()?;
+        let body = |part: &mut PartMut<'_, T, N>| {
+            let _own_lines = waits::unpin();
+            body(part)
+        };
         let call = format_args!("update the ghost cells of {}", self.label);
         let guard = AbortGuard::after(&self.team, call, Ok(()))?;
         // The other ranks would wait for this one in the inbox's fence.

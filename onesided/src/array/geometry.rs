@@ -4,7 +4,7 @@
 
 use std::{iter, ops::Range};
 
-use farside_runtime::{Result, error::argument};
+use farside_runtime::{Result, check::Indices, error::argument};
 
 use super::{
     axis::Axis,
@@ -112,6 +112,16 @@ impl Geometry {
             return Vec::new();
         };
         it.all_runs(slots[axis])
+    }
+
+    /// What a rank stores of each axis, for the checker.
+    pub(super) fn indices(&self, rank: usize) -> Vec<Indices> {
+        let of_axis = |(nth, axis): (usize, &Axis)| {
+            let runs = self.runs(rank, nth).into_iter();
+            let runs = runs.map(|Run { start, len, count, stride }| [start, len, count, stride]);
+            Indices { ghosts: axis.ghosts, runs: runs.collect() }
+        };
+        self.axes.iter().enumerate().map(of_axis).collect()
     }
 
     /// How many elements a patch has, if it lies within the array.

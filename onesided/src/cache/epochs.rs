@@ -19,6 +19,8 @@ use crate::window::Epoch;
 pub(super) trait Backing<T>: Memory<T, Error = Error> {
     /// Tells the checker of an access that the program made.
     fn record(&self, at: Place, verb: Verb, caller: Caller) -> Result<()>;
+    /// Tells it of an acquire.
+    fn record_acquire(&self);
 }
 
 pub(super) struct Epochs<'a, 'b, 'env, T> {
@@ -29,6 +31,10 @@ pub(super) struct Epochs<'a, 'b, 'env, T> {
 impl<T: Pod + Send + Sync> Backing<T> for Epochs<'_, '_, '_, T> {
     fn record(&self, at: Place, verb: Verb, caller: Caller) -> Result<()> {
         self.elements.record(at.rank, at.index, verb, caller)
+    }
+
+    fn record_acquire(&self) {
+        self.elements.record_acquire();
     }
 }
 

@@ -1,8 +1,10 @@
 //! Mutual exclusion for the users of a cache.
 
+use std::panic::Location;
+
 use bytemuck::Pod;
 use farside_dsm::Broken;
-use farside_runtime::{Error, Result};
+use farside_runtime::{Error, Result, waits};
 
 use super::Cache;
 use crate::{team::Team, window::Window};
@@ -57,6 +59,7 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
         body: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
         let home = key % locks.count;
+        let _line = waits::pin(Location::caller());
         locks.window.lock(home, |epoch| {
             // This get is also what takes the lock.
             let mut blame = [0; 2];
@@ -65,7 +68,10 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
                 return Err(self.team.members().failure(broken));
             }
             self.acquire()?;
-            let (result, released) = (body(self), self.release());
+            let own_lines = waits::unpin();
+            let result = body(self);
+            drop(own_lines);
+            let released = self.release();
             if let Err(error) = &released {
                 let blame = match *error {
                     Error::PeerLost { rank } => [rank + 1, 0],

@@ -28,7 +28,7 @@ mod settings;
 use std::{fmt, panic::Location};
 
 use bytemuck::Pod;
-use farside_runtime::{Error, Result, check::Verb, error::argument};
+use farside_runtime::{Error, Result, check::Verb, error::argument, waits};
 
 use self::{
     epochs::{Backing, Epochs},
@@ -69,7 +69,7 @@ pub struct Cache<'a, T, const N: usize> {
     partition: Partition<N>,
     backing: &'a mut dyn Backing<T>,
     team: &'a Team,
-    /// It has not failed, and the job is not being checked.
+    /// It has not failed, and the job is neither checked nor metered.
     is_fast: bool,
     failure: Option<Failure>,
     /// A barrier has failed, so the other ranks will come to no more.
@@ -114,11 +114,15 @@ impl<T: Pod + Send + Sync, const N: usize> Array<T, N> {
         let (guard, mut is_broken) = (call::AbortGuard::begin(team), false);
         let result = self.window.lock_all(|elements| {
             directory.lock_all(|directory| {
-                let (backing, is_fast) =
-                    (&mut Epochs { elements, directory }, !elements.is_recording());
+                let is_fast = !elements.is_recording() && team.processes().meter.is_none();
+                let backing = &mut Epochs { elements, directory };
+                backing.record_acquire();
                 let mut cache =
                     Cache { protocol, partition, backing, team, is_fast, failure: None, is_broken };
-                let (result, released) = (body(&mut cache), cache.release());
+                let own_lines = waits::unpin();
+                let result = body(&mut cache);
+                drop(own_lines);
+                let released = cache.release();
                 is_broken = cache.is_broken;
                 result.and_then(|value| released.map(|()| value))
             })
@@ -170,13 +174,16 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
     /// })?;
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
+    #[track_caller]
     pub fn release(&mut self) -> Result<()> {
         self.attempt(|protocol, backing| protocol.release(backing))
     }
 
     /// Makes later loads see all that any rank has released so far. It gives up only the copies
     /// that were invalidated, and waits for no other rank.
+    #[track_caller]
     pub fn acquire(&mut self) -> Result<()> {
+        self.backing.record_acquire();
         self.attempt(|protocol, backing| protocol.acquire(backing))
     }
 
@@ -225,10 +232,12 @@ impl<T: Pod + Send + Sync, const N: usize> Cache<'_, T, N> {
         })
     }
 
+    #[track_caller]
     fn attempt<R>(
         &mut self,
         step: impl FnOnce(&mut Protocol<T>, &mut dyn Backing<T>) -> Result<R>,
     ) -> Result<R> {
+        let _line = waits::pin(Location::caller());
         match &self.failure {
             None => step(&mut self.protocol, self.backing).map_err(|error| self.fail(error)),
             Some(Failure::Lost(rank)) => Err(Error::PeerLost { rank: *rank }),

@@ -7,6 +7,7 @@ use farside_runtime::{
     Error, Name, Result,
     check::{Caller, Probe, Waiting},
     meter::{Activity, Span},
+    waits::{self, Entered},
 };
 
 use super::{
@@ -27,18 +28,20 @@ pub(crate) struct Collective<'a> {
     pub(super) caller: Caller,
     _waiting: Option<Waiting<'a>>,
     _span: Option<Span>,
+    _call: Entered,
     pub(super) channel: MutexGuard<'a, Channel>,
 }
 
 impl<'a> Collective<'a> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn new(team: &'a Arc<Shared>, call: Call, caller: Caller) -> Result<Self> {
+        let _call = waits::enter(call.tag.name(), caller, None);
         let channel = team.channel.lock_unreserved(&team.members)?;
         let probe = team.members.processes.probe.as_ref();
         let _waiting = probe.and_then(|probe| arrive(probe, team.name, call, caller));
         let _span =
             team.members.meter_at(Activity::Collective(call.tag.name()), None, Some(caller));
-        Ok(Self { team, call, caller, _waiting, _span, channel })
+        Ok(Self { team, call, caller, _waiting, _span, _call, channel })
     }
 
     /// One round of the team's barrier. It also frees what all ranks have dropped.

@@ -179,8 +179,10 @@ impl Drop for Reservation {
 /// For operations that make several collective calls.
 #[cfg(feature = "arrays")]
 impl Team {
-    pub(crate) fn reserve(&self) -> Result<Reservation> {
-        Ok(Reservation(self.0.channel.reserve(self.members())?.then(|| self.clone())))
+    #[track_caller]
+    pub(crate) fn reserve(&self) -> Result<(Reservation, farside_runtime::waits::Pinned)> {
+        let line = farside_runtime::waits::pin(std::panic::Location::caller());
+        Ok((Reservation(self.0.channel.reserve(self.members())?.then(|| self.clone())), line))
     }
 
     pub(crate) fn is_reserved_by_caller(&self) -> bool {

@@ -14,6 +14,7 @@ use farside_dsm::{Barrier, Broken, Deadline, Failures, Topology};
 use farside_runtime::{
     Error, Group, Name,
     check::{self, Caller, Step},
+    waits,
 };
 
 use super::{
@@ -102,6 +103,7 @@ impl Members {
 
     /// A failure that need not reach this rank through its neighbours.
     pub(super) fn distant_failure(&self) -> Option<Broken> {
+        waits::needs(|| self.need());
         self.overdue_loss().map(Broken::Lost).or_else(|| self.revocation())
     }
 

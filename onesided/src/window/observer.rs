@@ -11,6 +11,7 @@ use farside_runtime::{
     Name, Result,
     check::{self, Probe, Right, Waiting},
     meter::{Activity, Span},
+    waits::{self, Entered},
 };
 
 use super::access::{Access, EpochKind};
@@ -36,14 +37,23 @@ pub(super) enum Grantee {
 }
 
 impl Grantee {
+    /// The name of the program's call.
+    fn call(self) -> &'static str {
+        match self {
+            Self::Epoch(EpochKind::Fence) => "fence",
+            Self::Epoch(EpochKind::Start) => "start",
+            Self::Epoch(_) => "lock",
+            Self::Guard(_) => "local",
+        }
+    }
+
     fn right(self) -> Right {
         match self {
             Self::Epoch(EpochKind::Fence) => Right::Fence,
             Self::Epoch(EpochKind::Start) => Right::Start,
             Self::Epoch(EpochKind::Lock(_, LockMode::Exclusive)) => Right::Exclusive,
-            Self::Epoch(EpochKind::Lock(..) | EpochKind::LockAll | EpochKind::Unlocked) => {
-                Right::Shared
-            }
+            Self::Epoch(EpochKind::Lock(..) | EpochKind::Unlocked) => Right::Shared,
+            Self::Epoch(EpochKind::LockAll) => Right::LockAll,
             Self::Epoch(EpochKind::ReadOnly) => Right::ReadOnly,
             Self::Guard(LockMode::Exclusive) => Right::Guard,
             Self::Guard(_) => Right::ReadGuard,
@@ -106,6 +116,7 @@ impl Observer {
             Grantee::Epoch(_) => ("admission", self.opened_at),
             Grantee::Guard(_) => ("guard", caller),
         };
+        let _call = self.enter(to.call(), caller, Some(target));
         let _span = self.time_wait(name, Some(caller));
         let Some(probe) = &self.probe else { return wait() };
         let right = to.right();
@@ -210,6 +221,12 @@ impl Observer {
 
 /// Waits, for the search for deadlocks. A thread counts as waiting until it drops its [`Waiting`].
 impl Observer {
+    /// Notes a call that may wait for a member, for a launcher that asks.
+    #[inline(always)]
+    pub(super) fn enter(&self, call: &'static str, caller: Caller, rank: Option<usize>) -> Entered {
+        waits::enter(call, caller, rank.and_then(|rank| self.team.members().try_in_job(rank)))
+    }
+
     #[inline(always)]
     #[track_caller]
     pub(super) fn awaiting(&self, awaited: Awaited) -> Option<Waiting<'_>> {
@@ -287,5 +304,13 @@ impl Observer {
         at: Option<Caller>,
     ) -> Option<Span> {
         if self.is_on { self.team.members().meter_at(it, bytes, at) } else { None }
+    }
+}
+
+#[cfg(feature = "arrays")]
+impl<T> super::Window<T> {
+    /// Tells the checker, if there is one, more about the window.
+    pub(crate) fn describe(&self, step: impl FnOnce() -> Step) {
+        self.raw.own().observer.step(step);
     }
 }

@@ -215,6 +215,8 @@ impl Origin {
         verb: Verb,
         operation: impl FnOnce(&Remote, Placement<'_>) -> Result<R>,
     ) -> Result<R> {
+        let name = if verb == Verb::Get { "get" } else { "a fetch" };
+        let _call = self.own.observer.enter(name, Location::caller(), Some(access.rank));
         if let Some((remote, place)) = self.place_open(access, verb) {
             return operation(remote, place);
         }
@@ -374,6 +376,7 @@ impl Origin {
     #[track_caller]
     pub(super) fn flush(&self, rank: usize) -> Result<()> {
         let (own, target) = (&self.own, self.covered(rank)?);
+        let _call = own.observer.enter("flush", Location::caller(), Some(rank));
         let _span = own.observer.time_wait("flush", Some(Location::caller()));
         self.acquire(target)?;
         self.flush_deferred(Some(rank))?;
@@ -384,6 +387,7 @@ impl Origin {
 
     #[track_caller]
     pub(super) fn flush_all(&self) -> Result<()> {
+        let _call = self.own.observer.enter("flush_all", Location::caller(), None);
         let _span = self.own.observer.time_wait("flush_all", Some(Location::caller()));
         self.import_locked()?;
         let targets = self.targets.used();

@@ -18,7 +18,7 @@ use std::{
 };
 
 use farside_dsm::Op;
-use farside_runtime::{Error, Result};
+use farside_runtime::{Error, Result, waits};
 
 use super::{
     failure::{Completion, Failure},
@@ -107,6 +107,7 @@ impl Post {
                 return Ok(());
             }
         }
+        let _call = waits::enter("post", Location::caller(), None);
         let _span = origin.own.observer.time_wait("post", Some(Location::caller()));
         let mut waited = self.wait(origin);
         if !self.has_started {

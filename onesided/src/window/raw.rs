@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range, panic::Location, thread};
 
 use farside_dsm::{LockMode, Scalar};
-use farside_runtime::{Error, Result};
+use farside_runtime::{Error, Result, waits};
 
 use super::{
     access::{EpochKind, check_word_outside},
@@ -181,7 +181,7 @@ impl RawWindow {
         if self.own().observer.is_on() {
             return self.complete_observed(error, Location::caller());
         }
-        self.complete(kind, error)
+        self.complete(kind, error, Location::caller())
     }
 
     /// Closes the open epoch, whose work has ended with `error`. That outweighs any other.
@@ -192,20 +192,31 @@ impl RawWindow {
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn complete(&mut self, kind: EpochKind, error: Option<&Error>) -> Result<()> {
+    fn complete(&mut self, kind: EpochKind, error: Option<&Error>, caller: Caller) -> Result<()> {
         match kind {
             EpochKind::Fence => {
                 // That of a private range. A rank may need this part before it can enter the fence.
                 self.remove_guards();
+                let _call = waits::enter("fence", caller, None);
                 self.fence.close(&mut self.origin, error)
             }
-            EpochKind::Start => start::close(&mut self.origin, error),
+            EpochKind::Start => {
+                let _call = waits::enter("start", caller, None);
+                start::close(&mut self.origin, error)
+            }
             EpochKind::Lock(rank, mode) if self.origin.unlock_at_once(rank, mode) => Ok(()),
             EpochKind::Lock(..)
             | EpochKind::LockAll
             | EpochKind::ReadOnly
-            | EpochKind::Unlocked => self.origin.unlock(),
+            | EpochKind::Unlocked => self.unlock(caller),
         }
+    }
+
+    #[inline(never)]
+    fn unlock(&mut self, caller: Caller) -> Result<()> {
+        let _call =
+            self.own().observer.enter("lock", caller, self.origin.targets.kind().only_rank());
+        self.origin.unlock()
     }
 
     /// With delayed writes it does all the waiting for access first, so that the usual close only
@@ -216,7 +227,7 @@ impl RawWindow {
         let observer = self.own().observer.clone();
         let _span = observer.time_close(kind, caller);
         if !self.origin.delays_writes() {
-            return self.complete(kind, error);
+            return self.complete(kind, error, caller);
         }
         self.remove_guards();
         let applied = self.origin.close_delayed(caller);
@@ -227,7 +238,7 @@ impl RawWindow {
             return applied;
         }
         let _waiting = observer.arriving(kind, caller);
-        let closed = self.complete(kind, error.or(applied.as_ref().err()));
+        let closed = self.complete(kind, error.or(applied.as_ref().err()), caller);
         applied.and(closed)
     }
 }

@@ -7,7 +7,10 @@ use std::{
 };
 
 use farside_dsm::{Barrier, Compound, CompoundStatus, Deadline, LockMode, Op, Pending, Remote};
-use farside_runtime::{Error, Result};
+use farside_runtime::{
+    Error, Result,
+    waits::{self, Need},
+};
 
 use super::{
     backoff::ReaderBackoff,
@@ -160,13 +163,20 @@ impl RemotePart {
             return Err(error);
         }
         let Some((site, _)) = compound.lock else {
+            waits::needs(|| Need::Rank(Some(members.in_job(self.rank))));
             let is_in_fence = compound.exclude.is_some();
             let barrier = own.barrier.as_ref().filter(|_| is_in_fence);
             let broken = barrier.and_then(|barrier| barrier.interruption(members));
             return broken.map_or_else(|| self.check_unbroken(own), |it| Err(members.failure(it)));
         };
         let evict_lost_users = || {
-            for party in self.remote.lock_users(site.offset, members.size())? {
+            let users = self.remote.lock_users(site.offset, members.size())?;
+            waits::needs(|| {
+                let others = users.iter().filter(|&&party| party != own.rank);
+                let others = others.map(|&party| members.in_job(party)).collect();
+                Need::Lock(members.in_job(self.rank), waits::ranges(others))
+            });
+            for party in users {
                 if members.processes.node.peer(members.address(party))?.is_gone() {
                     self.evict(own, party);
                 }
@@ -209,6 +219,7 @@ impl RemotePart {
         also: impl FnOnce() -> Option<Error>,
     ) -> Option<Error> {
         own.observer.polled();
+        waits::needs(|| Need::Rank(Some(own.members().in_job(self.rank))));
         own.members().interruption().or_else(also).or_else(|| self.check_unbroken(own).err())
     }
 }

@@ -7,7 +7,11 @@ use std::{
 };
 
 use farside_dsm::{Deadline, Peer, Segment};
-use farside_runtime::{Error, Result, within};
+use farside_runtime::{
+    Error, Result,
+    waits::{self, Need},
+    within,
+};
 
 use super::{failure::Failure, observer::Awaited, origin::Origin, own_part::OwnPart};
 
@@ -32,6 +36,8 @@ pub(super) fn wait(
     mut until: impl FnMut(u64) -> bool,
 ) -> Result<u64> {
     let observer = &origin.own.observer;
+    let name = if matches!(word, Awaited::Signal { .. }) { "wait_signal" } else { "wait_until" };
+    let _call = waits::enter(name, Location::caller(), None);
     let _span = observer.time_wait("wait", Some(Location::caller()));
     origin.apply_ordered()?;
     let waiting = observer.awaiting(word);
@@ -62,6 +68,7 @@ fn wait_for_sender(
         }
     };
     wait_unless(own, place, sender, until, || {
+        waits::needs(|| Need::Rank(from.and_then(|rank| own.members().try_in_job(rank))));
         own.members().interruption().map(Stop::Error).or_else(|| match from {
             Some(rank) => failure_of(origin, rank).map(Stop::Failure),
             None => nobody_left(origin).map(Stop::Error),

@@ -66,6 +66,12 @@ pub enum Step {
     Heap {
         base: usize,
     },
+    /// The window holds an array, of which this rank has these indices on each axis.
+    Array {
+        indices: Vec<Indices>,
+    },
+    /// The rank's cache of the window is new, or has given up its stale copies.
+    Acquire,
     Leave,
     /// At a collective call, or the end of a fence. Calls match if their `terms` are equal.
     Arrive {
@@ -144,6 +150,44 @@ pub enum Step {
     },
 }
 
+/// What a rank stores of one axis of an array: ghost cells, its own indices, and ghost cells again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Indices {
+    pub ghosts: usize,
+    /// Each is a start, a length, how many such ranges there are, and the stride between them.
+    pub runs: Vec<[usize; 4]>,
+}
+
+impl Indices {
+    /// The index of the element at `at` in row-major storage, unless that is a ghost cell.
+    pub(super) fn locate(axes: &[Self], mut at: usize) -> Option<Vec<usize>> {
+        let mut index = vec![0; axes.len()];
+        for (index, axis) in index.iter_mut().zip(axes).rev() {
+            let mut lens = axis.runs.iter().map(|&[_, len, count, _]| len.checked_mul(count));
+            let extent =
+                lens.try_fold(axis.ghosts.checked_mul(2)?, |all, it| all.checked_add(it?))?;
+            *index = axis.nth(at.checked_rem(extent)?.checked_sub(axis.ghosts)?)?;
+            at /= extent;
+        }
+        Some(index)
+    }
+
+    fn nth(&self, mut local: usize) -> Option<usize> {
+        for &[start, len, count, stride] in &self.runs {
+            match local.checked_sub(len * count) {
+                Some(rest) => local = rest,
+                None => {
+                    return stride
+                        .checked_mul(local / len)?
+                        .checked_add(start)?
+                        .checked_add(local % len);
+                }
+            }
+        }
+        None
+    }
+}
+
 /// On what terms a rank may reach a part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Right {
@@ -151,6 +195,8 @@ pub enum Right {
     Start,
     Exclusive,
     Shared,
+    /// It excludes what a shared lock does.
+    LockAll,
     ReadOnly,
     /// One that may write.
     Guard,
@@ -165,8 +211,8 @@ impl Right {
             (self, other),
             (Exclusive | Guard, _)
                 | (_, Exclusive | Guard)
-                | (Shared, ReadGuard)
-                | (ReadGuard, Shared)
+                | (Shared | LockAll, ReadGuard)
+                | (ReadGuard, Shared | LockAll)
         )
     }
 }

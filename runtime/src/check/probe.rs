@@ -19,7 +19,7 @@ use farside_os::{
 };
 
 use super::{
-    Analyser, Awaited, EXIT_STATUS, ForeignCall, MessageStep, RequestId, SiteId, Step,
+    Analyser, Awaited, EXIT_STATUS, ForeignCall, MessageStep, Relay, RequestId, SiteId, Step,
     event::{Event, Wait},
 };
 use crate::{
@@ -75,6 +75,7 @@ pub(super) struct Log {
 #[derive(Debug)]
 enum Sink {
     Launcher(Arc<Launcher>),
+    Relay(Box<Relay>),
     Own(Box<Analyser>),
 }
 
@@ -93,9 +94,10 @@ pub struct Waiting<'a> {
 }
 
 impl Probe {
-    pub(super) fn new(seed: u64, launcher: Option<Arc<Launcher>>) -> Self {
+    pub(super) fn new(seed: u64, launcher: Option<Arc<Launcher>>, relay: Option<Relay>) -> Self {
+        let sink = launcher.map(Sink::Launcher).or(relay.map(|relay| Sink::Relay(relay.into())));
         let mut log = Log {
-            sink: launcher.map_or_else(|| Sink::Own(Analyser::new(1).into()), Sink::Launcher),
+            sink: sink.unwrap_or_else(|| Sink::Own(Analyser::new(1).into())),
             batch: Vec::new(),
             sites: HashMap::new(),
             waiters: Vec::new(),
@@ -189,6 +191,15 @@ impl Probe {
         }
     }
 
+    /// The last step of the process's exit.
+    pub(crate) fn close(&self, has_succeeded: bool) {
+        if process::id() == self.process
+            && let Sink::Relay(relay) = &mut self.log().sink
+        {
+            relay.close(has_succeeded);
+        }
+    }
+
     /// A wait with a deadline will end by itself, so it does not count.
     pub fn waiting(&self, group: Name, awaited: Awaited, caller: Caller) -> Option<Waiting<'_>> {
         self.waiting_for([(group, awaited)].into_iter(), caller)
@@ -270,16 +281,17 @@ impl Log {
         match &self.sink {
             _ if self.batch.is_empty() => {}
             Sink::Launcher(launcher) => launcher.report(std::mem::take(&mut self.batch)),
-            Sink::Own(_) => _ = self.ask(),
+            Sink::Relay(_) | Sink::Own(_) => _ = self.ask(),
         }
     }
 
-    /// Sends the batch, and waits for the analyser's generation. Without one, the launcher is gone
-    /// and this process is about to be killed.
+    /// Sends the batch, and waits for the analyser's generation. Without one, the process that
+    /// ran the analyser is gone.
     pub(super) fn ask(&mut self) -> Option<u64> {
         let batch = std::mem::take(&mut self.batch);
         match &mut self.sink {
             Sink::Launcher(launcher) => launcher.consult(batch),
+            Sink::Relay(relay) => relay.ask(&batch),
             Sink::Own(analyser) => {
                 let generation = analyser.take(0, &batch);
                 if let Some(report) = analyser.reports().first() {

@@ -11,6 +11,7 @@ use std::{
 use farside_os::process::{Sleeper, sleepers};
 
 use super::{
+    Relay,
     event::Event,
     probe::{Probe, Waiter},
 };
@@ -38,8 +39,12 @@ struct Lull {
 }
 
 /// A probe with its thread. `launcher` must be listened to before any step is told.
-pub(crate) fn start(seed: u64, launcher: Option<Arc<Launcher>>) -> Result<Arc<Probe>> {
-    let started = Arc::new(Probe::new(seed, launcher));
+pub(crate) fn start(
+    seed: u64,
+    launcher: Option<Arc<Launcher>>,
+    relay: Option<Relay>,
+) -> Result<Arc<Probe>> {
+    let started = Arc::new(Probe::new(seed, launcher, relay));
     let probe = Arc::downgrade(&started);
     let watch = move || {
         let mut lull = None;

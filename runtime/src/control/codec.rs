@@ -31,6 +31,11 @@ pub fn to_bytes(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
     bytes
 }
 
+/// The same for a user's value, whose type may refuse.
+pub fn try_to_bytes(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(io::Error::other)
+}
+
 /// Takes a value off the front of `bytes`.
 pub fn split_off<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
     let (value, rest) = postcard::take_from_bytes(bytes).ok()?;

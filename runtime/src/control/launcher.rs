@@ -5,17 +5,20 @@
 
 use std::io::{self, Read};
 use std::os::{fd::OwnedFd, unix::net::UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{env, mem};
 
 use farside_dsm::Deadline;
-use farside_os::{fd, opaque::Opaque};
+use farside_os::{fd, fork::CloseOnFork, opaque::Opaque};
 
-use super::codec;
-use super::message::{MAGIC, MAX_CARD, ToLauncher, ToRank, VERSION, Welcome};
+use super::message::{MAGIC, MAX_BATCH, MAX_CARD, ToLauncher, ToRank, VERSION, Welcome};
+use super::{codec, listener};
 use crate::error::{failure, refusal};
-use crate::{Error, Result, unpoisoned};
+use crate::{Error, Result, unpoisoned, waits};
+
+const ONLY_ONCE: &str = "this rank has already tried to join its job; join only once";
 
 /// Takes the inherited descriptor that `variable` names, once, and keeps it from subprocesses.
 pub fn claim(variable: &str) -> Result<Option<OwnedFd>> {
@@ -24,10 +27,7 @@ pub fn claim(variable: &str) -> Result<Option<OwnedFd>> {
     }
     fd::claim(variable).map(Some).ok_or_else(|| {
         refusal(format!(
-            "{variable} names a descriptor that this process did not inherit or has already used. \
-             If a rank started this process as a separate program, remove {} from its \
-             environment; if a wrapper did, make the wrapper keep descriptors open",
-            Launcher::VARIABLE
+            "{variable} names a descriptor that this process did not inherit or has already used; make its wrapper keep descriptors open"
         ))
     })
 }
@@ -35,13 +35,34 @@ pub fn claim(variable: &str) -> Result<Option<OwnedFd>> {
 /// The launcher, as a rank sees it.
 #[derive(Debug)]
 pub struct Launcher {
-    socket: Arc<UnixStream>,
+    socket: Arc<Socket>,
     size: usize,
     /// It takes statistics and traces.
     pub(crate) collects: bool,
+    inbox: Opaque<Mutex<Inbox>>,
+}
+
+#[derive(Debug)]
+struct Socket {
+    /// Its closing tells the launcher that the program has ended, so a child must not hold it.
+    stream: CloseOnFork<UnixStream>,
     /// Held for a whole frame, so that threads do not interleave theirs.
     sending: Mutex<()>,
-    inbox: Opaque<Mutex<Inbox>>,
+}
+
+impl Socket {
+    fn send(&self, message: &ToLauncher) -> io::Result<()> {
+        let _alone = unpoisoned(self.sending.lock());
+        fd::write_all(&self.stream, &codec::frame(message))
+    }
+
+    /// On a thread of its own, so that news and replies are not held up.
+    fn answer(self: Arc<Self>, wants_waits: bool) {
+        let _ = crate::spawn("farside-answer", move || {
+            let waits = if wants_waits { waits::gather() } else { Vec::new() };
+            let _ = self.send(&ToLauncher::Answer(waits));
+        });
+    }
 }
 
 #[derive(Debug, Default)]
@@ -55,8 +76,10 @@ struct Inbox {
 }
 
 impl Launcher {
-    /// The variable that names a rank's end of the channel.
+    /// The variable that names the inherited way to the launcher's [`Listener`](super::Listener).
     pub const VARIABLE: &str = "FARSIDE_CONTROL";
+    /// The one that gives the listener's name, and the rank to claim there.
+    pub const ADDRESS_VARIABLE: &str = "FARSIDE_LAUNCHER";
     /// The one that names the file by which a re-executed rank finds its way to its launch.
     pub const SCRIPT_VARIABLE: &str = "FARSIDE_REPLAY";
     /// The one that names what becomes rank 0's input when it gets there.
@@ -67,9 +90,16 @@ impl Launcher {
         env::var_os(Self::VARIABLE).is_some()
     }
 
-    /// Takes over the inherited channel. `None` if no launcher started this process.
+    /// Opens the channel, once. `None` if no launcher started this process.
     pub fn connect() -> Result<Option<(Launcher, Welcome)>> {
-        claim(Self::VARIABLE)?.map(|socket| Self::over(socket.into())).transpose()
+        // It guards no data.
+        static HAS_TRIED: AtomicBool = AtomicBool::new(false);
+        if !Self::is_present() {
+            return Ok(None);
+        } else if HAS_TRIED.swap(true, Ordering::Relaxed) {
+            return Err(refusal(ONLY_ONCE));
+        }
+        Self::over(listener::connect()?).map(Some)
     }
 
     /// The same for a channel that is already open.
@@ -77,16 +107,25 @@ impl Launcher {
         check_version(&socket)?;
         let welcome = match codec::read(&socket).map_err(unreachable)? {
             ToRank::Welcome(welcome) => welcome,
+            ToRank::Taken => {
+                return Err(refusal(
+                    "another process has already joined the job as this rank; \
+                     a wrapper may run farside programs only one after another",
+                ));
+            }
             _ => return Err(unreachable(codec::malformed())),
         };
         let launcher = Self {
-            socket: Arc::new(socket),
+            socket: Arc::new(Socket {
+                stream: CloseOnFork::new(socket),
+                sending: Mutex::default(),
+            }),
             size: welcome.size,
             collects: welcome.collects,
-            sending: Mutex::default(),
             inbox: Opaque::default(),
         };
-        launcher.send(&ToLauncher::Joined).map_err(unreachable)?;
+        let site = waits::line_of(None).map(ToString::to_string).unwrap_or_default();
+        launcher.send(&ToLauncher::Joined(site)).map_err(unreachable)?;
         Ok((launcher, welcome))
     }
 
@@ -100,13 +139,13 @@ impl Launcher {
         }
         let mut inbox = unpoisoned(self.inbox.lock());
         if mem::replace(&mut inbox.unanswered, true) {
-            return Err(refusal("this rank has already tried to join its job; join only once"));
+            return Err(refusal(ONLY_ONCE));
         }
         self.send(&ToLauncher::Card(card.to_vec())).map_err(unreachable)?;
         loop {
             let message = match &inbox.relayed {
                 Some(replies) => replies.recv().map_err(io::Error::other),
-                None => codec::read(&*self.socket),
+                None => codec::read(&*self.socket.stream),
             };
             match message.map_err(unreachable)? {
                 ToRank::Cards(cards) if cards.len() == self.size => {
@@ -114,6 +153,7 @@ impl Launcher {
                     return Ok(cards);
                 }
                 ToRank::Failed(rank) if rank < self.size => inbox.missed.push(rank),
+                ToRank::Query { .. } => _ = self.send(&ToLauncher::Answer(Vec::new())),
                 ToRank::Absent(rank) if rank < self.size => {
                     self.blame(rank);
                     return Err(Error::PeerLost { rank });
@@ -126,6 +166,15 @@ impl Launcher {
     /// Starts a thread that calls `failed` for each rank that has ended, or later ends, by a signal,
     /// with a non-zero status or without leaving. It kills this process if the launcher vanishes.
     pub fn listen(&self, failed: impl Fn(usize) + Send + 'static) -> Result<()> {
+        self.listen_with(failed, || {})
+    }
+
+    /// The same, and has `report` send the meter's records before each answer to a query.
+    pub(crate) fn listen_with(
+        &self,
+        failed: impl Fn(usize) + Send + 'static,
+        report: impl Fn() + Send + 'static,
+    ) -> Result<()> {
         let mut inbox = unpoisoned(self.inbox.lock());
         if inbox.relayed.is_some() {
             return Err(refusal("this rank already listens to its launcher"));
@@ -134,9 +183,13 @@ impl Launcher {
         let (relay, relayed) = mpsc::channel();
         let listen = move || {
             missed.into_iter().for_each(&failed);
-            while let Ok(message) = codec::read(&*socket) {
+            while let Ok(message) = codec::read(&*socket.stream) {
                 match message {
                     ToRank::Failed(rank) if rank < size => failed(rank),
+                    ToRank::Query { wants_waits } => {
+                        report();
+                        Arc::clone(&socket).answer(wants_waits);
+                    }
                     reply => drop(relay.send(reply)),
                 }
             }
@@ -195,29 +248,22 @@ impl Launcher {
         let _ = self.send(&ToLauncher::Records(batch));
     }
 
+    /// Gives the launcher this rank's value, which may be empty.
+    pub(crate) fn return_value(&self, value: &[u8]) -> Result<()> {
+        let mut pieces = value.chunks(MAX_BATCH).chain([&[][..]]);
+        pieces.try_for_each(|it| self.send(&ToLauncher::Value(it.to_vec()))).map_err(unreachable)
+    }
+
     fn send(&self, message: &ToLauncher) -> io::Result<()> {
-        let _alone = unpoisoned(self.sending.lock());
-        fd::write_all(&*self.socket, &codec::frame(message))
+        self.socket.send(message)
     }
 }
 
-/// The greeting was sent before this process started, so if it is not there, another took it.
 fn check_version(mut socket: &UnixStream) -> Result<()> {
-    let mut magic = [0; MAGIC.len()];
-    match fd::peek(socket, &mut magic) {
-        Ok(_) if magic == MAGIC => {}
-        Ok(0) => return Err(unreachable(io::ErrorKind::UnexpectedEof.into())),
-        Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => return Err(unreachable(cause)),
-        _ => {
-            return Err(refusal(
-                "another process has already joined the job as this rank; \
-                 start each program with a `farside run` of its own",
-            ));
-        }
-    }
-    let mut version = [0; 4];
+    let (mut magic, mut version) = ([0; MAGIC.len()], [0; 4]);
     socket
         .read_exact(&mut magic)
+        .and_then(|()| if magic == MAGIC { Ok(()) } else { Err(codec::malformed()) })
         .and_then(|()| socket.read_exact(&mut version))
         .map_err(unreachable)?;
     match u32::from_le_bytes(version) {

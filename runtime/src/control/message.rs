@@ -9,16 +9,20 @@ use farside_dsm::Key;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, Message};
+use crate::waits::Wait;
 
 pub(super) const MAGIC: [u8; 8] = *b"farside\0";
 /// Of the protocol between a launcher and its ranks.
-pub const VERSION: u32 = 8;
+pub const VERSION: u32 = 9;
 /// The most ranks that one launcher starts.
 pub const MAX_RANKS: usize = 4096;
 /// The most bytes that a rank gives to [`Launcher::exchange`](super::Launcher::exchange).
 pub const MAX_CARD: usize = 1024;
 /// The most bytes of the checker's events or the meter's records in one message.
 pub const MAX_BATCH: usize = 128 << 10;
+
+/// The most bytes of the values that a job's ranks return, all together.
+pub const MAX_VALUES: usize = 1 << 30;
 
 /// A rank's place in its job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,14 +38,16 @@ pub struct Welcome {
     pub crowded: bool,
     /// Where other hosts reach this one, if the job has others.
     pub interface: Option<IpAddr>,
+    /// The network namespace of the process that started the rank.
+    pub network: u64,
     /// The launcher collects the ranks' statistics and traces.
     pub collects: bool,
 }
 
-impl Welcome {
-    /// The first bytes on the rank's channel.
-    pub fn into_greeting(self) -> Vec<u8> {
-        [&MAGIC[..], &VERSION.to_le_bytes(), &codec::frame(&ToRank::Welcome(self))].concat()
+impl ToRank {
+    /// The message as the first bytes on a channel.
+    pub fn to_greeting(&self) -> Vec<u8> {
+        [&MAGIC[..], &VERSION.to_le_bytes(), &codec::frame(self)].concat()
     }
 }
 
@@ -50,6 +56,8 @@ impl Welcome {
 pub enum ToRank {
     /// The first message.
     Welcome(Welcome),
+    /// Instead of that: another process is this rank now.
+    Taken,
     /// Every rank's card, by rank.
     Cards(Vec<Vec<u8>>),
     /// Instead of the cards: this rank ended without sending its own.
@@ -62,13 +70,19 @@ pub enum ToRank {
     Ended(Vec<usize>),
     /// Answers it if others have gone on without the rank that asks.
     Excluded,
+    /// Asks for the rank's statistics and trace so far, and then for a [`ToLauncher::Answer`].
+    Query {
+        /// The answer is to say where its threads wait, which takes half a second.
+        wants_waits: bool,
+    },
 }
 
 /// From a rank to its launcher.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToLauncher {
-    /// The sender has taken the welcome, and wants to hear of failures.
-    Joined,
+    /// The sender has taken the welcome, and wants to hear of failures. It gives the line of
+    /// its call, if it has one.
+    Joined(String),
     /// The sender's share of an allgather.
     Card(Vec<u8>),
     /// The sender got an error because of this rank.
@@ -87,6 +101,10 @@ pub enum ToLauncher {
     Exclude(Vec<usize>),
     /// The sender has told its peers that it leaves.
     Left,
+    /// To a [`ToRank::Query`].
+    Answer(Vec<Wait>),
+    /// A piece of the value that the sender returns to the caller of its launch.
+    Value(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 impl Message for ToRank {

@@ -1,7 +1,7 @@
 //! The placing of ranks on the hosts of a list.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt,
     net::{IpAddr, ToSocketAddrs},
 };
@@ -15,6 +15,7 @@ use super::hostfile::{HostLine, Hostfile, HostfileError, plain_name, short_name}
 pub struct Host {
     user: Option<String>,
     name: String,
+    port: Option<u16>,
 }
 
 /// A host and its ranks.
@@ -36,7 +37,9 @@ impl HostLine {
     }
 
     fn host(&self) -> Host {
-        Host { user: self.option(|it| &it.login).cloned(), name: self.target().into() }
+        let (user, port) =
+            (self.option(|it| &it.login).cloned(), self.option(|it| &it.port).copied());
+        Host { user, name: self.target().into(), port }
     }
 }
 
@@ -47,6 +50,15 @@ impl Hostfile {
             0 => Err(HostfileError::new("it names no host that has a slot")),
             slots => Ok(slots),
         }
+    }
+
+    /// Whether it names each host once, and gives no number of slots.
+    pub fn is_bare(&self) -> bool {
+        let is_bare = |line: &HostLine| {
+            line.option(|it| &it.slots).or(line.option(|it| &it.max_slots)).is_none()
+        };
+        let mut seen = HashSet::new();
+        self.lines.iter().all(|line| is_bare(line) && seen.insert(plain_name(line.target())))
     }
 
     /// Fills each line's slots in turn with the next ranks, and starts again at the top while any
@@ -105,6 +117,11 @@ impl Host {
         &self.name
     }
 
+    /// That of its remote shell, if one was given.
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
     /// Whether it is this host and user, and needs no remote shell. One that the user chose may
     /// lead anywhere from an address.
     pub fn is_local(&self, has_own_shell: bool) -> bool {
@@ -117,6 +134,7 @@ impl Host {
         let leads_here =
             || (&name[..], 0).to_socket_addrs().is_ok_and(|mut all| all.any(|it| is_here(it.ip())));
         self.user.is_none()
+            && self.port.is_none()
             && match name.parse() {
                 Ok(address) => !has_own_shell && is_here(address),
                 Err(_) if short_name(&name) == Some(&own) => leads_here(),

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use farside_dsm::{Address, Config, Node, settings};
+use farside_dsm::{Address, Config, Node};
 
-use crate::{Error, Result, check, control::Launcher, error::refusal, process_table::ProcessTable};
+use crate::{
+    Error, Result,
+    process_table::{Overseers, ProcessTable},
+};
 
 /// How the ranks of a job find each other. Each step is collective, and they come in this order.
 pub(super) trait Bootstrap {
@@ -24,18 +27,8 @@ pub(super) trait Bootstrap {
         error
     }
 
-    /// farside's own launcher, which stays with the job and reports its failures.
-    fn launcher(&self) -> Option<Arc<Launcher>> {
-        None
+    /// Who hears of what this rank does. It is asked once, after the addresses are exchanged.
+    fn overseers(&mut self) -> Result<Overseers> {
+        Overseers::from_env()
     }
-}
-
-/// For a job of several that farside's own launcher did not start.
-pub(super) fn refuse_checker() -> Result<()> {
-    if check::seed_from_env()?.is_some() {
-        let name = settings::CHECK;
-        let problem = format!("the checker runs in a launcher; unset {name}, or use `farside run`");
-        return Err(refusal(problem));
-    }
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use farside_dsm::{Deadline, warn};
 
 use super::kvs::gossip;
-use crate::{process_table::ProcessTable, within};
+use crate::{error::refusal, process_table::ProcessTable, within};
 
 static JOINED: OnceLock<Arc<ProcessTable>> = OnceLock::new();
 static BEFORE_LEAVING: OnceLock<fn()> = OnceLock::new();
@@ -13,6 +13,12 @@ static BEFORE_LEAVING: OnceLock<fn()> = OnceLock::new();
 /// Has the process call `hook` at exit, within the time that it has for leaving. There is one hook.
 pub fn before_leaving(hook: fn()) {
     BEFORE_LEAVING.get_or_init(|| hook);
+}
+
+/// Gives farside's launcher the value that this rank returns. It must have joined that one's job.
+pub fn return_value(value: &[u8]) -> crate::Result<()> {
+    let launcher = JOINED.get().and_then(|processes| processes.launcher.as_ref());
+    launcher.ok_or_else(|| refusal("no launcher waits for a value"))?.return_value(value)
 }
 
 pub(super) fn at_exit(processes: Arc<ProcessTable>) {
@@ -42,6 +48,7 @@ fn leave(has_succeeded: bool) {
             // The launcher learns of a failure only from the exit, which no peer may hold up.
             within(processes.node.peer_timeout(), leave);
         }
+        processes.probe.iter().for_each(|probe| probe.close(has_succeeded));
     });
 }
 

@@ -8,21 +8,27 @@
 //! | `srun`, `mpiexec` or `mpirun` | `kvs`, over PMI-1 or PMIx |
 //! | Anything, if the program supplies an allgather | `kvs`, over that |
 //! | Nothing: a job of one, or one that meets in an aperture | `standalone` |
+//! | A process that has joined a job | `standalone`, as a job of one |
 
 mod bootstrap;
 mod kvs;
 mod launched;
 mod leave;
 mod standalone;
+mod subprocess;
 
 use std::sync::Arc;
 
 use farside_dsm::{Config, Key, Node, Segment, settings};
 
-use self::{bootstrap::Bootstrap, launched::Launched, standalone::Standalone};
+use self::{
+    bootstrap::Bootstrap,
+    launched::Launched,
+    standalone::{Standalone, Subprocess},
+};
 pub use self::{
     kvs::{Allgather, LAUNCHERS_VARIABLES},
-    leave::before_leaving,
+    leave::{before_leaving, return_value},
 };
 use crate::{Group, Result, control::Launcher, process_table::ProcessTable};
 
@@ -41,6 +47,10 @@ pub unsafe trait World: Sized {
 
 /// Whether this process was started as a rank, in any way.
 pub fn is_in_a_job() -> bool {
+    has_a_rank_s_variables() && !subprocess::is_subprocess()
+}
+
+fn has_a_rank_s_variables() -> bool {
     Launcher::is_present() || meets_in_aperture() || kvs::is_offered()
 }
 
@@ -51,7 +61,9 @@ fn meets_in_aperture() -> bool {
 
 /// Joins the job that the environment names, or else a job of one. Collective, and only once.
 pub fn join<W: World>() -> Result<W> {
-    if let Some((launcher, welcome)) = Launcher::connect()? {
+    if has_a_rank_s_variables() && subprocess::is_subprocess() {
+        join_by(&mut Subprocess)
+    } else if let Some((launcher, welcome)) = Launcher::connect()? {
         join_by(&mut Launched::new(launcher, welcome))
     } else if !meets_in_aperture()
         && let Some(mut bootstrap) = kvs::from_environment()?
@@ -71,6 +83,9 @@ fn join_by<W: World>(bootstrap: &mut dyn Bootstrap) -> Result<W> {
     let (processes, world) = take_steps(bootstrap).map_err(|error| bootstrap.give_up(error))?;
     let (rank, size, node) = (processes.rank(), processes.size(), processes.node.address().node());
     tracing::info!(rank, size, %node, "joined the job");
+    if is_in_a_job() {
+        subprocess::mark();
+    }
     leave::at_exit(processes);
     Ok(world)
 }
@@ -85,7 +100,7 @@ fn take_steps<W: World>(bootstrap: &mut dyn Bootstrap) -> Result<(Arc<ProcessTab
     // Exported first, so that whoever has this node's address can import it.
     let segment = W::export(&node, size)?;
     let addresses = bootstrap.exchange_addresses(&node)?;
-    let processes = ProcessTable::new(node, rank, addresses, bootstrap.launcher())?;
+    let processes = ProcessTable::new(node, rank, addresses, bootstrap.overseers()?)?;
     let (world, connected) = match W::connect(Group::all(processes.clone()), segment) {
         Ok(world) => (Some(world), Ok(())),
         Err(error) => (None, Err(error)),

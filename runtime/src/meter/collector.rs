@@ -90,8 +90,15 @@ impl Collector {
                         *total = total.saturating_add(bytes);
                     }
                 }
-                Record::Totals(totals) => own.0 = Some(totals),
+                Record::Totals(totals) => own.0.get_or_insert_default().add(&totals),
             }
+        }
+    }
+
+    /// Writes out the trace so far, for a process that may be killed.
+    pub(super) fn flush(&mut self) {
+        if let Some(Err(error)) = self.timeline.iter_mut().flatten().map(Timeline::flush).next() {
+            self.timeline = Some(Err(error));
         }
     }
 

@@ -20,7 +20,10 @@ use std::{
 };
 
 use farside_dsm::Statistics;
-use farside_os::opaque::{Opaque, opaque};
+use farside_os::{
+    opaque::{Opaque, opaque},
+    process::ThreadId,
+};
 
 use self::record::{Record, TimedCall, Totals, time_of_day};
 pub use self::{
@@ -31,13 +34,13 @@ use crate::{
     Result,
     check::{Caller, ForeignCall},
     control::{Launcher, codec},
-    unpoisoned,
+    unpoisoned, waits,
 };
 
 /// A batch is sent once it has this many bytes.
 const BATCH: usize = 32 << 10;
-/// Or at the first call after this long, so that a rank which is killed loses little.
-const BATCH_AGE: Duration = Duration::from_millis(100);
+/// How often a rank reports, so that one which is killed loses little.
+pub(crate) const PERIOD: Duration = Duration::from_millis(100);
 /// Shorter calls are counted, but would only clutter the timeline.
 const SHORTEST_EVENT: Duration = Duration::from_micros(1);
 /// A smaller transfer that does not wait is over before it is worth reading the clock.
@@ -48,9 +51,10 @@ const MOST_EVENTS: usize = 4_000_000;
 thread_local! {
     /// Whether the time that passes now is being counted as waiting already.
     static IS_WAITING: Cell<bool> = const { Cell::new(false) };
+    static THREAD: ThreadId = ThreadId::current();
 }
 
-/// One rank's counts. They order nothing, so all are `Relaxed`.
+/// One rank's counts since it last reported. They order nothing, so all are `Relaxed`.
 #[derive(Debug)]
 pub struct Meter {
     rank: usize,
@@ -59,7 +63,6 @@ pub struct Meter {
     start: (Instant, Duration),
     is_tracing: bool,
     calls: [AtomicU64; Activity::COUNTED],
-    waited_ns: AtomicU64,
     /// By rank in the job: the bytes written to it, and those fetched from it.
     traffic: Box<[[AtomicU64; 2]]>,
     log: Opaque<Mutex<Log>>,
@@ -70,8 +73,28 @@ struct Log {
     /// `None` once the totals are sent.
     sink: Option<Sink>,
     batch: Vec<u8>,
-    sent_at: Instant,
     events: usize,
+    events_left_out: usize,
+    /// The calls in progress, and how many there have been.
+    open: Vec<OpenCall>,
+    opened: u64,
+    waited: Duration,
+    reported_at: Instant,
+    /// The node's count as of then.
+    retransmitted: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct OpenCall {
+    number: u64,
+    activity: Activity,
+    transfer: Option<(usize, usize)>,
+    caller: Option<Caller>,
+    foreign: Option<&'static ForeignCall>,
+    thread: ThreadId,
+    /// Of the part that has not been recorded.
+    start: Instant,
+    counts_as_waiting: bool,
 }
 
 #[derive(Debug)]
@@ -90,20 +113,16 @@ pub struct Span {
 #[derive(Debug)]
 struct Timing {
     meter: Arc<Meter>,
-    activity: Activity,
-    transfer: Option<(usize, usize)>,
-    caller: Option<Caller>,
-    start: Instant,
-    counts_as_waiting: bool,
+    number: u64,
 }
 
 impl Meter {
-    /// `None` unless the environment asks for statistics or a trace.
-    pub(crate) fn from_env(
+    /// `None` unless statistics or a trace are wished for.
+    pub(crate) fn new(
+        wishes: Wishes,
         (rank, size): (usize, usize),
         launcher: Option<Arc<Launcher>>,
     ) -> Result<Option<Arc<Self>>> {
-        let wishes = Wishes::from_env()?;
         if wishes == Wishes::default() {
             return Ok(None);
         }
@@ -118,13 +137,17 @@ impl Meter {
             start: (Instant::now(), time_of_day()),
             is_tracing,
             calls: Default::default(),
-            waited_ns: 0.into(),
             traffic: (0..size).map(|_| Default::default()).collect(),
             log: opaque(Mutex::new(Log {
                 sink: Some(sink),
                 batch: Vec::new(),
-                sent_at: Instant::now(),
                 events: 0,
+                events_left_out: 0,
+                open: Vec::new(),
+                opened: 0,
+                waited: Duration::ZERO,
+                reported_at: Instant::now(),
+                retransmitted: 0,
             })),
         })))
     }
@@ -143,9 +166,21 @@ impl Meter {
         let counts_as_waiting = activity.waits() && !IS_WAITING.replace(true);
         let is_shown = self.is_tracing && (activity.waits() || bytes >= SMALLEST_TIMED);
         (counts_as_waiting || is_shown).then(|| {
-            let (meter, start) = (self.clone(), Instant::now());
-            let timing = Timing { meter, activity, transfer, caller, start, counts_as_waiting };
-            Span { _timing: Box::new(timing) }
+            let (caller, thread) = (waits::line_of(caller), THREAD.with(|thread| *thread));
+            let mut log = unpoisoned(self.log.lock());
+            log.opened += 1;
+            let (number, start) = (log.opened, Instant::now());
+            log.open.push(OpenCall {
+                number,
+                activity,
+                transfer,
+                caller,
+                foreign: ForeignCall::current(),
+                thread,
+                start,
+                counts_as_waiting,
+            });
+            Span { _timing: Box::new(Timing { meter: self.clone(), number }) }
         })
     }
 
@@ -156,77 +191,100 @@ impl Meter {
         }
     }
 
-    /// Hands over the totals, once.
-    pub(crate) fn finish(&self, datagrams: Statistics) {
-        if process::id() != self.process {
-            return;
-        }
-        let mut log = unpoisoned(self.log.lock());
+    /// Hands over what has been counted since the last time, and the calls that have ended.
+    pub(crate) fn report(&self, datagrams: Statistics) {
+        let log = &mut *unpoisoned(self.log.lock());
         for (other, counts) in self.traffic.iter().enumerate() {
-            let [written, fetched] = counts.each_ref().map(|it| it.load(Relaxed));
+            let [written, fetched] = counts.each_ref().map(|it| it.swap(0, Relaxed));
             if written | fetched != 0 {
                 log.add(self.rank, &Record::Traffic { other, written, fetched });
             }
         }
+        let (now, resent) = (Instant::now(), datagrams.retransmitted.max(log.retransmitted));
         let totals = Totals {
-            calls: self.calls.each_ref().map(|it| it.load(Relaxed)),
-            retransmitted: datagrams.retransmitted,
-            waited: Duration::from_nanos(self.waited_ns.load(Relaxed)),
-            elapsed: self.start.0.elapsed(),
-            events_left_out: log.events.saturating_sub(self.most_events()),
+            calls: self.calls.each_ref().map(|it| it.swap(0, Relaxed)),
+            retransmitted: resent - mem::replace(&mut log.retransmitted, resent),
+            waited: mem::take(&mut log.waited),
+            elapsed: now - mem::replace(&mut log.reported_at, now),
+            events_left_out: mem::take(&mut log.events_left_out),
         };
         log.add(self.rank, &Record::Totals(totals));
         log.send(self.rank);
-        if let Some(Sink::Own(collector)) = log.sink.take() {
+        if let Some(Sink::Own(collector)) = &mut log.sink {
+            collector.flush();
+        }
+    }
+
+    /// The same, with the calls in progress up to now. It is for a rank that may be about to end.
+    pub(crate) fn report_all(&self, datagrams: Statistics) {
+        let mut log = unpoisoned(self.log.lock());
+        let now = Instant::now();
+        for nth in 0..log.open.len() {
+            let call = log.open[nth];
+            log.open[nth].start = now;
+            self.record(&mut log, &call, now);
+        }
+        drop(log);
+        self.report(datagrams);
+    }
+
+    /// Reports for the last time.
+    pub(crate) fn finish(&self, datagrams: Statistics) {
+        if process::id() != self.process {
+            return;
+        }
+        self.report_all(datagrams);
+        let sink = unpoisoned(self.log.lock()).sink.take();
+        if let Some(Sink::Own(collector)) = sink {
             let _ = io::stderr().write_all(collector.finish().as_bytes());
         }
     }
 
-    fn most_events(&self) -> usize {
-        MOST_EVENTS / self.traffic.len()
+    fn record(&self, log: &mut Log, call: &OpenCall, end: Instant) {
+        let duration = end - call.start;
+        if call.counts_as_waiting {
+            log.waited += duration;
+        }
+        if !self.is_tracing || duration < SHORTEST_EVENT {
+            return;
+        } else if log.events == MOST_EVENTS / self.traffic.len() {
+            return log.events_left_out += 1;
+        }
+        log.events += 1;
+        let event = TimedCall {
+            name: &call.activity.to_string(),
+            thread: call.thread.0,
+            start: self.start.1 + (call.start - self.start.0),
+            duration,
+            transfer: call.transfer,
+            site: &waits::site(call.foreign, call.caller),
+        };
+        log.add(self.rank, &Record::TimedCall(event));
     }
 }
 
 impl Drop for Timing {
     fn drop(&mut self) {
-        let (meter, duration) = (&self.meter, self.start.elapsed());
-        if self.counts_as_waiting {
-            meter.waited_ns.fetch_add(duration.as_nanos() as u64, Relaxed);
+        let (end, mut log) = (Instant::now(), unpoisoned(self.meter.log.lock()));
+        let Some(at) = log.open.iter().rposition(|call| call.number == self.number) else { return };
+        let call = log.open.swap_remove(at);
+        if call.counts_as_waiting {
             IS_WAITING.set(false);
         }
-        if !meter.is_tracing || duration < SHORTEST_EVENT {
-            return;
-        }
-        let mut log = unpoisoned(meter.log.lock());
-        log.events += 1;
-        if log.events <= meter.most_events() {
-            let event = TimedCall {
-                name: &self.activity.to_string(),
-                thread: farside_os::process::ThreadId::current().0,
-                start: meter.start.1 + (self.start - meter.start.0),
-                duration,
-                transfer: self.transfer,
-                site: &match ForeignCall::current() {
-                    Some(call) => call.to_string(),
-                    None => self.caller.map_or_else(String::new, |caller| caller.to_string()),
-                },
-            };
-            log.add(meter.rank, &Record::TimedCall(event));
-        }
+        self.meter.record(&mut log, &call, end);
     }
 }
 
 impl Log {
     fn add(&mut self, rank: usize, record: &Record<'_>) {
         codec::append(&mut self.batch, record);
-        if self.batch.len() >= BATCH || self.sent_at.elapsed() >= BATCH_AGE {
+        if self.batch.len() >= BATCH {
             self.send(rank);
         }
     }
 
     fn send(&mut self, rank: usize) {
         let batch = mem::take(&mut self.batch);
-        self.sent_at = Instant::now();
         match &mut self.sink {
             Some(Sink::Launcher(launcher)) => launcher.relay(batch),
             Some(Sink::Own(collector)) => collector.take(rank, &batch),

@@ -9,13 +9,13 @@ use super::Activity;
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Record<'a> {
     TimedCall(#[serde(borrow)] TimedCall<'a>),
-    /// All the bytes that this rank wrote to another, and fetched from it.
+    /// More bytes that this rank wrote to another, and fetched from it.
     Traffic {
         other: usize,
         written: u64,
         fetched: u64,
     },
-    /// A rank's last record.
+    /// Since the last of its kind.
     Totals(Totals),
 }
 
@@ -32,13 +32,25 @@ pub(super) struct TimedCall<'a> {
     pub(super) site: &'a str,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Totals {
     pub(super) calls: [u64; Activity::COUNTED],
     pub(super) retransmitted: u64,
     pub(super) waited: Duration,
     pub(super) elapsed: Duration,
     pub(super) events_left_out: usize,
+}
+
+impl Totals {
+    pub(super) fn add(&mut self, more: &Self) {
+        for (calls, more) in self.calls.iter_mut().zip(more.calls) {
+            *calls = calls.saturating_add(more);
+        }
+        self.retransmitted = self.retransmitted.saturating_add(more.retransmitted);
+        self.waited = self.waited.saturating_add(more.waited);
+        self.elapsed = self.elapsed.saturating_add(more.elapsed);
+        self.events_left_out = self.events_left_out.saturating_add(more.events_left_out);
+    }
 }
 
 /// The one clock that hosts have in common.

@@ -77,6 +77,10 @@ impl Timeline {
         self.entry(&entry, name.len() + site.len())
     }
 
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+
     pub(super) fn finish(mut self) -> io::Result<()> {
         self.file.write_all(b"\n]\n")?;
         self.file.flush()

@@ -5,6 +5,7 @@ mod doctor;
 mod error;
 mod kernel;
 mod probe;
+mod programs;
 mod progress;
 mod ranks;
 mod run;

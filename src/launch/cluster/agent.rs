@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 use std::{env, io, io::Write, thread};
 
 use farside_dsm::probing::{Interfaces, Prober};
-use farside_os::signal::{self, Signal};
+use farside_os::signal::{self, Signal, Signals};
+use farside_os::{net, process};
 use farside_runtime::control::{Connection, Welcome, codec::malformed};
 
+use super::environment;
+use super::input::InputGauge;
 use super::link::AgentLink;
 use super::message::{FromAgent, Plan, Start, Survey, ToAgent, greeting};
 use super::pipes::Pipes;
@@ -32,8 +35,13 @@ const BACKLOG: usize = 4 << 20;
 
 /// The body of an agent's process, which has the launcher on its standard input and output.
 pub fn serve() -> ExitCode {
-    signal::keep_statuses();
-    match Poller::new().and_then(|poller| run(&poller)) {
+    let serve = || {
+        serve_on(
+            io::stdin().as_fd().try_clone_to_owned()?,
+            io::stdout().as_fd().try_clone_to_owned()?,
+        )
+    };
+    match serve() {
         Ok(()) => ExitCode::SUCCESS,
         Err(cause) => {
             let _ = writeln!(io::stderr(), "farside's agent lost its launcher: {cause}");
@@ -42,13 +50,22 @@ pub fn serve() -> ExitCode {
     }
 }
 
-fn run(poller: &Poller) -> io::Result<()> {
-    let (input, output) =
-        (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+/// The same with the launcher on two other descriptors.
+pub(super) fn serve_on(input: OwnedFd, output: OwnedFd) -> io::Result<()> {
+    signal::keep_statuses();
+    let poller = &Poller::new()?;
     let mut connection = Connection::new(input, Some(output), poller, Source::Host(0))?;
     connection.send_bytes(greeting().to_bytes().into());
     let mut link = AgentLink::new(connection, Pipes::new(poller, 0), FIRST_TIMEOUT);
-    let ToAgent::Plan(plan) = next(&mut link, poller)? else { return Err(malformed()) };
+    let ToAgent::Plan(mut plan) = next(&mut link, poller)? else { return Err(malformed()) };
+    // The ranks inherit these.
+    process::adopt_limits(&plan.limits);
+    plan.umask.into_iter().for_each(process::set_umask);
+    if plan.is_remote {
+        plan.program.environment = plan.program.environment.map(environment::for_this_host);
+    }
+    // It is caught and not ignored, so that the ranks get the default action.
+    let _terminations = plan.is_scheduled.then(|| Signals::catch(&[Signal::TERM])).transpose()?;
     link.timeout = plan.timeout;
     link.pipes.share_among(plan.ranks.len());
     let last_word = match Agent::new(&mut link, &plan, poller).and_then(Agent::run) {
@@ -105,8 +122,9 @@ struct Agent<'a> {
     processors: Processors,
     local_ranks: LocalRanks,
     channels: Channels,
-    /// For rank 0, until it starts.
+    /// For the rank that has the input, until it starts.
     stdin: Option<OwnedFd>,
+    gauge: Option<InputGauge>,
     signalled: Vec<Signal>,
     /// Channels kept open so that a program under a signalled wrapper has time to clean up.
     spared: Vec<OwnedFd>,
@@ -125,16 +143,28 @@ impl<'a> Agent<'a> {
             ))
         })?;
         drop(descriptors::reserve(plan.ranks.len(), 1)?);
-        let channels = Channels::new(plan.spec.size, poller);
+        let channels = Channels::new(plan.spec.size, poller).map_err(LaunchError::set_up)?;
         // Input may come in the same read as the word to start.
-        let stdin = plan.ranks.contains(&0).then(|| {
+        let stdin = plan.ranks.contains(&plan.spec.reader()).then(|| {
             let (reader, writer) = io::pipe()?;
-            link.pipes.add_sink(PipeId::Input, writer).map(|()| reader.into())
+            link.pipes.add_sink(PipeId::Input, writer)?;
+            io::Result::Ok((reader.try_clone()?.into(), InputGauge::new(reader)))
         });
-        let stdin = stdin.transpose().map_err(LaunchError::set_up)?;
+        let (stdin, gauge) = stdin.transpose().map_err(LaunchError::set_up)?.unzip();
         let (processors, (local_ranks, signalled, spared)) =
             (Processors::usable(), Default::default());
-        Ok(Self { link, plan, poller, processors, local_ranks, channels, stdin, signalled, spared })
+        Ok(Self {
+            link,
+            plan,
+            poller,
+            processors,
+            local_ranks,
+            channels,
+            stdin,
+            gauge,
+            signalled,
+            spared,
+        })
     }
 
     fn run(mut self) -> Result<(), Stop> {
@@ -188,11 +218,11 @@ impl<'a> Agent<'a> {
         let Plan { spec, program, streams, .. } = self.plan;
         let shares = if spec.bind { self.processors.divide(start.sharing) } else { Vec::new() };
         for (nth, &rank) in self.plan.ranks.iter().enumerate() {
-            let control =
-                self.channels.open(self.welcome(rank, start)).map_err(LaunchError::set_up)?;
-            let stdin = self.stdin.take_if(|_| rank == 0);
+            self.channels.expect(self.welcome(rank, start));
+            let (local, listener) = ((nth, self.plan.ranks.len()), &self.channels.listener);
+            let stdin = self.stdin.take_if(|_| rank == spec.reader());
             let processors = shares.get(start.earlier + nth).map_or(&[][..], |share| share);
-            let setup = RankSetup { rank, control, stdin, streams: *streams, processors };
+            let setup = RankSetup { rank, local, listener, stdin, streams: *streams, processors };
             let readers = self.local_ranks.spawn(spec, program, setup, self.poller)?;
             for (stream, reader) in readers.into_iter().enumerate() {
                 let id = PipeId::Output { rank, stream };
@@ -211,6 +241,7 @@ impl<'a> Agent<'a> {
             key: self.plan.key.clone(),
             crowded: start.sharing > self.processors.count(),
             interface: start.interface,
+            network: net::namespace_id(),
             collects: self.plan.collects,
         }
     }
@@ -248,10 +279,19 @@ impl<'a> Agent<'a> {
     fn turn(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         self.channels.pause(self.link.backlog() >= BACKLOG);
         // The pipes are served first, so that a rank's last lines come before the news of its end.
-        for source in wait(self.link, self.poller, deadline)? {
+        let next_look = self.gauge.as_ref().and_then(|it| it.deadline(self.link.pipes.written));
+        let ready = wait(self.link, self.poller, deadline.into_iter().chain(next_look).min())?;
+        if let Some(len) = self.gauge.as_mut().and_then(|it| it.look(self.link.pipes.written)) {
+            self.link.send(FromAgent::Consumed(len));
+        }
+        for source in ready {
             if let Source::Process(nth) = source {
                 let (rank, status) = self.local_ranks.reap(nth)?;
                 self.ended(rank, status);
+            } else if source == Source::Listener {
+                for (rank, bytes) in self.channels.accept() {
+                    self.link.send(FromAgent::Said { rank, bytes });
+                }
             } else if let Source::Channel(rank) = source
                 && let Some(bytes) = self.channels.serve(rank)
             {

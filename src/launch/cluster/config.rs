@@ -10,6 +10,7 @@ use farside_dsm::{Config, Key, probing::Interfaces, settings};
 use farside_runtime::Result;
 use farside_runtime::hosts::{Host, Hostfile, Placement, remote_shell};
 
+use super::{Allocation, tunnel::Ticket};
 use crate::launch::spec::Variable;
 
 /// The hosts of a job, and how to reach them.
@@ -22,8 +23,10 @@ pub struct Cluster {
     pub own_agent: PathBuf,
     /// The same on the others.
     pub agent: PathBuf,
-    /// A command line that is called as ssh is. `None` for ssh.
+    /// A command line that is called as ssh is. `None` for the allocation's way, or else ssh.
     pub rsh: Option<OsString>,
+    /// Its scheduler starts the agents on its hosts, unless `rsh` is set.
+    pub allocation: Option<Allocation>,
     /// The interfaces to try.
     pub interfaces: Interfaces,
     /// The UDP ports to try them on. The ranks need the same in `FARSIDE_PORTS`.
@@ -41,6 +44,8 @@ impl Cluster {
             own_agent: agent.as_ref().into(),
             agent: settings::AGENT.get()?.unwrap_or_else(|| agent.as_ref().into()),
             rsh: settings::RSH.get()?.map(Into::into),
+            // The hosts are given, so one that cannot be read only leaves ssh.
+            allocation: Allocation::from_env().unwrap_or_default(),
             interfaces: Interfaces::from_env()?,
             ports,
             timeout,
@@ -53,15 +58,22 @@ impl Cluster {
         places.iter().all(|it| it.host.is_local(self.rsh.is_some())).then_some(places)
     }
 
-    /// The command that starts the agent of `host`.
-    pub(super) fn agent_on(&self, host: &Host) -> Command {
+    /// The command that starts the agent of `host`, and what to keep until that has greeted.
+    pub(super) fn agent_on(&self, host: &Host) -> (Command, Option<Ticket>) {
         let mut command = Command::new(&self.own_agent);
         if !host.is_local(self.rsh.is_some()) {
+            let allocation = self.allocation.as_ref().filter(|_| self.rsh.is_none());
+            if let Some(started) =
+                allocation.and_then(|it| it.agent_on(host, &self.agent, &self.own_agent))
+            {
+                return started;
+            }
             command = remote_shell::command(self.rsh.as_deref(), ".".as_ref(), false);
+            command.args(host.port().into_iter().flat_map(|port| ["-p".into(), port.to_string()]));
             command.arg(host.to_string()).arg(remote_shell::quote(self.agent.as_ref()));
         }
         command.args(["run", "--serve"]);
-        command
+        (command, None)
     }
 }
 

@@ -9,6 +9,7 @@ use farside_os::{process::SpawnOptions, signal::Signal};
 use farside_runtime::control::{Connection, codec};
 use farside_runtime::hosts::{Placement, remote_shell::RemoteShell};
 
+use super::input::Input;
 use super::link::AgentLink;
 use super::message::{FromAgent, ToAgent, greeting};
 use super::pipes::Pipes;
@@ -22,6 +23,7 @@ const PARTING: Duration = Duration::from_millis(500);
 pub(super) struct Hosts {
     poller: Poller,
     pub(super) all: Vec<RemoteHost>,
+    pub(super) input: Option<Input>,
     /// Each rank's host, until the rank ends.
     running: Vec<Option<usize>>,
     homes: Vec<usize>,
@@ -70,6 +72,7 @@ impl Hosts {
             all: placements.into_iter().map(host).collect(),
             running: homes.iter().copied().map(Some).collect(),
             homes,
+            input: None,
             timeout,
             deadline: Instant::now(),
         }
@@ -166,6 +169,10 @@ impl RemoteRanks for Hosts {
                 HostEvent::Message(FromAgent::Ended { rank, status }) if is_own(rank) => {
                     self.running[rank] = None;
                     news.push(News::Ended { rank, status: status.into() });
+                    continue;
+                }
+                HostEvent::Message(FromAgent::Consumed(len)) => {
+                    self.input.iter().for_each(|input| input.consume(len));
                     continue;
                 }
                 HostEvent::Message(FromAgent::Refused(error)) => {

@@ -19,7 +19,7 @@ use crate::launch::program::Program;
 use crate::launch::spec::Spec;
 
 /// A change to any message or frame needs a new one.
-const PROTOCOL: u32 = 3;
+const PROTOCOL: u32 = 4;
 /// Any longer time is a fault, and could overflow an `Instant`.
 const MAX_TIME: Duration = Duration::from_secs(1 << 22);
 
@@ -49,6 +49,12 @@ pub(super) struct Plan {
     pub spec: Spec,
     pub program: Program,
     pub directory: OsString,
+    pub limits: farside_os::process::Limits,
+    pub umask: Option<u32>,
+    /// The host is not the launcher's.
+    pub is_remote: bool,
+    /// A scheduler may send SIGTERM to all of the job's processes, and means it for the ranks.
+    pub is_scheduled: bool,
     /// This host's, at least one.
     pub ranks: Vec<usize>,
     /// How long the launcher may be silent.
@@ -99,6 +105,8 @@ pub(super) enum FromAgent {
         rank: usize,
         status: RawStatus,
     },
+    /// The rank that has the input has read this many more bytes of it.
+    Consumed(usize),
     /// All output has been sent, and all processes killed.
     Finished,
 }

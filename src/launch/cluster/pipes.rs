@@ -42,6 +42,8 @@ pub(super) struct Pipes {
     pub outbox: Vec<(PipeId, Flow)>,
     /// The other end went before it had ended all its sources.
     pub was_cut: bool,
+    /// How many bytes have gone into the sinks.
+    pub written: usize,
 }
 
 struct PipeSource {
@@ -60,7 +62,17 @@ struct PipeSink {
 impl Pipes {
     pub fn new(poller: &Poller, host: usize) -> Self {
         let (window, sources, sinks, chunk, outbox, was_cut) = Default::default();
-        Self { poller: poller.clone(), host, window, sources, sinks, chunk, outbox, was_cut }
+        Self {
+            poller: poller.clone(),
+            host,
+            window,
+            sources,
+            sinks,
+            chunk,
+            outbox,
+            was_cut,
+            written: 0,
+        }
     }
 
     /// Both ends must call this, with the host's number of ranks, before they add pipes.
@@ -170,6 +182,7 @@ impl Pipes {
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
             Ok(len) => {
                 sink.queue.drain(..len);
+                self.written += len;
                 self.outbox.push((id, Flow::Credit(len)));
             }
             Err(_) => {

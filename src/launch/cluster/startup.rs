@@ -10,12 +10,12 @@ use std::{env, iter};
 
 use farside_dsm::probing::{self, Card};
 use farside_dsm::{Transport, settings};
-use farside_os::signal::Signals;
+use farside_os::{process, signal::Signals};
 use farside_runtime::control::codec;
 
 use super::config::{Cluster, host_variable};
 use super::hosts::{HostEvent, Hosts};
-use super::input;
+use super::input::Input;
 use super::message::{FromAgent, Plan, Start, Survey, ToAgent};
 use crate::launch::descriptors;
 use crate::launch::outcome::LaunchError;
@@ -50,8 +50,8 @@ impl Startup<'_> {
         let (cluster, size) = (self.cluster, self.job.spec.size);
         let placements = cluster.hostfile.place(size);
         let placements = placements.map_err(|error| LaunchError::refused(error.to_string()))?;
-        drop(descriptors::reserve(size, placements.len())?);
         let plan = self.plan(placements.len(), pipes.len())?;
+        drop(descriptors::reserve(size, placements.len())?);
         let mut hosts = Hosts::new(placements, size, cluster.timeout, self.job.poller);
         let (processors, cards): (Vec<_>, Vec<_>) =
             self.connect(&mut hosts, &plan)?.into_iter().unzip();
@@ -59,7 +59,7 @@ impl Startup<'_> {
             Some(cards) => self.survey(&mut hosts, &cards)?,
             None => Vec::new(),
         };
-        lay_pipes(&mut hosts, pipes).map_err(LaunchError::set_up)?;
+        lay_pipes(&mut hosts, self.job.spec.reader(), pipes).map_err(LaunchError::set_up)?;
         start_ranks(&mut hosts, &processors, &interfaces);
         Ok(hosts)
     }
@@ -80,6 +80,10 @@ impl Startup<'_> {
             spec: spec.clone(),
             program: Program { environment: Some(env::vars_os().collect()), ..program.clone() },
             directory: env::current_dir().map_err(unknown)?.into(),
+            limits: process::limits(),
+            umask: process::umask(),
+            is_remote: true,
+            is_scheduled: cluster.allocation.is_some(),
             ranks: Vec::new(),
             timeout: cluster.timeout,
             survey,
@@ -98,11 +102,13 @@ impl Startup<'_> {
         // Short of the time-out, so that the user has the answer within it.
         let patience = self.cluster.timeout * 9 / 10;
         let (mut ready, mut answers) = (0, vec![Default::default(); count]);
-        let (mut calling, mut uncalled) = (Vec::new(), 0..count);
+        let (mut calling, mut uncalled, mut tickets) = (Vec::new(), 0..count, Vec::new());
         while ready < count {
             for nth in uncalled.by_ref().take(CALLS - calling.len()) {
-                let action = format!("start the agent for {}", hosts.all[nth].name());
-                let command = self.cluster.agent_on(&hosts.all[nth].placement.host);
+                let (command, ticket) = self.cluster.agent_on(&hosts.all[nth].placement.host);
+                let (program, host) = (command.get_program().display(), hosts.all[nth].name());
+                let action = format!("start the agent for {host} by `{program}`");
+                tickets.push(ticket);
                 hosts.connect(nth, command).map_err(|cause| LaunchError::os(&action, cause))?;
                 calling.push((nth, Instant::now()));
             }
@@ -121,7 +127,9 @@ impl Startup<'_> {
                 match event {
                     HostEvent::Connected => {
                         calling.retain(|&(other, _)| other != nth);
-                        send_plan(hosts, nth, plan.clone());
+                        let is_remote =
+                            !hosts.all[nth].placement.host.is_local(self.cluster.rsh.is_some());
+                        send_plan(hosts, nth, Plan { is_remote, ..plan.clone() });
                     }
                     HostEvent::Message(FromAgent::Ready { processors, card }) => {
                         (answers[nth], ready) = ((processors, card), ready + 1);
@@ -203,7 +211,7 @@ fn send_plan(hosts: &mut Hosts, nth: usize, mut plan: Plan) {
     hosts.send(nth, ToAgent::Plan(plan.into()));
 }
 
-fn lay_pipes(hosts: &mut Hosts, pipes: &mut [Vec<PipeReader>]) -> io::Result<()> {
+fn lay_pipes(hosts: &mut Hosts, reader: usize, pipes: &mut [Vec<PipeReader>]) -> io::Result<()> {
     let mut readers = Vec::new();
     for host in &mut hosts.all {
         let (ranks, Some(link)) = (&host.placement.ranks, &mut host.link) else { continue };
@@ -214,8 +222,10 @@ fn lay_pipes(hosts: &mut Hosts, pipes: &mut [Vec<PipeReader>]) -> io::Result<()>
             link.pipes.add_sink(PipeId::Output { rank, stream }, writer)?;
             readers.push((rank, stream, reader));
         }
-        if ranks[0] == 0 {
-            link.pipes.add_source(PipeId::Input, input::pipe()?)?;
+        if ranks.contains(&reader) {
+            let (input, pipe) = Input::start()?;
+            hosts.input = Some(input);
+            link.pipes.add_source(PipeId::Input, pipe)?;
         }
     }
     readers.sort_by_key(|&(rank, ..)| rank);

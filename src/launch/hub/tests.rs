@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 thread_local!(static POLLER: Poller = Poller::new().unwrap());
 
 fn hub(size: usize) -> Hub {
-    POLLER.with(|poller| Hub::new(size, Key::from_bytes([7; 32]), true, poller))
+    POLLER.with(|poller| Hub::new(size, Key::from_bytes([7; 32]), true, poller).unwrap())
 }
 
 fn turn(hub: &mut Hub) {
@@ -28,8 +28,15 @@ fn turn(hub: &mut Hub) {
     }
 }
 
+fn connect(hub: &mut Hub, rank: usize) -> UnixStream {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    hub.open(rank);
+    hub.channels.open(rank, theirs.into());
+    ours
+}
+
 fn join(hub: &mut Hub, rank: usize) -> Launcher {
-    Launcher::over(hub.open(rank).unwrap().into()).unwrap().0
+    Launcher::over(connect(hub, rank)).unwrap().0
 }
 
 fn serve_until(hub: &mut Hub, mut done: impl FnMut(&Hub) -> bool) {
@@ -49,11 +56,12 @@ fn serve<R: Send + 'static>(hub: &mut Hub, rank: impl FnOnce() -> R + Send + 'st
 #[test]
 fn the_welcome_goes_to_one_process_only() {
     let mut hub = hub(3);
-    let socket = UnixStream::from(hub.open(2).unwrap());
-    let (_launcher, welcome) = Launcher::over(socket.try_clone().unwrap()).unwrap();
+    let (_launcher, welcome) = Launcher::over(connect(&mut hub, 2)).unwrap();
     assert_eq!((welcome.rank, welcome.size, welcome.crowded), (2, 3, true));
     assert_eq!(welcome.key.as_bytes(), &[7; 32]);
-    assert!(Launcher::over(socket).unwrap_err().to_string().contains("already joined"));
+    assert!(
+        Launcher::over(connect(&mut hub, 2)).unwrap_err().to_string().contains("already joined")
+    );
 }
 
 #[test]
@@ -76,7 +84,7 @@ fn cards_that_overfill_a_socket_reach_every_rank() {
 #[test]
 fn an_absent_rank_is_lost_to_early_and_late_comers() {
     let mut hub = hub(3);
-    let (early, late, _silent) = (join(&mut hub, 0), join(&mut hub, 1), hub.open(2).unwrap());
+    let (early, late, _silent) = (join(&mut hub, 0), join(&mut hub, 1), connect(&mut hub, 2));
     let early = thread::spawn(move || early.exchange(b"early"));
     serve(&mut hub, || thread::sleep(Duration::from_millis(20)));
     hub.ended(2);
@@ -92,7 +100,7 @@ fn an_absent_rank_is_lost_to_early_and_late_comers() {
 fn no_failure_is_missed_whenever_a_rank_starts_to_listen() {
     for listen_first in [true, false] {
         let mut hub = hub(3);
-        let (launcher, _others) = (join(&mut hub, 0), (hub.open(1), hub.open(2)));
+        let (launcher, _others) = (join(&mut hub, 0), [1, 2].map(|rank| connect(&mut hub, rank)));
         hub.ended(1);
         hub.announce_failure(1);
         let (tell, told) = mpsc::channel();
@@ -129,7 +137,7 @@ fn blame_survives_an_exit_with_unread_notices() {
 fn a_rank_that_sends_rubbish_is_absent() {
     let mut hub = hub(2);
     let launcher = join(&mut hub, 0);
-    let mut other = UnixStream::from(hub.open(1).unwrap());
+    let mut other = connect(&mut hub, 1);
     other.write_all(b"hello, launcher").unwrap();
     let result = serve(&mut hub, move || launcher.exchange(b""));
     assert!(matches!(result, Err(Error::PeerLost { rank: 1 })));

@@ -65,6 +65,26 @@ fn meet(job: &Job) -> Result<()> {
     Ok(())
 }
 
+/// With `MISTAKE`, makes that one. Otherwise the ranks meet.
+fn meet_or_err(job: &Job) -> Result<()> {
+    match env::var("MISTAKE").as_deref() {
+        Ok("race") => job.window::<u8>(1)?.fence(|epoch| epoch.put(0, 0, &[1])),
+        Ok(_) => job.window::<u8>(1)?.wait_signal(0, None, |value| value > 0).map(drop),
+        Err(_) => meet(job),
+    }
+}
+
+/// `launch` runs [`meet_or_err`] on five ranks, with these words for `env`.
+fn the_checker_works(launch: impl Fn(&str) -> Done) {
+    all_met(launch("FARSIDE_CHECK=1"), 5);
+    for mistake in ["race", "deadlock"] {
+        let done = launch(&format!("FARSIDE_CHECK=1 RUST_TEST_THREADS=1 MISTAKE={mistake}"));
+        let is_told =
+            done.err.contains(&format!("farside: {mistake}")) && done.err.contains(file!());
+        assert!(is_told && done.code != Some(0), "{done:?}");
+    }
+}
+
 #[track_caller]
 fn all_met(done: Done, size: usize) {
     let has_met = |rank| done.out.contains(&format!("met as {rank} of {size}"));

@@ -6,7 +6,7 @@ use farside::{Error, Job, Result};
 use farside_os::library::{Library, Scope};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-use super::{all_met, command, library_path, meet};
+use super::{all_met, command, library_path, meet, meet_or_err, the_checker_works};
 use crate::aside::{Aside, await_exit, await_stop};
 use crate::cluster::{processes, ranks};
 use crate::commands::run;
@@ -33,6 +33,17 @@ fn mpich_starts_a_job() {
     let mut mpiexec = mpich("-hosts node1,node2,node3 -n 5");
     mpiexec.args(&program);
     all_met(run(mpiexec), 5);
+}
+
+#[test]
+fn the_checker_works_under_mpich() {
+    let program = ranks(meet_or_err);
+    let mpiexec = mpich("-hosts node1,node2,node3 -n 5 env");
+    the_checker_works(|variables| {
+        let mut again = command("usr/bin/mpiexec.hydra", "");
+        again.args(mpiexec.get_args()).args(variables.split(' ')).args(&program);
+        run(again)
+    });
 }
 
 /// Ranks 3 and 4 resume when 1 and 2 have finished on their host, and find only rank 0 silent.

@@ -6,9 +6,11 @@ use std::{env, fs};
 use farside::{Error, Job, Messages, Result};
 use rustix::process::{Signal, getpid, kill_process};
 
-use super::{all_met, await_port, command, libraries, meet, server, unpacked};
+use super::{
+    all_met, await_port, command, libraries, meet_or_err, server, the_checker_works, unpacked,
+};
 use crate::cluster::ranks;
-use crate::commands::{Guard, run, wait_until};
+use crate::commands::{FARSIDE, Guard, run, wait_until};
 use crate::support::lan;
 
 const CONFIGURATION: &str = "/run/slurm/slurm.conf";
@@ -63,7 +65,7 @@ fn srun_starts_jobs_whose_ranks_learn_of_failures() {
     let program = ranks(|job| match env::var("END").as_deref() {
         Ok("signal") => lose_a_rank(job, || kill_process(getpid(), Signal::KILL).unwrap()),
         Ok(_) => lose_a_rank(job, || exit(3)),
-        Err(_) => meet(job),
+        Err(_) => meet_or_err(job),
     });
     lan::enter();
     let _daemons = start_slurm();
@@ -75,6 +77,21 @@ fn srun_starts_jobs_whose_ranks_learn_of_failures() {
     };
     all_met(srun("--mpi=pmi2 -n 5", ""), 5);
     all_met(srun("--mpi=pmix -n 5", ""), 5);
+    the_checker_works(|variables| srun("--mpi=pmi2 -n 5", &format!("export {variables};")));
+
+    // In an allocation, `farside run` needs no options and no remote shell.
+    fs::create_dir("/run/slurm/bin").unwrap();
+    std::os::unix::fs::symlink(unpacked("usr/bin/srun"), "/run/slurm/bin/srun").unwrap();
+    let mut salloc = command("usr/bin/salloc", "--nodes=3 --ntasks-per-node=2");
+    salloc.env("SLURM_CONF", CONFIGURATION).env_remove("FARSIDE_RSH");
+    salloc.env("PATH", format!("/run/slurm/bin:{}", env::var("PATH").unwrap()));
+    let script = r#"echo "rank $FARSIDE_RANK is on $(hostname)"; exec "$@""#;
+    salloc.args([FARSIDE, "run", "sh", "-c", script, "sh"]).args(&program);
+    let done = run(salloc);
+    let is_placed = |rank| done.out.contains(&format!("rank {rank} is on node{}", rank / 2 + 1));
+    assert!((0..6).all(is_placed), "{}\n{}", done.out, done.err);
+    all_met(done, 6);
+
     srun("--mpi=none -n 3", "").complains(1, "one of several");
     srun("--mpi=pmi2 -n 3", "test $PMI_RANK = 1 && export FARSIDE_PORTS=x;")
         .complains(1, "rank 1 could not join");

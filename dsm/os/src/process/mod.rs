@@ -3,6 +3,7 @@
 mod exit;
 mod group;
 mod kill_switch;
+mod limits;
 mod memory;
 mod threads;
 
@@ -18,8 +19,9 @@ pub use self::{
     exit::{at_exit, exit_now, flush_c_streams, kill_self},
     group::{ProcessGroup, SpawnOptions, signal_when_orphaned},
     kill_switch::KillSwitch,
+    limits::{Limits, adopt_limits, limits, set_umask, umask},
     memory::read_memory,
-    threads::{Sleeper, ThreadId, sleepers},
+    threads::{Sleeper, ThreadId, is_library_thread, sleepers},
 };
 use crate::signal::Signal;
 
@@ -49,6 +51,16 @@ impl AsFd for ProcessHandle {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// The ids of this process's parent, of its parent, and so on.
+pub fn ancestors() -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(std::os::unix::process::parent_id()), |id| {
+        let stat = std::fs::read(format!("/proc/{id}/stat")).ok()?;
+        // The name before these fields may hold any byte.
+        let fields = stat.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(fields).ok()?.split_whitespace().nth(1)?.parse().ok()
+    })
 }
 
 fn pid(id: u32) -> io::Result<Pid> {

@@ -16,6 +16,7 @@ use farside_dsm::{
 };
 
 use farside_os::socket;
+pub(super) use farside_os::socket::for_socket;
 
 use super::protocol::{AddressPair, NetworkInfo};
 use crate::{Error, Result};
@@ -128,12 +129,4 @@ pub(crate) fn configure_node(config: &mut Config, has_ipv6: bool, timeout: Durat
     (config.filtered, config.peer_timeout) = (true, timeout);
     // A task cannot tell which networks its messages will cross.
     config.trusted_network = false;
-}
-
-/// An address in the form that a host's sockets take.
-pub(super) fn for_socket(ip: IpAddr, has_ipv6: bool) -> IpAddr {
-    match ip {
-        IpAddr::V4(ip) if has_ipv6 => ip.to_ipv6_mapped().into(),
-        ip => ip,
-    }
 }

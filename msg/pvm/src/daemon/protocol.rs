@@ -126,6 +126,11 @@ pub(crate) enum Event {
         tid: Tid,
         pid: Result<u32>,
     },
+    /// Comes before [`Event::Ended`], if the spawn asked for it.
+    Failed {
+        tid: Tid,
+        reason: String,
+    },
     Ended(Tid),
     /// No bytes mean that there will be no more.
     Output {

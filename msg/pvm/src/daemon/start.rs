@@ -34,8 +34,11 @@ const UNTIL_IDLE: &str = "until-idle";
 const UNTIL_HALTED: &str = "until-halted";
 /// With [`LAUNCHERS_VARIABLES`], a rank's place in its job. The tasks that it spawns must not take
 /// that for theirs.
-const JOB_VARIABLES: [&str; 5] = [
+const JOB_VARIABLES: [&str; 8] = [
     Launcher::VARIABLE,
+    Launcher::ADDRESS_VARIABLE,
+    settings::LOCAL_RANK.name,
+    settings::LOCAL_SIZE.name,
     settings::RANK.name,
     settings::SIZE.name,
     Launcher::SCRIPT_VARIABLE,

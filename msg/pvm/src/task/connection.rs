@@ -54,6 +54,8 @@ struct Shared {
 struct Received {
     answers: HashMap<u64, ByteBuf>,
     news: Vec<Buffer>,
+    /// Of tasks that this one spawned, and does not watch.
+    failures: Vec<(Tid, String)>,
     /// What `news` counts for against the endpoint's limit.
     cost: usize,
     /// The cost of the messages for which the daemon has had no credit yet.
@@ -123,6 +125,11 @@ impl DaemonConnection {
         (mem::take(&mut received.news), received.closed)
     }
 
+    /// The failures since the last call. Take the news first.
+    pub(super) fn take_failures(&self) -> Vec<(Tid, String)> {
+        mem::take(&mut unpoisoned(self.shared.received.lock()).failures)
+    }
+
     /// Lets the daemon send more output, if it is owed a credit and the task `has_room`.
     pub(super) fn return_credit(&self, has_room: impl FnOnce() -> bool) {
         let is_owed = unpoisoned(self.shared.received.lock()).uncredited >= CREDIT_STEP;
@@ -169,7 +176,7 @@ impl Shared {
             received.news.extend(message);
             received.answers.extend(answer);
             received.closed = closed;
-            let has_news = closed || !received.news.is_empty();
+            let has_news = closed || !received.news.is_empty() || !received.failures.is_empty();
             let is_fresh = has_news && !self.has_news.swap(true, Ordering::Relaxed);
             let (held, owes_credit) = (received.cost, received.uncredited >= CREDIT_STEP);
             drop(received);
@@ -213,6 +220,15 @@ impl Shared {
             News::Message(message) => return Some(message),
             News::Lost(address) => endpoint.report_ended(&Address::from_bytes(&address).ok()?),
             News::Paused(address) => node.report_alive(&Address::from_bytes(&address).ok()?),
+            News::Failed { tid, reason, is_watched } => {
+                let _ = fd::write_all(
+                    fd::stderr(),
+                    format!("farside: task {tid} {reason}\n").as_bytes(),
+                );
+                unpoisoned(self.received.lock())
+                    .failures
+                    .extend((!is_watched).then_some((tid, reason)));
+            }
             News::Networked => node.remove_filter(),
             News::Ping => self.write(stream, 0, &Request::Pong).ok()?,
         }

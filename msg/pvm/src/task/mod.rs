@@ -81,6 +81,10 @@ pub struct Task {
     collector: Collector,
     own_output: Option<Sink>,
     children_output: Option<Sink>,
+    /// It has spawned a task whose failure would be reported.
+    has_workers: bool,
+    /// Those that no receive has told of yet.
+    failures: BTreeMap<Tid, String>,
     daemon_is_gone: bool,
     has_left: bool,
     process: u32,
@@ -124,6 +128,8 @@ impl Task {
             collector: Collector::default(),
             own_output: inherited.output,
             children_output: inherited.output,
+            has_workers: false,
+            failures: BTreeMap::new(),
             daemon_is_gone: false,
             has_left: false,
             process: process::id(),

@@ -193,6 +193,7 @@ impl Task {
         let (news, closed) = self.daemon.take_news();
         self.endpoint.take_all().into_iter().for_each(|message| self.sort_arrival(message));
         self.daemon_is_gone = closed;
+        self.failures.extend(self.daemon.take_failures());
         for message in news {
             if let Some(message) = self.collector.print(message, self.children_output) {
                 self.sort(message, Kind::XDR);

@@ -10,10 +10,12 @@ use super::{
     queue::Wanted,
     send::TaskState,
 };
-use crate::{Buffer, Error, Header, Item, Result, Tag, Tid};
+use crate::{Buffer, Error, Header, Item, Result, Tag, Tid, protocol::Request};
 
 /// How often a receive asks the daemon about a sender that has not enrolled, and may never.
 const RECHECK: Duration = Duration::from_millis(20);
+/// How long a task that has left may take to exit, for its parent to hear if it has failed.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 enum Found {
     /// Its data is in the destination.
@@ -23,7 +25,9 @@ enum Found {
 
 /// Receiving. Each call takes the oldest message that its filter admits, and runs any handlers that
 /// are due. One that names a sender and has no time-out gives [`Error::NoTask`] once that task is
-/// gone and has left nothing that matches.
+/// gone and has left nothing that matches. One that names none gives [`Error::TaskFailed`] instead of
+/// waiting, once for each task that this one spawned and that has failed, unless it asked to be
+/// [notified](Task::notify) of that task.
 impl Task {
     /// Waits for a message.
     pub fn receive(&mut self, filter: Filter) -> Result<Buffer> {
@@ -178,7 +182,13 @@ impl Task {
             if let Some(message) = self.take_queued(wanted) {
                 return Ok(Some(Found::Queued(message)));
             } else if let Some(error) = final_error {
-                return Err(error);
+                return Err(self.explain(wanted.filter.source, error));
+            } else if wanted.filter.source.is_none()
+                && is_endless
+                && let Some((&tid, reason)) = self.failures.first_key_value()
+            {
+                final_error = Some(Error::TaskFailed { tid, reason: reason.clone() });
+                continue;
             }
             let sender = match self.sender(wanted.filter.source, is_endless) {
                 Ok(sender) => sender,
@@ -236,6 +246,23 @@ impl Task {
         }
         self.collect()?;
         Ok(self.take_queued(wanted).map(Found::Queued))
+    }
+
+    /// Each failure gives one error. A worker leaves before it prints why, so that gets a moment.
+    #[cold]
+    fn explain(&mut self, source: Option<Tid>, error: Error) -> Error {
+        match (&error, source) {
+            (Error::TaskFailed { tid, .. }, _) => _ = self.failures.remove(tid),
+            (Error::NoTask, Some(tid)) if self.has_workers => {
+                if let Ok(serial) = self.daemon.ask(&Request::AwaitExit(tid)) {
+                    self.daemon.answer::<()>(serial, Some(LAST_WORDS));
+                }
+                self.failures.extend(self.daemon.take_failures());
+                self.failures.remove(&tid);
+            }
+            _ => {}
+        }
+        error
     }
 
     /// Where the awaited task is, if one is named and that is known or worth asking. An error

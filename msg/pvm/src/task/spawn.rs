@@ -64,6 +64,7 @@ pub struct Spawn {
     under_debugger: bool,
     without_parent: bool,
     ignores_exports: bool,
+    is_unreported: bool,
 }
 
 impl Spawn {
@@ -110,6 +111,12 @@ impl Spawn {
         Self { ignores_exports: true, ..self }
     }
 
+    /// Does not tell this task if it fails, as in PVM's C library. Otherwise its status and last
+    /// output are printed on this process's stderr, and may give [`Error::TaskFailed`].
+    pub fn unreported(self) -> Self {
+        Self { is_unreported: true, ..self }
+    }
+
     /// Keeps the task from knowing who spawned it.
     pub fn without_parent(self) -> Self {
         Self { without_parent: true, ..self }
@@ -131,6 +138,8 @@ impl Task {
         let names = ALWAYS_EXPORTED.into_iter().map(OsStr::new).chain(listed);
         let exported = names.filter_map(|name| Some((name.to_owned(), env::var_os(name)?)));
         let parent = if what.without_parent { Parent::Withheld } else { Parent::Task(self.tid) };
+        let reports_failure = !what.is_unreported && !what.without_parent;
+        self.has_workers |= reports_failure;
         self.daemon.call(&Request::Spawn(SpawnRequest {
             program: what.program.clone(),
             arguments: what.arguments.clone(),
@@ -138,6 +147,7 @@ impl Task {
             directory: what.directory.clone().map(OsString::from),
             hosts: what.hosts.clone(),
             under_debugger: what.under_debugger,
+            reports_failure,
             count: count.try_into().map_err(|_| Error::BadParam)?,
             inherited: Inherited { parent, context: self.context, output: self.children_output },
         }))

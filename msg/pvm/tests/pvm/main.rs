@@ -4,6 +4,7 @@
 mod support;
 
 mod daemon;
+mod failures;
 mod floods;
 mod groups;
 mod hosts;

@@ -65,6 +65,8 @@ pub fn play(role: &str) -> Result<()> {
             fs::write("sent", "").unwrap();
             task.receive(Filter::from(parent)).map(drop)
         }
+        "panics" => panic!("out of cheese"),
+        "panics when told" => panic!("{:?}", task.receive(parent.into()).map(drop)),
         "idler" => {
             task.send(parent, 1, &number(process::id() as i32))?;
             loop {

@@ -3,11 +3,17 @@
 use std::{
     cell::Cell,
     mem,
+    panic::Location,
     sync::Arc,
     task::{Wake, Waker},
 };
 
-use farside_runtime::{Error, Result, check::Polled, meter::Activity};
+use farside_runtime::{
+    Error, Result,
+    check::Polled,
+    meter::Activity,
+    waits::{self, Need},
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -52,6 +58,7 @@ impl Channel {
         if let Needs::Anyone = needs {
             return self.receive(ANY, take, data);
         }
+        let _call = waits::enter("a wait for active messages", Location::caller(), None);
         let _span = self.group.meter_at(Activity::Receive, None, None);
         let mut receive = || self.wait_for_active(needs, Target::chosen(&mut take, data));
         let found = match self.observer {
@@ -83,6 +90,11 @@ impl Channel {
     /// Why a wait must end, unless one more look finds a message.
     pub(super) fn reason_to_stop(&self, needs: Needs<'_>) -> Option<Reason> {
         observer::looked();
+        waits::needs(|| match needs {
+            Needs::Anyone => Need::Rank(None),
+            Needs::Rank(rank) => Need::Rank(self.group.try_in_job(rank)),
+            Needs::Everyone { .. } => self.group.need(),
+        });
         let (failed, watched) = match &needs {
             Needs::Anyone => (None, &[][..]),
             Needs::Rank(rank) => (None, std::slice::from_ref(rank)),

@@ -2,7 +2,11 @@
 
 use std::cell::Cell;
 
-use farside_runtime::{Result, meter::Activity};
+use farside_runtime::{
+    Result,
+    meter::Activity,
+    waits::{self, Need},
+};
 
 use super::{Channel, Filter, deadline, timed_out};
 use crate::{
@@ -80,7 +84,7 @@ impl Channel {
         mut choose: impl FnMut(&Envelope) -> Choice + Send,
         mut into: &mut (impl Destination + ?Sized),
     ) -> Result<Envelope> {
-        let _span = self.group.meter_at(Activity::Receive, None, None);
+        let _span = self.group.meter_at(Activity::Receive, None, Some(call.at));
         let pattern = self.pattern(filter, Self::meet)?;
         if self.observer.is_none()
             && let Some(found) =
@@ -92,7 +96,7 @@ impl Channel {
         Ok(found.envelope().expect("the receive has matched"))
     }
 
-    /// Receives a message that fits and is at hand, or about to be if the caller `waits`. That needs
+    /// Receives a message that fits and is at hand, or about to be if the caller `may_wait`. That needs
     /// no request and no record. After `None`, nothing has been received.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(in crate::messages) fn receive_at_once(
@@ -100,7 +104,7 @@ impl Channel {
         filter: Filter,
         room: Elements,
         out: &mut [u8],
-        waits: bool,
+        may_wait: bool,
     ) -> Option<Status> {
         let from = match filter.rank {
             Some(rank) => Some(self.unobserved(rank)?.1),
@@ -108,7 +112,7 @@ impl Channel {
             None => None,
         };
         let (pattern, wait) =
-            (self.pattern_from(from, filter), if waits { Wait::Forever } else { Wait::Never });
+            (self.pattern_from(from, filter), if may_wait { Wait::Forever } else { Wait::Never });
         let found = self.endpoint.receive_fast(&pattern, take_if_fits(room), out, wait)?;
         let rank = filter.rank.unwrap_or_else(|| self.sender(&found));
         Some(Status { rank, tag: found.tag as u32, bytes: found.len })
@@ -131,7 +135,7 @@ impl Channel {
         filter: Filter,
         target: Target<'_>,
     ) -> Result<Completion> {
-        let _span = self.group.meter_at(Activity::Receive, None, None);
+        let _span = self.group.meter_at(Activity::Receive, None, Some(call.at));
         self.wait_for(call, self.pattern(filter, Self::meet)?, filter, target)
     }
 
@@ -143,7 +147,7 @@ impl Channel {
         filter: Filter,
         target: Target<'_>,
     ) -> Result<Completion> {
-        let receive = move || self.post_and_wait(pattern, filter.rank, target);
+        let receive = move || self.post_and_wait(call, pattern, filter, target);
         match self.observer {
             None => receive(),
             Some(observer) => observer.receiving(call, &self.group, filter, receive),
@@ -153,13 +157,16 @@ impl Channel {
     #[inline(never)]
     fn post_and_wait(
         &self,
+        call: Call,
         pattern: Pattern,
-        rank: Option<usize>,
+        Filter { rank, tag, .. }: Filter,
         target: Target<'_>,
     ) -> Result<Completion> {
+        let _call = waits::enter("receive", call.at, None);
         let obstacle = Cell::new(None);
         let give_up = || {
             observer::looked();
+            waits::needs(|| Need::Message(rank.and_then(|it| self.group.try_in_job(it)), tag));
             self.obstacle(rank).map(|it| obstacle.set(Some(it))).is_some()
         };
         match self.endpoint.receive_to(pattern, target, Wait::unless(deadline(), &give_up)) {

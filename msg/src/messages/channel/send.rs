@@ -1,6 +1,6 @@
 //! A channel's sends.
 
-use farside_runtime::{Result, meter::Activity};
+use farside_runtime::{Result, meter::Activity, waits};
 
 use super::{Channel, Kind, Member, translate, until_deadline};
 use crate::{
@@ -22,7 +22,7 @@ impl Channel {
         payload: Payload<'a>,
         send: impl FnOnce(Outgoing<'a>) -> msg::Result<R>,
     ) -> Result<(R, Option<Sent>)> {
-        let _span = self.group.meter_at(Activity::Send, Some((rank, payload.len())), None);
+        let _span = self.group.meter_at(Activity::Send, Some((rank, payload.len())), Some(call.at));
         let sent = self.observer.map(|observer| {
             observer.sending(call, (kind, tag), self.group.in_job(rank), payload.len())
         });
@@ -62,6 +62,7 @@ impl Channel {
         tag: u32,
         payload: Payload<'_>,
     ) -> Result<()> {
+        let _call = waits::enter("send", call.at, self.group.try_in_job(rank));
         let to = self.contact(rank)?;
         let sent = self.dispatch(
             call,

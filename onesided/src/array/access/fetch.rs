@@ -30,6 +30,7 @@ impl<T: Pod + Send + Sync> Fetch<'_, T> {
     }
 
     /// Waits until the vector is filled, and returns it.
+    #[track_caller]
     pub fn wait(self) -> Result<Vec<T>> {
         match self.0 {
             State::Direct(fetch) => fetch.wait(),

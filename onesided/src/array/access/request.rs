@@ -81,6 +81,7 @@ impl<'env, T: Pod + Send + Sync, const N: usize> Request<'_, '_, 'env, T, N> {
     }
 
     /// Waits until the transfer is complete, and returns its buffer. That of a write is empty.
+    #[track_caller]
     pub fn wait(self) -> Result<&'env mut [T]> {
         match self.state {
             State::Direct(request) => request.wait(),

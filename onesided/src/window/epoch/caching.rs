@@ -9,7 +9,7 @@ use farside_runtime::Result;
 use super::Epoch;
 use crate::window::{
     access::Access,
-    observer::{Caller, Verb},
+    observer::{Caller, Step, Verb},
 };
 
 impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
@@ -25,6 +25,11 @@ impl<T: Pod + Send + Sync> Epoch<'_, '_, T> {
         self.origin().resolve(access)?;
         self.origin().own.observer.access(access, verb, None, at);
         Ok(())
+    }
+
+    /// Tells it that the cache holds no copy which is stale by what the rank knows now.
+    pub(crate) fn record_acquire(&self) {
+        self.origin().own.observer.step(|| Step::Acquire);
     }
 
     pub(crate) fn get_unrecorded(&self, rank: usize, index: usize, out: &mut [T]) -> Result<()> {

@@ -58,6 +58,7 @@ impl<R> Fetch<'_, R> {
 
     /// Waits until the operation is complete, and returns its result.
     #[inline]
+    #[track_caller]
     pub fn wait(self) -> Result<R> {
         match self.0 {
             State::Ready(result) => Ok(result),

@@ -60,6 +60,7 @@ impl<'env, T> Request<'_, 'env, T> {
 
     /// Waits until the operation is complete, and returns its buffer. For a wait that can be tried
     /// again after a time-out, call [`Epoch::wait_any`] first.
+    #[track_caller]
     pub fn wait(mut self) -> Result<&'env mut [T]> {
         self.ticket.wait()?;
         // SAFETY: the buffer was borrowed for `'env`, and the operation has let go of it.
@@ -136,10 +137,12 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
 
     /// Waits until one of `requests` is complete, and returns its position: `None` if there are
     /// none.
+    #[track_caller]
     pub fn wait_any(&self, requests: &[Request<'scope, 'env, T>]) -> Result<Option<usize>> {
         if requests.is_empty() {
             return Ok(None);
         }
+        let _call = self.raw.own().observer.enter("wait_any", std::panic::Location::caller(), None);
         let first_done = || requests.iter().position(|it| it.ticket.is_over());
         progress_until(self.raw.own(), first_done)
             .inspect(|&done| requests[done].ticket.note_finished())

@@ -1,6 +1,6 @@
 //! Following one of the requests that an epoch keeps.
 
-use std::time::Instant;
+use std::{panic::Location, time::Instant};
 
 use farside_runtime::Result;
 
@@ -25,7 +25,9 @@ impl Ticket<'_> {
         done.inspect(|()| self.note_finished()).is_some()
     }
 
+    #[track_caller]
     pub(super) fn wait(&self) -> Result<()> {
+        let _call = self.raw.own().observer.enter("wait", Location::caller(), Some(self.rank));
         self.raw.origin.deferred.wait(self.raw.own(), self.id).inspect(|()| self.note_finished())
     }
 

@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use super::clock::{Clock, Stamp};
+use super::clock::Stamp;
 
 /// Accesses of one origin to one part that complete together.
 #[derive(Debug, Default)]
@@ -23,8 +23,8 @@ pub(super) struct Flight {
 }
 
 impl Flight {
-    pub(super) fn is_over_for(&self, clock: &Clock) -> bool {
-        [&self.completed, &self.noticed].iter().filter_map(|it| it.get()).any(|&it| clock.knows(it))
+    pub(super) fn is_over(&self, is_past: impl Fn(Stamp) -> bool) -> bool {
+        [&self.completed, &self.noticed].iter().filter_map(|it| it.get()).any(|&it| is_past(it))
     }
 
     pub(super) fn is_completed(&self) -> bool {

@@ -22,6 +22,7 @@ use self::{
     clock::Clock,
     collectives::Collectives,
     messages::{Channel, Message, MessageId, Request},
+    record::Hazard,
     window::{Actor, Window},
 };
 use super::{
@@ -48,6 +49,8 @@ pub struct Analyser {
     is_deadlocked: bool,
     seed: u64,
     reports: Vec<Report>,
+    warnings: Vec<String>,
+    warned: HashSet<Vec<String>>,
     /// Each pair of lines is reported once, whichever ranks run them.
     reported: HashSet<(Fault, Vec<String>)>,
 }
@@ -111,6 +114,8 @@ impl Analyser {
             is_deadlocked: false,
             seed: 0,
             reports: Vec::new(),
+            warnings: Vec::new(),
+            warned: HashSet::new(),
             reported: HashSet::new(),
         }
     }
@@ -137,6 +142,11 @@ impl Analyser {
     /// What it has found so far.
     pub fn reports(&self) -> &[Report] {
         &self.reports
+    }
+
+    /// What it has found since the last call that is suspect, and no fault.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        mem::take(&mut self.warnings)
     }
 
     /// Whether some ranks can never go on.
@@ -263,11 +273,19 @@ impl Analyser {
 
         if let Some(part) = window.parts.get_mut(&owner).filter(|part| part.is_due_for_sweep()) {
             let living = members.iter().map(|&it| &self.ranks[it]).filter(|it| !it.has_ended);
-            part.sweep(&Clock::common(living.map(|rank| &rank.clock)));
+            part.sweep(&Clock::common(living.map(|rank| &rank.clock).chain(&window.horizon)));
         }
         if !races.is_empty() {
-            let identity = window.identity.clone();
-            races.iter().for_each(|race| self.report(self.race(race, owner, &identity)));
+            let (identity, indices) =
+                (window.identity.clone(), window.parts[&owner].indices.clone());
+            for race in races {
+                let report = self.race(&race, owner, &identity, &indices);
+                if race.hazard == Hazard::OnlyGuard {
+                    self.warn(report)
+                } else {
+                    self.report(report)
+                }
+            }
         }
         Some(())
     }
@@ -278,12 +296,23 @@ impl Analyser {
     }
 
     fn report(&mut self, report: Report) {
-        let mut lines: Vec<_> = report.sites.iter().map(Site::to_string).collect();
-        lines.sort_unstable();
-        if self.reports.len() < MAX_REPORTS && self.reported.insert((report.fault, lines)) {
+        if self.reports.len() < MAX_REPORTS && self.reported.insert((report.fault, lines(&report)))
+        {
             self.reports.push(report);
         }
     }
+
+    fn warn(&mut self, report: Report) {
+        if self.warned.len() < MAX_REPORTS && self.warned.insert(lines(&report)) {
+            self.warnings.push(report.text);
+        }
+    }
+}
+
+fn lines(report: &Report) -> Vec<String> {
+    let mut lines: Vec<_> = report.sites.iter().map(Site::to_string).collect();
+    lines.sort_unstable();
+    lines
 }
 
 /// The member whose part a step concerns, unless that is the rank's own.

@@ -8,10 +8,10 @@ use std::{
 use super::{
     clock::{Clock, Stamp},
     flight::Flights,
-    record::{Deed, Family, Record},
+    record::{Deed, Family, Hazard, Record},
     shadow::Shadow,
 };
-use crate::check::{Right, SiteId, Verb};
+use crate::check::{Indices, Right, SiteId, Verb};
 
 /// Fewer entries than this are not worth a sweep.
 const FEW: usize = 1024;
@@ -19,6 +19,8 @@ const FEW: usize = 1024;
 /// Ranks here are the job's.
 #[derive(Debug, Default)]
 pub(super) struct Part {
+    /// Those of each axis, if the window holds an array.
+    pub(super) indices: Vec<Indices>,
     shadow: Shadow<Record>,
     /// The number of entries that the last sweep left.
     swept_to: usize,
@@ -64,7 +66,7 @@ struct Stranded {
 #[derive(Debug)]
 pub(super) struct Race {
     pub(super) earlier: Deed,
-    pub(super) was_incomplete: bool,
+    pub(super) hazard: Hazard,
     pub(super) later: Deed,
     /// From the first element that they share to the last.
     pub(super) elements: Range<usize>,
@@ -76,29 +78,31 @@ impl Part {
         &mut self,
         new: &Record,
         runs: &[Range<usize>],
-        (clock, known_to_all): (&mut Clock, &Clock),
+        (clock, known_to_all, acquired): (&mut Clock, &Clock, Option<&Clock>),
         races: &mut Vec<Race>,
     ) {
         let later = new.deed;
-        let mut report = |earlier: Deed, was_incomplete: bool, elements: Range<usize>| match races
+        let mut report = |earlier: Deed, hazard: Hazard, elements: Range<usize>| match races
             .iter_mut()
-            .find(|race| (race.earlier, race.later) == (earlier, later))
+            .find(|race| (race.earlier, race.later, race.hazard) == (earlier, later, hazard))
         {
             Some(Race { elements: all, .. }) => {
                 *all = all.start.min(elements.start)..all.end.max(elements.end);
             }
-            None => races.push(Race { earlier, was_incomplete, later, elements }),
+            None => races.push(Race { earlier, hazard, later, elements }),
         };
         for run in runs {
             for put in self.stranded.iter().filter(|put| put.is_missed_by(later, clock)) {
                 let shared = put.run.start.max(run.start)..put.run.end.min(run.end);
                 if !shared.is_empty() {
-                    report(put.deed, true, shared);
+                    report(put.deed, Hazard::Unordered { was_incomplete: true }, shared);
                 }
             }
             self.shadow.update(run.clone(), |piece, records| {
-                for old in records.iter().filter(|old| old.races_with(later, clock)) {
-                    report(old.deed, old.is_in_flight(), piece.clone());
+                for old in records.iter() {
+                    if let Some(hazard) = old.hazard(new, clock, acquired) {
+                        report(old.deed, hazard, piece.clone());
+                    }
                 }
                 records.retain(|old| !old.yields_to(new) && !old.is_over_for(known_to_all));
                 records.push(new.clone());
@@ -157,8 +161,15 @@ impl Part {
             return clock.learn(&self.opened);
         }
         let before = (!self.stranded.is_empty()).then(|| clock.clone());
-        let earlier = self.unlocked.iter().filter(|&(&held, _)| held.excludes(right));
-        earlier.for_each(|(_, unlocked)| clock.learn(unlocked));
+        for (&held, unlocked) in self.unlocked.iter().filter(|&(&held, _)| held.excludes(right)) {
+            match (held, right) {
+                (Right::LockAll, Right::Guard | Right::ReadGuard)
+                | (Right::Guard | Right::ReadGuard, Right::LockAll) => {
+                    clock.learn_by_chance(unlocked)
+                }
+                _ => clock.learn(unlocked),
+            }
+        }
         self.holders.push(holder);
         let Some(before) = before else { return };
         for put in &mut self.stranded {

@@ -78,6 +78,18 @@ pub(super) struct Deed {
     pub(super) site: SiteId,
 }
 
+/// What is wrong with two accesses to one element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hazard {
+    Unordered {
+        was_incomplete: bool,
+    },
+    /// A load from a cache follows a write, but no acquire does.
+    NotAcquired,
+    /// Only a guard's own lock orders it against a write in `lock_all`. It is just a warning.
+    OnlyGuard,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum End {
     At(u64),
@@ -88,17 +100,47 @@ pub(super) enum End {
 pub(super) struct Record {
     pub(super) deed: Deed,
     pub(super) end: End,
+    pub(super) is_in_lock_all: bool,
     /// A rank that fetches what an update or an accumulate wrote needs no flush to know of it.
     pub(super) witnesses: Vec<Stamp>,
 }
 
 impl Record {
     pub(super) fn is_over_for(&self, clock: &Clock) -> bool {
+        self.is_over(|stamp| clock.knows(stamp))
+    }
+
+    fn is_over(&self, is_past: impl Fn(Stamp) -> bool) -> bool {
         let has_ended = match &self.end {
-            &End::At(time) => clock.knows(Stamp { rank: self.deed.rank, time }),
-            End::With(flight) => flight.is_over_for(clock),
+            &End::At(time) => is_past(Stamp { rank: self.deed.rank, time }),
+            End::With(flight) => flight.is_over(&is_past),
         };
-        has_ended || self.witnesses.iter().any(|&stamp| clock.knows(stamp))
+        has_ended || self.witnesses.iter().any(|&stamp| is_past(stamp))
+    }
+
+    /// What is wrong between it and `later`, whose rank has `clock`. If that rank has a cache of the
+    /// window, `acquired` is what it knew at its last acquire.
+    pub(super) fn hazard(
+        &self,
+        later: &Self,
+        clock: &Clock,
+        acquired: Option<&Clock>,
+    ) -> Option<Hazard> {
+        let is_guard = |it: &Self| matches!(it.deed.verb, Verb::Guard | Verb::GuardMut);
+        let writes_unlocked = |it: &Self| it.is_in_lock_all && it.deed.verb.writes();
+        let is_stale = |acquired| self.deed.verb.writes() && !self.is_over_for(acquired);
+        if self.races_with(later.deed, clock) {
+            Some(Hazard::Unordered { was_incomplete: self.is_in_flight() })
+        } else if self.deed.rank == later.deed.rank {
+            None
+        } else if later.deed.verb == Verb::Get && acquired.is_some_and(is_stale) {
+            Some(Hazard::NotAcquired)
+        } else {
+            let is_pair = is_guard(self) && writes_unlocked(later)
+                || writes_unlocked(self) && is_guard(later);
+            (is_pair && !self.is_over(|it| clock.knows_for_certain(it)))
+                .then_some(Hazard::OnlyGuard)
+        }
     }
 
     /// Whether its own rank has yet to complete it.
@@ -107,7 +149,7 @@ impl Record {
     }
 
     /// Whether it races with `later`, whose rank has `clock`.
-    pub(super) fn races_with(&self, later: Deed, clock: &Clock) -> bool {
+    fn races_with(&self, later: Deed, clock: &Clock) -> bool {
         let is_signalled = || matches!(&self.end, End::With(flight) if flight.is_signalled());
         self.deed.verb.conflicts_with(later.verb)
             && !self.is_over_for(clock)

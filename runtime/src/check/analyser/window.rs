@@ -21,19 +21,34 @@ pub(super) struct Window {
     pub(super) identity: Identity,
     pub(super) parts: HashMap<usize, Part>,
     epochs: HashMap<usize, BTreeMap<usize, Visit>>,
+    /// For each rank that has a cache of it, what that knew at its last acquire.
+    acquired: HashMap<usize, Clock>,
+    /// While any has one, only what this knows may be forgotten.
+    pub(super) horizon: Option<Clock>,
 }
 
 /// How a report names a window.
 #[derive(Clone, Debug)]
 pub(super) struct Identity {
     pub(super) made_at: Site,
-    /// If it is a heap, the index of the byte at offset 0.
-    pub(super) heap_base: Option<usize>,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Window,
+    Array,
+    /// With the index of the byte at offset 0.
+    Heap(usize),
 }
 
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.heap_base.is_some() { "heap" } else { "window" };
+        let kind = match self.kind {
+            Kind::Window => "window",
+            Kind::Array => "array",
+            Kind::Heap(_) => "heap",
+        };
         write!(f, "the {kind} made at {}", self.made_at)
     }
 }
@@ -63,8 +78,19 @@ pub(super) struct Actor<'a> {
 
 impl Window {
     pub(super) fn new(made_at: Site) -> Self {
-        let identity = Identity { made_at, heap_base: None };
-        Self { identity, parts: HashMap::new(), epochs: HashMap::new() }
+        let identity = Identity { made_at, kind: Kind::Window };
+        let (parts, epochs, acquired) = Default::default();
+        Self { identity, parts, epochs, acquired, horizon: None }
+    }
+
+    /// `rank` has acquired, or with `None` has done with any cache.
+    fn note_cache(&mut self, rank: usize, acquired: Option<&Clock>, known_to_all: &Clock) {
+        match acquired {
+            Some(clock) => self.acquired.insert(rank, clock.clone()),
+            None => self.acquired.remove(&rank),
+        };
+        let common = || Clock::common(self.acquired.values().chain([known_to_all]));
+        self.horizon = (!self.acquired.is_empty()).then(common);
     }
 
     /// Takes a step that concerns the part of `owner`. `None` if it makes no sense.
@@ -74,16 +100,26 @@ impl Window {
         owner: usize,
         step: Step,
     ) -> Option<Vec<Race>> {
+        match step {
+            Step::Acquire => self.note_cache(rank, Some(clock), known_to_all),
+            Step::Close => self.note_cache(rank, None, known_to_all),
+            _ => {}
+        }
+        let (horizon, acquired) =
+            (self.horizon.as_ref().unwrap_or(known_to_all), self.acquired.get(&rank));
         let (epoch, now) = (self.epochs.entry(rank).or_default(), clock.stamp(rank));
         let part = self.parts.entry(owner).or_default();
-        let record = |verb, site, end| Record {
+        let record = |verb, site, end, right| Record {
             deed: Deed { rank, verb, site },
             end,
+            is_in_lock_all: right == Some(Right::LockAll),
             witnesses: Vec::new(),
         };
         let mut races = Vec::new();
         match step {
-            Step::Heap { base } => self.identity.heap_base = Some(base),
+            Step::Heap { base } => self.identity.kind = Kind::Heap(base),
+            Step::Array { indices } => (self.identity.kind, part.indices) = (Kind::Array, indices),
+            Step::Acquire => {}
             Step::Enter => {
                 part.fences += 1;
                 clock.release(rank, &mut part.opened);
@@ -123,7 +159,8 @@ impl Window {
                     None if verb.needs_flush() => End::With(traffic(epoch, owner).write()),
                     None => End::At(now.time),
                 };
-                part.access(&record(verb, site, end), &runs, (clock, known_to_all), &mut races);
+                let new = record(verb, site, end, epoch.get(&owner).and_then(|visit| visit.right));
+                part.access(&new, &runs, (clock, horizon, acquired), &mut races);
             }
             Step::Stage { site, run, needs_lock, .. } => {
                 epoch.entry(owner).or_default().staged.push(Staged {
@@ -150,8 +187,8 @@ impl Window {
         }
         if let Some(visit) = epoch.get_mut(&owner).filter(|visit| visit.right.is_some()) {
             for Staged { site, run, .. } in visit.staged.drain(..) {
-                let put = record(Verb::Put, site, End::With(visit.traffic.write()));
-                part.access(&put, slice::from_ref(&run), (clock, known_to_all), &mut races);
+                let put = record(Verb::Put, site, End::With(visit.traffic.write()), visit.right);
+                part.access(&put, slice::from_ref(&run), (clock, horizon, acquired), &mut races);
             }
         }
         Some(races)

@@ -1,17 +1,17 @@
 //! The text of reports. They name ranks by their numbers in the job.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
 use super::{
     Analyser, Arrival,
     deadlock::{Knot, Obstacle},
     messages::{Message, Request, State},
     part::{Holder, Race},
-    record::Family,
-    window::Identity,
+    record::{Family, Hazard},
+    window::{Identity, Kind},
 };
 use crate::check::{
-    Awaited, ElementType, Fault, Filter, MessageKind, Purpose, Report, Right, Site, Verb,
+    Awaited, ElementType, Fault, Filter, Indices, MessageKind, Purpose, Report, Right, Site, Verb,
     event::Wait,
 };
 
@@ -24,11 +24,26 @@ const MOST_LISTED: usize = 16;
 const SAME_CALLS: &str = "All ranks must make the same collective calls in the same order.";
 
 impl Analyser {
-    pub(super) fn race(&self, race: &Race, owner: usize, window: &Identity) -> Report {
-        let Race { earlier, later, elements, was_incomplete } = race;
+    pub(super) fn race(
+        &self,
+        race: &Race,
+        owner: usize,
+        window: &Identity,
+        indices: &[Indices],
+    ) -> Report {
+        let Race { earlier, later, elements, hazard } = race;
+        let was_incomplete = *hazard == Hazard::Unordered { was_incomplete: true };
         let sites = [earlier, later].map(|deed| self.site(deed.rank, deed.site));
         let families = [earlier, later].map(|deed| deed.verb.family());
         let (state, remedy) = match (was_incomplete, earlier.verb.needs_flush()) {
+            _ if *hazard == Hazard::NotAcquired => (
+                "",
+                "The load may get a stale copy. Call `acquire` before it, or use the cache's `barrier` or `lock`.",
+            ),
+            _ if *hazard == Hazard::OnlyGuard => (
+                "",
+                "Only the guard's lock orders the two, so either may come first. Put a barrier between them.",
+            ),
             _ if !families.contains(&Family::Plain) => (
                 "",
                 "`read_local` is not atomic against accumulates; use `fetch_op` or `wait_until`.",
@@ -49,15 +64,21 @@ impl Analyser {
         };
         let line =
             |verb: Verb, site: &Site| format!("rank {}: {} at {site}", site.rank, verb.name());
-        let place = match window.heap_base {
-            None => format!("elements {elements:?}"),
-            Some(base) => {
+        let place = match window.kind {
+            Kind::Window => format!("elements {elements:?}"),
+            Kind::Array => array_elements(indices, elements),
+            Kind::Heap(base) => {
                 let [start, end] = [elements.start, elements.end].map(|at| at.wrapping_sub(base));
                 format!("bytes {start:#x}..{end:#x}")
             }
         };
+        let title = match hazard {
+            Hazard::Unordered { .. } => "race on",
+            Hazard::NotAcquired => "race, for lack of an acquire, on",
+            Hazard::OnlyGuard => "warning: a barrier may be missing for",
+        };
         let lines = [
-            format!("race on {place} of rank {owner}'s part of {window}"),
+            format!("{title} {place} of rank {owner}'s part of {window}"),
             line(earlier.verb, &sites[0]) + state,
             line(later.verb, &sites[1]),
         ];
@@ -266,6 +287,18 @@ impl Analyser {
     }
 }
 
+/// Elements of a rank's storage, by their indices in the array.
+fn array_elements(indices: &[Indices], stored: &Range<usize>) -> String {
+    let name = |at| match Indices::locate(indices, at) {
+        Some(index) => format!("{index:?}"),
+        None => "a ghost cell".to_owned(),
+    };
+    match stored.len() {
+        ..=1 => format!("element {}", name(stored.start)),
+        _ => format!("elements {} to {}", name(stored.start), name(stored.end - 1)),
+    }
+}
+
 fn wanted(Filter { kind, sender, tag }: Filter) -> String {
     let sender = sender.map_or("any rank".to_owned(), |sender| format!("rank {sender}"));
     let tag = tag.map_or("any tag".to_owned(), |tag| format!("tag {tag}"));
@@ -284,7 +317,7 @@ fn lock_name(right: Right) -> &'static str {
     match right {
         Right::Guard | Right::ReadGuard => "a guard",
         Right::ReadOnly => "a read-only lock",
-        Right::Shared => "a shared lock",
+        Right::Shared | Right::LockAll => "a shared lock",
         _ => "the exclusive lock",
     }
 }

@@ -1,11 +1,12 @@
-//! Lists of hosts, in the forms of Open MPI, MPICH and PVM.
+//! Lists of hosts, in the forms of Open MPI, MPICH, PVM and the batch schedulers.
 
+mod lists;
 mod options;
 
 use std::{net::IpAddr, path::Path, sync::Arc};
 
 pub use self::options::{HostOptions, StartMode};
-use self::options::{NOT_TEXT, is_login, is_name, slot_count};
+use self::options::{NOT_TEXT, is_key, is_login, is_name, slot_count};
 use crate::text::{self, quoted};
 
 const MAX_LINES: usize = 1 << 18;
@@ -67,11 +68,11 @@ impl Hostfile {
         Ok(file)
     }
 
-    /// Reads `a,b:4,user@c`.
+    /// Reads `a,b:4,user@c,n[1-4]`. White space may part the items too.
     pub fn from_list(list: &str) -> Result<Self, HostfileError> {
-        let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
-        let lines = items.map(|item| HostLine::new(item, &[]).map_err(HostfileError::new));
-        Ok(Self { lines: lines.collect::<Result<_, _>>()?, defaults: Arc::default() })
+        let mut file = Self::default();
+        let words: Vec<_> = list.split_whitespace().map(Into::into).collect();
+        file.add_hosts(&words, &[], false).map_err(HostfileError::new).map(|()| file)
     }
 
     fn add(&mut self, line: &str) -> Result<(), String> {
@@ -79,20 +80,69 @@ impl Hostfile {
             self.defaults = HostOptions::parse(&words(defaults)?)?.into();
         } else if !line.is_empty() && !line.starts_with('#') {
             let spare = line.strip_prefix('&');
-            let own = HostLine::parse(spare.unwrap_or(line)).map_err(|error| error.problem)?;
-            let host =
-                HostLine { defaults: self.defaults.clone(), is_spare: spare.is_some(), ..own };
-            if let (Some(slots), Some(limit)) =
-                (host.option(|it| &it.slots), host.option(|it| &it.max_slots))
-                && slots > limit
-            {
-                return Err(format!("{slots} slots are more than max_slots={limit}"));
-            } else if self.lines.len() == MAX_LINES {
-                return Err(format!("a file can name at most {MAX_LINES} hosts"));
+            let mut words = words(spare.unwrap_or(line))?;
+            if is_grid_engine_s(&words) {
+                words.truncate(2);
             }
-            self.lines.push(host);
+            let is_option = |word: &String| {
+                word.split_once('=').is_some_and(|it| !it.0.contains(':')) || is_key(word)
+            };
+            let count = words.iter().skip(1).take_while(|word| !is_option(word)).count();
+            let (hosts, options) = words.split_at_checked(1 + count).ok_or("it names no host")?;
+            self.add_hosts(hosts, options, spare.is_some())?;
         }
         Ok(())
+    }
+
+    /// Each of `words` names hosts, or is the number of slots of those before it.
+    fn add_hosts(
+        &mut self,
+        words: &[String],
+        options: &[String],
+        is_spare: bool,
+    ) -> Result<(), String> {
+        let (mut words, first) = (words.iter().peekable(), self.lines.len());
+        while let Some(word) = words.next() {
+            let is_count = |word: &&String| {
+                word.trim_end_matches(',').parse::<f64>().is_ok_and(f64::is_finite)
+            };
+            let slots =
+                words.next_if(is_count).map(|it| format!("slots={}", it.trim_end_matches(',')));
+            for item in lists::items(word)? {
+                let options: Vec<_> = options.iter().chain(&slots).cloned().collect();
+                let own = HostLine::new(&item, &options)?;
+                self.push(HostLine { defaults: self.defaults.clone(), is_spare, ..own })?;
+            }
+        }
+        if self.lines.len() == first && !options.is_empty() {
+            Err("it names no host".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn push(&mut self, host: HostLine) -> Result<(), String> {
+        if let (Some(slots), Some(limit)) =
+            (host.option(|it| &it.slots), host.option(|it| &it.max_slots))
+            && slots > limit
+        {
+            return Err(format!("{slots} slots are more than max_slots={limit}"));
+        } else if self.lines.len() == MAX_LINES {
+            return Err(format!("a file can name at most {MAX_LINES} hosts"));
+        }
+        self.lines.push(host);
+        Ok(())
+    }
+}
+
+/// A line of `PE_HOSTFILE` has a host, its slots, a queue on it, and a binding.
+fn is_grid_engine_s(words: &[String]) -> bool {
+    match words {
+        [host, slots, queue, binding @ ..] if binding.len() <= 1 && slot_count(slots).is_ok() => {
+            queue.rsplit_once('@').is_some_and(|(_, on)| is_same_host(on, host))
+                || binding.iter().any(|it| it == "UNDEFINED" || it == "<NULL>")
+        }
+        _ => false,
     }
 }
 
@@ -128,8 +178,8 @@ impl HostLine {
         let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
         if !is_name(name) || !login.is_none_or(is_login) {
             return Err(format!(
-                "{} is no host's name or address; put one host on each line, and use letters, \
-                 digits, `_`, and after the first also `.` and `-`",
+                "{} is no host's name or address; use letters, digits, `_`, and after the first \
+                 also `.` and `-`",
                 quoted(host)
             ));
         }

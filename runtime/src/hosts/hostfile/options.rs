@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use crate::text::quoted;
 
 const MAX_NAME: usize = 255;
-const KNOWN: &str = "write one host on each line, and then options such as slots=4, max_slots=, \
+const KNOWN: &str = "after the hosts, write options such as slots=4, max_slots=, port=, \
                      user=, or PVM's lo=, so=, dx=, ep=, wd=, sp=, bx=, ip= and id=";
 pub(super) const NOT_TEXT: &str = "save the file as plain text, in UTF-8";
 
@@ -20,6 +20,8 @@ pub struct HostOptions {
     pub login: Option<String>,
     /// The name to connect to, in place of the line's.
     pub address: Option<String>,
+    /// The remote shell's.
+    pub port: Option<u16>,
     /// PVM's `so=`.
     pub start: Option<StartMode>,
     /// PVM's `dx=`.
@@ -63,6 +65,7 @@ impl HostOptions {
             max_slots: self.max_slots.or(base.max_slots),
             login: self.login.or(base.login),
             address: self.address.or(base.address),
+            port: self.port.or(base.port),
             start: self.start.or(base.start),
             daemon: self.daemon.or(base.daemon),
             search_path: self.search_path.or(base.search_path),
@@ -89,15 +92,26 @@ impl HostOptions {
         }
         let checked = |is_good: bool, remedy| is_good.then(|| Some(value.into())).ok_or(remedy);
         match &key.to_ascii_lowercase().replace('-', "_")[..] {
-            "slots" | "slot" | "cpu" | "count" => self.slots = Some(slot_count(value)?),
-            "max_slots" | "slots_max" => self.max_slots = Some(slot_count(value)?),
-            "user" | "username" | "lo" => {
+            "slots" | "slot" | "cpu" | "count" | "np" | "ncpus" => {
+                let slots = slot_count(value)?;
+                if self.slots.replace(slots).is_some_and(|earlier| earlier != slots) {
+                    return Err("the line has two numbers of slots, so keep one");
+                }
+            }
+            "max_slots" | "slots_max" | "max_cpu" | "cpu_max" | "max_count" | "count_max" => {
+                self.max_slots = Some(slot_count(value)?)
+            }
+            "user" | "username" | "user_name" | "lo" => {
                 self.login = checked(is_login(value), "give a user's name")?;
             }
             "ip" => self.address = checked(is_name(value), "give a host's name or address")?,
-            "port" => return Err("give ssh's port with --rsh or PVM_RSH, or in ~/.ssh/config"),
-            // MPICH's. They say nothing of where ranks go.
-            "ifhn" | "binding" => {}
+            "port" => {
+                let port = value.parse().ok().filter(|&port| port != 0);
+                self.port = Some(port.ok_or("give a port from 1 to 65535")?);
+            }
+            // MPICH's and Open MPI's. They say nothing of where ranks go.
+            "ifhn" | "binding" | "boards" | "sockets" | "sockets_per_board" | "cores"
+            | "cores_per_socket" => {}
             "dx" => self.daemon = checked(!value.starts_with('-'), "give the path of `pvmd`")?,
             "id" => self.vmid = checked(Self::is_vmid(value), Self::VMID_RULE)?,
             "ep" => self.search_path = Some(value.into()),
@@ -114,6 +128,12 @@ impl HostOptions {
         }
         Ok(())
     }
+}
+
+/// Whether a word is the name of an option that has lost its `=`, and so is no host's.
+pub(super) fn is_key(word: &str) -> bool {
+    let (key, _) = word.split_once(':').unwrap_or((word, ""));
+    HostOptions::default().set(&format!("{key}=1")) != Err(KNOWN)
 }
 
 pub(super) fn slot_count(text: &str) -> Result<usize, &'static str> {

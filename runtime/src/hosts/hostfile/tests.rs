@@ -26,11 +26,34 @@ fn each_form_gives_the_same_job() {
         b"a max-slots=2\rb\r",
         b"\xff\xfea\0:\x002\0\r\0\n\0b\0",
         b"'a' slots=2#two\nb wd=\"/my dir\"",
+        b"a 2\nb\n",
+        b"a,a, b",
+        b"a a b",
+        b"a 2 b 1",
+        b"a 2 all.q@a UNDEFINED\nb\t1\tall.q@b.example.org\t0,0:0,1\n",
+        b"a np=2\nb:ppn=1 sockets=2",
+        b"a/0*2+b/0",
+        b"2*a\nb port=22",
         b"a\nA.example.org.\nb\nb.example.org",
     ] {
         assert_eq!(placed(text, 3), "a[0, 1] b[2]", "{}", text.escape_ascii());
     }
     assert_eq!(show(Hostfile::from_list("a:2, b,"), 3), "a[0, 1] b[2]");
+}
+
+#[test]
+fn ranges_are_expanded_in_order() {
+    for (list, names) in [
+        ("n[08-10]", "n08 n09 n10"),
+        ("a[1,3-4],b c", "a1 a3 a4 b c"),
+        ("r[1-2]n[9-10].ib", "r1n9.ib r1n10.ib r2n9.ib r2n10.ib"),
+        ("me@10.0.0.[1-2]:4,[fd00::1]:2", "10.0.0.1 10.0.0.2 fd00::1"),
+    ] {
+        for file in [Hostfile::from_list(list), Hostfile::parse(list)] {
+            assert!(file.unwrap().lines.iter().map(|it| &it.name).eq(names.split(' ')), "{list}");
+        }
+    }
+    assert_eq!(placed("n[1-2] slots=2", 4), "n1[0, 1] n2[2, 3]");
 }
 
 #[test]
@@ -63,9 +86,11 @@ fn pvm_s_defaults_last_until_the_next_star() {
 
 #[test]
 fn a_bad_line_is_named() {
-    let lines = "-oProxyCommand=x|-p|a;b|$(a)|`a`|a'b|a,b|a b|a 4|-l@a|a lo=-x|a ip=-x|@a|a:|a:x|\
-                 a:-1|a slots=1.5|a slots=|a:2 slots=3|a slots=3 max_slots=2|a slts=2|a port=22|\
-                 a:99999999999999999999|n[1-4]|a sp=0|&a so=x|* id=a/b|a ip=$(x)|a wd=\"/x|&|'a''a'|\x1b[0m";
+    let lines = "-oProxyCommand=x|-p|a;b|$(a)|`a`|a'b|a slots 4|a 1.5|a -2|a:2 3|a 2 slots=3|\
+                 -l@a|a lo=-x|a ip=-x|@a|a:|a:x|\
+                 a:-1|a slots=1.5|a slots=|a:2 slots=3|a slots=3 max_slots=2|a slts=2|a port=0|\
+                 a:99999999999999999999|n[4-1]|n[1-4|n[]|n[a-c]|n[0-999999]|\
+                 a sp=0|&a so=x|* id=a/b|a ip=$(x)|a wd=\"/x|&|'a''a'|\x1b[0m";
     for line in lines.split('|') {
         let error = placed(format!("good\r\n\r\n{line}\r\n"), 1);
         assert!(error.starts_with("line 3: ") && !error.contains('\x1b'), "{line}: {error}");

@@ -15,13 +15,14 @@ use farside_os::{affinity, system};
 use serde::{Deserialize, Serialize};
 
 use super::exchange::{Decision, KeyValueExchange, garbled};
-use crate::Result;
+use crate::{Result, check};
 
 /// What a rank tells of itself.
 #[derive(Serialize, Deserialize)]
 struct Introduction {
     /// The rank that makes it, which shows whether an allgather keeps the ranks' order.
     rank: usize,
+    is_checked: bool,
     public_key: [u8; 32],
     /// The same for ranks that share a network stack.
     host: [u8; 16],
@@ -51,13 +52,14 @@ pub(super) fn introduce(
     let runs = processors.chunk_by(|a, b| a + 1 == *b);
     let own = Introduction {
         rank: exchange.rank,
+        is_checked: check::seed_from_env()?.is_some(),
         public_key: *recipient.public(),
         host: probing::this_host(),
         machine: system::machine_id(),
         processors: runs.map(|run| run[0] as u16..=run[run.len() - 1] as u16).collect(),
     };
     let (key, mut public_keys) = ((!exchange.is_replicated()).then_some(&config.key), Vec::new());
-    let needs_network = config.transport.needs_network();
+    let needs_network = config.transport.needs_network() || own.is_checked;
     let hosts = exchange.round(&(own, needs_network), |reports| {
         let needs_network = reports[0].1;
         let ranks: Vec<_> = reports.into_iter().map(|(introduction, _)| introduction).collect();
@@ -81,6 +83,8 @@ fn place(ranks: &[Introduction], key: Option<&Key>) -> Result<Decision<usize, Pl
         if it.rank != rank {
             let problem = format!("process {rank} takes itself for rank {}", it.rank);
             return Err(crate::error::argument(problem));
+        } else if it.is_checked != ranks[0].is_checked {
+            return Err(check::disagreement(0, rank));
         }
         leaders.entry(it.host).or_insert(rank);
         let (tenants, processors) = machines.entry(&it.machine).or_default();

@@ -24,16 +24,22 @@ pub(super) use self::environment::is_offered;
 pub use self::{allgather::Allgather, environment::LAUNCHERS_VARIABLES};
 use self::{
     allgather::AllgatherStore,
-    exchange::{KeyValueExchange, garbled},
+    exchange::{Decision, KeyValueExchange, garbled},
     gossip::{Gossip, GossipBoard},
     store::Client,
 };
-use super::bootstrap::{Bootstrap, refuse_checker};
-use crate::{Error, Result, error::argument, process_table::ProcessTable};
+use super::bootstrap::Bootstrap;
+use crate::{
+    Error, Result,
+    check::{self, Relay, Unconnected},
+    error::argument,
+    process_table::{Overseers, ProcessTable},
+};
 
 pub(super) struct KvsBootstrap<'a> {
     exchange: KeyValueExchange<'a>,
     board: Option<GossipBoard>,
+    relay: Option<Relay>,
 }
 
 /// `None` if no other launcher started this process, or if it started no others.
@@ -55,18 +61,18 @@ pub(super) fn over_allgather<'a>(
 
 impl<'a> KvsBootstrap<'a> {
     fn new(client: Client<'a>) -> Self {
-        Self { exchange: KeyValueExchange::new(client), board: None }
+        Self { exchange: KeyValueExchange::new(client), board: None, relay: None }
     }
 }
 
 impl Bootstrap for KvsBootstrap<'_> {
     fn configure(&mut self, config: &mut Config) -> Result<(usize, usize)> {
         let exchange = &mut self.exchange;
-        if exchange.size > 1 {
-            refuse_checker()?;
-        }
         if let Some(leader) = introduction::introduce(exchange, config)? {
             config.interface = survey::choose_interface(exchange, config, leader)?;
+        }
+        if exchange.size > 1 && check::seed_from_env()?.is_some() {
+            self.relay = Some(open_relay(exchange, config)?);
         }
         Ok((exchange.rank, exchange.size))
     }
@@ -85,4 +91,21 @@ impl Bootstrap for KvsBootstrap<'_> {
     fn give_up(&mut self, error: Error) -> Error {
         self.exchange.give_up(error)
     }
+
+    fn overseers(&mut self) -> Result<Overseers> {
+        Ok(Overseers { relay: self.relay.take(), ..Overseers::from_env()? })
+    }
+}
+
+/// Collective.
+fn open_relay(exchange: &mut KeyValueExchange<'_>, config: &Config) -> Result<Relay> {
+    let relay = Unconnected::open(config.clone(), exchange.rank, exchange.size)?;
+    let mut all = Vec::new();
+    let first = exchange.round(&relay.address().to_bytes(), |reports| {
+        all = reports;
+        Ok(Decision::<_> { for_all: all[0].clone(), answers: Vec::new() })
+    })?;
+    let known = if exchange.rank == 0 { all } else { vec![first] };
+    let addresses = known.iter().map(|bytes| Address::from_bytes(bytes));
+    relay.connect(&addresses.collect::<Result<Vec<_>, _>>()?)
 }

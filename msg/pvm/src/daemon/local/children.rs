@@ -4,7 +4,7 @@ use std::{
     io::{self, ErrorKind},
     os::unix::{ffi::OsStrExt, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
 };
 
 use farside_os::{
@@ -22,6 +22,22 @@ use crate::{
     daemon::{event_loop::Source, protocol::Event},
     protocol::{SpawnRequest, TASK_VARIABLE},
 };
+
+/// How much output is read at once.
+const CHUNK: usize = 4000;
+/// How much of it explains a failure. A panic's message may have a backtrace after it.
+const LAST_WORDS: usize = 8 << 10;
+
+/// How a process has failed, unless it succeeded or somebody ended it.
+fn failure(status: ExitStatus) -> Option<String> {
+    match Signal::that_ended(status) {
+        Some(Signal::TERM | Signal::KILL | Signal::INT | Signal::HUP) => None,
+        Some(signal) => Some(format!("was killed by {signal}")),
+        None => {
+            status.code().filter(|&code| code != 0).map(|it| format!("exited with status {it}"))
+        }
+    }
+}
 
 impl LocalDaemon {
     /// Returns the process's id.
@@ -49,7 +65,7 @@ impl LocalDaemon {
         if self.kills_tasks_on_death {
             signal_when_orphaned(command.process_group(0), Signal::KILL);
         }
-        self.launch(tid, command).map_err(|cause| {
+        self.launch(tid, command, order.reports_failure).map_err(|cause| {
             let note = format!("could not spawn {}: {cause}", order.program.display());
             self.events.push_back(Event::Note(note));
             match cause.kind() {
@@ -61,8 +77,9 @@ impl LocalDaemon {
         })
     }
 
-    fn launch(&mut self, tid: Tid, mut command: Command) -> io::Result<u32> {
+    fn launch(&mut self, tid: Tid, mut command: Command, reports_failure: bool) -> io::Result<u32> {
         let (output, writer) = io::pipe()?;
+        fd::set_nonblocking(&output)?;
         let output = self.poller.watch(output, Source::Output(tid), Interest::Read)?;
         let mut handle =
             command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
@@ -77,7 +94,8 @@ impl LocalDaemon {
         };
         let (process, _kill_switch) =
             watch().inspect_err(|_| drop(handle.kill().and_then(|()| handle.wait())))?;
-        self.children.insert(tid, Child { handle, process, _kill_switch });
+        let last_words = reports_failure.then(Vec::new);
+        self.children.insert(tid, Child { handle, process, last_words, _kill_switch });
         self.outputs.insert(tid, output);
         Ok(pid)
     }
@@ -93,9 +111,20 @@ impl LocalDaemon {
     }
 
     pub(super) fn reap(&mut self, tid: Tid) {
-        let Some(mut child) = self.children.remove(&tid) else { return };
-        // PVM tells nobody the status.
-        let _ = child.handle.wait();
+        let Some(child) = self.children.get_mut(&tid) else { return };
+        let ending =
+            child.handle.wait().ok().and_then(failure).filter(|_| child.last_words.is_some());
+        // No more than the pipe holds, as the task's children may write for ever.
+        let unread = self.outputs.get(&tid).filter(|_| ending.is_some()).map_or(0, fd::unread);
+        (0..unread.div_ceil(CHUNK)).for_each(|_| self.read_output(tid));
+        let Some(child) = self.children.remove(&tid) else { return };
+        if let (Some(ending), Some(last_words)) = (ending, &child.last_words) {
+            let reason = match String::from_utf8_lossy(last_words).trim() {
+                "" => ending,
+                text => format!("{ending}. Its last output was:\n{text}"),
+            };
+            self.events.push_back(Event::Failed { tid, reason });
+        }
         for (client, _) in self.clients.extract_if(|_, it| it.pid == child.handle.id()) {
             self.events.push_back(Event::Hangup(client));
         }
@@ -113,8 +142,16 @@ impl LocalDaemon {
 
     pub(super) fn read_output(&mut self, tid: Tid) {
         let Some(pipe) = self.outputs.get(&tid) else { return };
-        let mut bytes = [0; 4000];
-        let len = fd::read(pipe, &mut bytes).unwrap_or(0);
+        let mut bytes = [0; CHUNK];
+        let len = match fd::read(pipe, &mut bytes) {
+            // `reap` has emptied it since it was found ready.
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => return,
+            read => read.unwrap_or(0),
+        };
+        if let Some(kept) = self.children.get_mut(&tid).and_then(|it| it.last_words.as_mut()) {
+            kept.extend_from_slice(&bytes[..len]);
+            kept.drain(..kept.len().saturating_sub(LAST_WORDS));
+        }
         if len == 0 {
             self.outputs.remove(&tid);
         }

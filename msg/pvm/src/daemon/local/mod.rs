@@ -66,6 +66,8 @@ type Process = Rc<Watched<ProcessHandle>>;
 struct Child {
     handle: std::process::Child,
     process: Process,
+    /// The end of its output so far, if a failure is to be reported.
+    last_words: Option<Vec<u8>>,
     /// For the programs that a script starts.
     _kill_switch: Option<KillSwitch>,
 }

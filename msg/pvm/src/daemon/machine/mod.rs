@@ -171,7 +171,10 @@ impl Machine {
     /// Takes in what a host's local daemon has seen. Events about other hosts are ignored.
     pub(super) fn handle(&mut self, host: Tid, event: Event) {
         match event {
-            Event::Started { tid, .. } | Event::Ended(tid) | Event::Output { tid, .. }
+            Event::Started { tid, .. }
+            | Event::Ended(tid)
+            | Event::Failed { tid, .. }
+            | Event::Output { tid, .. }
                 if tid.host() != host => {}
             Event::Request { .. } if self.lifetime == Lifetime::Halting => {}
             Event::Request { client: number, pid, serial, request } => {
@@ -186,6 +189,7 @@ impl Machine {
                 }
             }
             Event::Started { tid, pid } => self.note_start(tid, pid),
+            Event::Failed { tid, reason } => self.report_failure(tid, reason),
             Event::Ended(tid) => self.lose_child(tid),
             Event::Output { tid, bytes } => self.forward_output(tid, &bytes),
             Event::Time(now) => {
@@ -220,6 +224,14 @@ impl Machine {
                 answer!(());
                 self.lose_member(me, Departure::Left);
             }
+            Request::AwaitExit(tid) => match self.tasks.get_mut(&tid) {
+                Some(entry)
+                    if entry.process.is_some() && entry.inherited.parent.tid().ok() == Some(me) =>
+                {
+                    entry.awaiting_exit = Some(caller);
+                }
+                _ => answer!(()),
+            },
             Request::Locate { tid, waits } => self.locate(tid, waits, caller),
             Request::Park(message) => {
                 let destination = message.header().destination;

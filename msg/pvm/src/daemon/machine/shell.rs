@@ -54,6 +54,9 @@ impl Shell {
         if let Some(login) = &host.options.login {
             command.args(["-l", login]);
         }
+        if let Some(port) = host.options.port {
+            command.args(["-p", &port.to_string()]);
+        }
         // Login shells differ in how they set a variable. PVM's own daemon quits if given just `-s`.
         let mut remote = OsString::from(format!("exec /bin/sh -c '{ROLE}={JOIN} exec \"$0\" -s' "));
         remote.push(daemon_of(host)?);

@@ -41,6 +41,8 @@ pub(super) struct TaskEntry {
     pub(super) process: Option<Process>,
     /// Who is to be told of its end.
     pub(super) watchers: Vec<Sink>,
+    /// Its parent, if that waits for its process to end.
+    pub(super) awaiting_exit: Option<Caller>,
     /// It has not replied to the last ping.
     pub(super) awaits_pong: bool,
     /// The cost of the daemon's messages to it for which it has returned no credit.
@@ -82,6 +84,7 @@ impl TaskEntry {
             survives_reset: false,
             process: None,
             watchers: Vec::new(),
+            awaiting_exit: None,
             awaits_pong: false,
             uncredited: 0,
             member: None,
@@ -274,7 +277,19 @@ impl Machine {
         }
     }
 
+    pub(super) fn report_failure(&mut self, tid: Tid, reason: String) {
+        let Some(entry) = self.tasks.get(&tid) else { return };
+        let Ok(parent) = entry.inherited.parent.tid() else { return };
+        let is_watched = entry.watchers.iter().any(|watcher| watcher.tid == parent);
+        if let Some(client) = self.tasks.get(&parent).and_then(TaskEntry::listener) {
+            self.clients.tell(client, News::Failed { tid, reason, is_watched });
+        }
+    }
+
     pub(super) fn lose_child(&mut self, tid: Tid) {
+        if let Some(parent) = self.tasks.get_mut(&tid).and_then(|it| it.awaiting_exit.take()) {
+            self.clients.answer(parent, Ok(()));
+        }
         self.note_start(tid, Err(Error::HostFail));
         self.tasks.entry(tid).and_modify(|entry| entry.process = None);
         self.remove_if_ended(tid);

@@ -1,0 +1,99 @@
+//! Where a program hands its launcher one end of a new channel.
+//!
+//! There are two ways in, because a wrapper may block either. An inherited socket works from any
+//! network namespace and for any user. A named one needs no descriptor, and takes only this user.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::{env, io};
+
+use farside_dsm::Key;
+use farside_os::poll::{self, Interest, Poller, Watched};
+use farside_os::{error::is_out_of_descriptors, fd, local::LocalSocket};
+
+use super::Launcher;
+use crate::Result;
+use crate::error::{failure, refusal};
+
+/// The launcher's end, for all ranks of a host.
+#[derive(Debug)]
+pub struct Listener {
+    inherited: Watched<LocalSocket>,
+    named: Watched<LocalSocket>,
+    for_ranks: OwnedFd,
+    name: String,
+}
+
+impl Listener {
+    /// When `poller` gives `token`, call [`accept`](Self::accept).
+    pub fn new<T: Copy + Send + 'static>(poller: &Poller<T>, token: T) -> io::Result<Self> {
+        let random = Key::random().map_err(io::Error::other)?;
+        let digits: String = random.as_bytes()[..16].iter().map(|it| format!("{it:02x}")).collect();
+        let (name, (ours, theirs)) = (format!("farside-launcher-{digits}"), LocalSocket::pair()?);
+        Ok(Self {
+            inherited: poller.watch(ours, token, Interest::Read)?,
+            named: poller.watch(LocalSocket::bind(name.as_bytes())?, token, Interest::Read)?,
+            for_ranks: fd::out_of_reach(theirs)?,
+            name,
+        })
+    }
+
+    /// What the ranks are to inherit, named by [`Launcher::VARIABLE`].
+    pub fn for_ranks(&self) -> BorrowedFd<'_> {
+        self.for_ranks.as_fd()
+    }
+
+    /// A rank's value of [`Launcher::ADDRESS_VARIABLE`].
+    pub fn address_for(&self, rank: usize) -> String {
+        format!("{}:{rank}", self.name)
+    }
+
+    /// A channel that has come, and the rank that it claims to be.
+    pub fn accept(&self) -> Option<(usize, OwnedFd)> {
+        [(&self.inherited, true), (&self.named, false)].into_iter().find_map(|(socket, is_ours)| {
+            let mut rank = [0; 4];
+            let received = socket.receive(&mut rank).ok()?;
+            let is_valid = received.is_whole && (is_ours || received.is_from_same_user);
+            Some((u32::from_le_bytes(rank) as usize, received.fd.filter(|_| is_valid)?.ok()?))
+        })
+    }
+}
+
+/// Makes a channel to the listener that the environment names.
+pub(super) fn connect() -> Result<UnixStream> {
+    let address = env::var(Launcher::ADDRESS_VARIABLE).unwrap_or_default();
+    let parts = address.rsplit_once(':');
+    let Some((name, Ok(rank))) = parts.map(|(name, rank)| (name, rank.parse::<u32>())) else {
+        return Err(refusal(format!(
+            "{} is set, and {} is not; keep both in a wrapper's environment, and build the \
+             launcher and this program from the same release of farside",
+            Launcher::VARIABLE,
+            Launcher::ADDRESS_VARIABLE
+        )));
+    };
+    let inherited = fd::claim(Launcher::VARIABLE).map(LocalSocket::from);
+    let listener = inherited.map_or_else(|| LocalSocket::connect(name.as_bytes()), Ok);
+    let listener = listener.map_err(|cause| {
+        if is_out_of_descriptors(&cause) {
+            return failure("reach the launcher", cause);
+        }
+        refusal(format!(
+            "could not reach the launcher: {cause}. Either it has ended, or this process is in \
+             another network namespace, as in a container, and lacks the descriptor that {} names. \
+             Give the container the host's network",
+            Launcher::VARIABLE
+        ))
+    })?;
+    let hand_over = || {
+        let (ours, theirs) = UnixStream::pair()?;
+        loop {
+            match listener.send_with(&rank.to_le_bytes(), theirs.as_fd()) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    poll::wait([(listener.as_fd(), Interest::Write)], None)?;
+                }
+                sent => return sent.map(|()| ours),
+            }
+        }
+    };
+    hand_over().map_err(|cause| failure("talk to the launcher", cause))
+}

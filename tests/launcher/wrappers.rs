@@ -1,0 +1,51 @@
+//! Ranks that start other programs, before or after they join.
+
+use farside::{Job, Op};
+
+use super::*;
+
+/// Says how many ranks there are, if this process is one.
+fn counts_as_a_rank() -> bool {
+    if Launcher::is_present() {
+        let mut count = [1];
+        Job::join().unwrap().allreduce(&mut count, Op::Sum).unwrap();
+        println!("counted {}", count[0]);
+    }
+    Launcher::is_present()
+}
+
+fn counts(script: &str, times: usize) {
+    for hosts in ["", "--hosts one.test,two.test"] {
+        let done =
+            run(hosts::remote(around_this_test(&format!("-n 3 {hosts}"), script))).ends(0, "");
+        assert_eq!(done.out.matches("counted 3").count(), times, "{}", done.out);
+    }
+}
+
+#[test]
+fn a_wrapper_may_close_descriptors() {
+    if !counts_as_a_rank() {
+        counts(r#"bash -c 'eval "exec ${FARSIDE_CONTROL%%:*}>&-"; "$@"' bash "$@""#, 3);
+    }
+}
+
+#[test]
+fn a_wrapper_may_run_programs_in_turn() {
+    if !counts_as_a_rank() {
+        counts(r#""$@" && "$@" && "$@""#, 9);
+    }
+}
+
+#[test]
+fn a_program_that_a_rank_starts_is_a_job_of_one() {
+    if !Launcher::is_present() && env::var_os("INNER").is_none() {
+        return drop(run(run_this_test("-n 2")).ends(0, ""));
+    }
+    let job = Job::join().unwrap();
+    if env::var_os("INNER").is_some() {
+        return assert_eq!(job.size(), 1);
+    }
+    assert!(run(with(this_test(), "INNER", "1")).ends(0, "").out.contains("1 passed"));
+    assert_eq!(job.size(), 2);
+    job.barrier().unwrap();
+}
