@@ -69,6 +69,11 @@ impl Channels {
         self.ends[rank].take_if(|end| end.is_closed()).map(|_| Vec::new())
     }
 
+    /// Whether a program is connected as `rank`.
+    pub fn is_open(&self, rank: usize) -> bool {
+        self.ends[rank].is_some()
+    }
+
     /// Stops or resumes reading from all ranks.
     pub fn pause(&mut self, is_paused: bool) {
         if mem::replace(&mut self.is_paused, is_paused) != is_paused {

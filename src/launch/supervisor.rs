@@ -103,6 +103,8 @@ struct Supervisor<'a> {
     query: Option<Query>,
     /// Each signal passed on, and when it first came.
     forwarded: Vec<(Signal, Instant)>,
+    /// Ranks whose process has ended. While they may save, each counts until its program has too.
+    reaped: Vec<(usize, ExitStatus)>,
     /// Channels kept open so that a program under a signalled wrapper has time to clean up.
     spared: Vec<OwnedFd>,
     /// After `local_ranks`, `hosts` and `spared`, so that it is dropped once the ranks are gone.
@@ -153,6 +155,7 @@ impl<'a> Supervisor<'a> {
             is_overdue: false,
             query: None,
             forwarded: Vec::new(),
+            reaped: Vec::new(),
             spared: Vec::new(),
             _wiper: Wiper::new(&key, spec, |it| std::env::var_os(it)),
             abandon_output: None,
@@ -229,6 +232,7 @@ impl<'a> Supervisor<'a> {
                 self.deadline,
                 self.escalation.map(|it| it.0),
                 self.query.as_ref().map(|it| it.until),
+                (!self.reaped.is_empty() && !self.is_saving()).then_some(now),
             ];
             self.hosts.iter_mut().for_each(|hosts| hosts.deliver(self.hub.take_post()));
             self.turn(timers.into_iter().flatten().min())?;
@@ -245,16 +249,20 @@ impl<'a> Supervisor<'a> {
             match source {
                 Source::Channel(rank) => self.hub.serve(rank),
                 Source::Listener => self.hub.accept(),
-                Source::Process(nth) => {
-                    let (rank, status) = self.local_ranks.reap(nth)?;
-                    self.ended(rank, status);
-                }
+                Source::Process(nth) => self.reaped.push(self.local_ranks.reap(nth)?),
                 Source::Forwarder(nth) => self.forwarders[nth].running = None,
                 Source::Signals => {
                     let signals: Vec<_> = self.signals.iter().flat_map(|it| it.take()).collect();
                     signals.into_iter().for_each(|signal| self.forward(signal));
                 }
                 Source::Host(_) | Source::Pipe(..) => {}
+            }
+        }
+        for (rank, status) in mem::take(&mut self.reaped) {
+            if self.is_saving() && self.hub.is_connected(rank) {
+                self.reaped.push((rank, status));
+            } else {
+                self.ended(rank, status);
             }
         }
         // Hosts have timers too.
@@ -266,6 +274,10 @@ impl<'a> Supervisor<'a> {
         self.react_to_faults();
         self.hosts.iter_mut().for_each(|hosts| hosts.deliver(self.hub.take_post()));
         Ok(())
+    }
+
+    fn is_saving(&self) -> bool {
+        self.saving_until.is_some() && !self.forced
     }
 
     fn take(&mut self, news: News) {

@@ -144,7 +144,9 @@ fn mirrored_singles_may_differ_by_their_rounding() {
             "%%MatrixMarket matrix coordinate real general\n2 2 4\n1 1 1\n2 2 1\n1 2 0.3\n2 1 {value}\n"
         )
     };
-    assert!(read(with_mirror("0.30000004").as_bytes()).is_ok());
+    for single in ["0.30000004", "3.0000004172e-01", "0.300000041723251", "0.30000004172325134"] {
+        assert!(read(with_mirror(single).as_bytes()).is_ok(), "{single}");
+    }
     refused(with_mirror("0.3001"), "not symmetric");
     refused(with_mirror("0.300000041234567"), "not symmetric");
 }

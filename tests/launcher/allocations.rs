@@ -44,6 +44,8 @@ fn each_scheduler_gives_the_places_and_starts_the_agents() {
     for (starter, variables) in [
         ("srun", SLURM),
         ("pbsdsh", "PBS_NODEFILE=nodes"),
+        ("pbsdsh", "PBS_NODEFILE=nodes FARSIDE_PORTS=21700-21799"),
+        ("blaunch", "LSB_DJOB_HOSTFILE=nodes"),
         ("qrsh", "PE_HOSTFILE=pe"),
         ("blaunch", "LSB_MCPU_HOSTS='n08.test 2 n09.test 1 '"),
         ("blaunch", "LSB_HOSTS='n08.test n08.test n09.test'"),

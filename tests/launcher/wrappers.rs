@@ -1,6 +1,7 @@
 //! Ranks that start other programs, before or after they join.
 
 use farside::{Job, Op};
+use farside_os::signal::{self, Signals};
 
 use super::*;
 
@@ -48,4 +49,38 @@ fn a_program_that_a_rank_starts_is_a_job_of_one() {
     assert!(run(with(this_test(), "INNER", "1")).ends(0, "").out.contains("1 passed"));
     assert_eq!(job.size(), 2);
     job.barrier().unwrap();
+}
+
+#[test]
+fn a_wrapper_may_keep_only_the_descriptor_and_the_place() {
+    if !counts_as_a_rank() {
+        counts(r#"env -u FARSIDE_LAUNCHER "$@""#, 3);
+    }
+}
+
+#[test]
+fn programs_save_together_after_sigterm_has_ended_their_wrappers() {
+    if Launcher::is_present() {
+        let (signals, job) =
+            (Signals::catch(&[signal::Signal::TERM]).unwrap(), Job::join().unwrap());
+        fs::write(format!("up{}", job.rank()), "").unwrap();
+        wait_until("the signal comes", || !signals.take().is_empty());
+        thread::sleep(Duration::from_millis(300));
+        job.barrier().unwrap();
+        return fs::write(format!("saved{}", job.rank()), "").unwrap();
+    }
+    for hosts in ["", "--hosts one.test,two.test"] {
+        let folder = hosts::Scratch::new(b"-saving");
+        let mut command = hosts::remote(around_this_test(
+            &format!("-n 2 {hosts}"),
+            r#""$@" >/dev/null 2>&1; echo done"#,
+        ));
+        command.current_dir(&folder.0);
+        let job = start(command);
+        let both = |name| (0..2).all(|rank| folder.0.join(format!("{name}{rank}")).exists());
+        wait_until("both have joined", || both("up"));
+        job.child.signal(Signal::TERM);
+        job.finish().complains(143, "SIGTERM");
+        assert!(both("saved"), "{hosts}");
+    }
 }

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::{env, io};
 
-use farside_dsm::Key;
+use farside_dsm::{Key, settings};
 use farside_os::poll::{self, Interest, Poller, Watched};
 use farside_os::{error::is_out_of_descriptors, fd, local::LocalSocket};
 
@@ -63,10 +63,12 @@ impl Listener {
 pub(super) fn connect() -> Result<UnixStream> {
     let address = env::var(Launcher::ADDRESS_VARIABLE).unwrap_or_default();
     let parts = address.rsplit_once(':');
-    let Some((name, Ok(rank))) = parts.map(|(name, rank)| (name, rank.parse::<u32>())) else {
+    // A wrapper that keeps the descriptor need not keep the name.
+    let own_rank = env::var(settings::RANK.name).unwrap_or_default();
+    let (name, rank) = parts.unwrap_or(("", &own_rank));
+    let Ok(rank) = rank.parse::<u32>() else {
         return Err(refusal(format!(
-            "{} is set, and {} is not; keep both in a wrapper's environment, and build the \
-             launcher and this program from the same release of farside",
+            "{} is set, and {} is not; keep the FARSIDE_ variables in a wrapper's environment",
             Launcher::VARIABLE,
             Launcher::ADDRESS_VARIABLE
         )));

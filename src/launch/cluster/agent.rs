@@ -128,6 +128,8 @@ struct Agent<'a> {
     signalled: Vec<Signal>,
     /// Channels kept open so that a program under a signalled wrapper has time to clean up.
     spared: Vec<OwnedFd>,
+    /// Ranks whose process has ended. After a signal to end, each counts until its program has too.
+    reaped: Vec<(usize, ExitStatus)>,
 }
 
 impl<'a> Agent<'a> {
@@ -164,6 +166,7 @@ impl<'a> Agent<'a> {
             gauge,
             signalled,
             spared,
+            reaped: Vec::new(),
         })
     }
 
@@ -286,8 +289,7 @@ impl<'a> Agent<'a> {
         }
         for source in ready {
             if let Source::Process(nth) = source {
-                let (rank, status) = self.local_ranks.reap(nth)?;
-                self.ended(rank, status);
+                self.reaped.push(self.local_ranks.reap(nth)?);
             } else if source == Source::Listener {
                 for (rank, bytes) in self.channels.accept() {
                     self.link.send(FromAgent::Said { rank, bytes });
@@ -296,6 +298,16 @@ impl<'a> Agent<'a> {
                 && let Some(bytes) = self.channels.serve(rank)
             {
                 self.link.send(FromAgent::Said { rank, bytes });
+            }
+        }
+        let has_sent = |signal| self.signalled.contains(&signal);
+        let is_saving = [Signal::TERM, Signal::INT, Signal::HUP].into_iter().any(has_sent)
+            && !has_sent(Signal::KILL);
+        for (rank, status) in std::mem::take(&mut self.reaped) {
+            if is_saving && self.channels.is_open(rank) {
+                self.reaped.push((rank, status));
+            } else {
+                self.ended(rank, status);
             }
         }
         Ok(())

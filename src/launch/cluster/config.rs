@@ -62,11 +62,17 @@ impl Cluster {
     pub(super) fn agent_on(&self, host: &Host) -> (Command, Option<Ticket>) {
         let mut command = Command::new(&self.own_agent);
         if !host.is_local(self.rsh.is_some()) {
-            let allocation = self.allocation.as_ref().filter(|_| self.rsh.is_none());
-            if let Some(started) =
+            // Only a remote shell knows of users and ports.
+            let needs_shell =
+                self.rsh.is_some() || host.port().is_some() || host.to_string().contains('@');
+            let allocation = self.allocation.as_ref().filter(|_| !needs_shell);
+            if let Some((mut command, ticket)) =
                 allocation.and_then(|it| it.agent_on(host, &self.agent, &self.own_agent))
             {
-                return started;
+                let ports = self.ports.as_ref().map(|it| format!("{}-{}", it.start(), it.end()));
+                command.env(settings::INTERFACE.name, self.interfaces.to_string());
+                command.envs(ports.map(|ports| (settings::PORTS.name, ports)));
+                return (command, ticket);
             }
             command = remote_shell::command(self.rsh.as_deref(), ".".as_ref(), false);
             command.args(host.port().into_iter().flat_map(|port| ["-p".into(), port.to_string()]));

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
@@ -20,7 +21,7 @@ use farside_dsm::probing::{Card, Interfaces, Prober};
 use farside_dsm::{Address, Config, Key, Node, Transport};
 use farside_msg::{Choice, Contact, Endpoint, Wait};
 use farside_os::{
-    signal,
+    signal::{self, Signal, Signals},
     socket::{self, for_socket},
 };
 use farside_runtime::control::codec;
@@ -63,6 +64,7 @@ struct Contents {
     card: Card,
     has_ipv6: bool,
     interfaces: String,
+    ports: Option<RangeInclusive<u16>>,
     timeout: Duration,
 }
 
@@ -85,12 +87,15 @@ fn exit_code(result: Result<()>) -> ExitCode {
 
 fn call(ticket: &Path, starter: &[OsString]) -> Result<()> {
     let (program, args) = starter.split_first().ok_or("no command starts the agent")?;
-    let Config { key, peer_timeout: timeout, .. } = Config::from_env(Key::random()?)?;
-    let (interfaces, endpoint) = (Interfaces::from_env()?, open(&key, timeout)?);
-    let prober = Prober::open(&key, &interfaces.addresses()?, None)?;
+    // PBS signals every process of a job, and the ranks need the link while they save.
+    let _terminations = Signals::catch(&[Signal::TERM])?;
+    let Config { key, ports, peer_timeout: timeout, .. } = Config::from_env(Key::random()?)?;
+    let (interfaces, endpoint) = (Interfaces::from_env()?, open(&key, ports.clone(), timeout)?);
+    let prober = Prober::open(&key, &interfaces.addresses()?, ports.clone())?;
     let (address, card) = (endpoint.node().address().to_bytes(), prober.card().clone());
     let (has_ipv6, interfaces) = (socket::is_dual_stack(), interfaces.to_string());
-    let contents = codec::to_bytes(&Contents { key, address, card, has_ipv6, interfaces, timeout });
+    let contents =
+        codec::to_bytes(&Contents { key, address, card, has_ipv6, interfaces, ports, timeout });
     let file = File::options().write(true).create_new(true).mode(0o600).open(ticket);
     file.and_then(|mut file| file.write_all(&contents)).map_err(|cause| {
         format!(
@@ -130,7 +135,7 @@ fn answer(ticket: &Path) -> Result<()> {
     let contents: Contents =
         codec::from_bytes(&bytes).ok_or("install the same farside on all hosts")?;
     let (here, there) = find_path(&contents)?;
-    let endpoint = open(&contents.key, contents.timeout)?;
+    let endpoint = open(&contents.key, contents.ports.clone(), contents.timeout)?;
     let address =
         Address::from_bytes(&contents.address)?.via(for_socket(there, socket::is_dual_stack()));
     let launcher = endpoint.contact_from(for_socket(here, contents.has_ipv6), &address)?;
@@ -148,12 +153,14 @@ fn answer(ticket: &Path) -> Result<()> {
 
 /// This host's address, and the launcher's.
 fn find_path(
-    Contents { key, card, interfaces, timeout, .. }: &Contents,
+    Contents { key, card, interfaces, ports, timeout, .. }: &Contents,
 ) -> Result<(IpAddr, IpAddr)> {
     let interfaces =
         if interfaces.is_empty() { Interfaces::default() } else { interfaces.parse()? };
-    let (prober, give_up) =
-        (Prober::open(key, &interfaces.addresses()?, None)?, Instant::now() + *timeout / 2);
+    let (prober, give_up) = (
+        Prober::open(key, &interfaces.addresses()?, ports.clone())?,
+        Instant::now() + *timeout / 2,
+    );
     loop {
         if let Some(&path) =
             prober.trial(slice::from_ref(card), TRIAL).paths(0, prober.card(), card).first()
@@ -170,11 +177,11 @@ fn find_path(
 }
 
 /// An endpoint that listens on all of this host's addresses.
-fn open(key: &Key, timeout: Duration) -> Result<Arc<Endpoint>> {
+fn open(key: &Key, ports: Option<RangeInclusive<u16>>, timeout: Duration) -> Result<Arc<Endpoint>> {
     let mut config = Config::new(key.clone());
     config.interface = for_socket(Ipv4Addr::LOCALHOST.into(), socket::is_dual_stack());
     (config.transport, config.peer_timeout) = (Transport::Udp, timeout);
-    (config.filtered, config.crowded) = (true, true);
+    (config.filtered, config.crowded, config.ports) = (true, true, ports);
     let node = Node::new(config)?;
     node.remove_filter();
     Ok(Endpoint::open(Arc::new(node), 0)?.into())

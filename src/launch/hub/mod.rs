@@ -187,6 +187,11 @@ impl Hub {
         self.broadcast(&ToRank::Failed(rank), |member| member.joined.is_some());
     }
 
+    /// Whether a program on this host is connected as `rank`.
+    pub fn is_connected(&self, rank: usize) -> bool {
+        self.channels.is_open(rank)
+    }
+
     /// Whether `rank` has joined the job, and has not told its peers that it leaves.
     pub fn is_in_the_job(&self, rank: usize) -> bool {
         self.members[rank].joined.is_some() && !self.members[rank].has_left

@@ -7,10 +7,15 @@ use crate::text::quoted;
 
 /// The items of a word, with its ranges expanded. Each is `[USER@]HOST[:SLOTS]`, if it is valid.
 pub(super) fn items(word: &str) -> Result<Vec<String>, String> {
+    if word.starts_with('+') {
+        return Err(format!("{} is relative to an allocation; name the host", quoted(word)));
+    }
+    // After a `/`, commas are between cores.
+    let separators = if word.contains('/') { "+" } else { ",+" };
     let (mut all, mut is_in_brackets) = (Vec::new(), false);
     let is_separator = |it| {
         is_in_brackets = it == '[' || is_in_brackets && it != ']';
-        !is_in_brackets && ",+".contains(it)
+        !is_in_brackets && separators.contains(it)
     };
     for item in word.split_terminator(is_separator).filter(|item| !item.is_empty()) {
         let refusal = |remedy| format!("{} is not understood; {remedy}", quoted(item));
@@ -19,15 +24,28 @@ pub(super) fn items(word: &str) -> Result<Vec<String>, String> {
     Ok(all)
 }
 
-/// Rewrites the slots of LSF's `4*a`, and of PBS's `a:ppn=4`, `a/0*4` and `a/0`.
+/// Rewrites the slots of LSF's `4*a`, and of PBS's `a:ppn=4`, `a/0*4` and `a/0-2,5`.
 fn with_slots(item: &str) -> String {
     let is_number = |text: &str| text.parse::<usize>().is_ok();
     match (item.split_once('/'), item.split_once('*')) {
-        (Some((name, core)), None) if is_number(core) => name.into(),
+        (Some((name, cores)), None) => match count_of(cores) {
+            Some(1) => name.into(),
+            Some(count) => format!("{name}:{count}"),
+            None => item.into(),
+        },
         (Some((name, _)), Some((_, slots))) => format!("{name}:{slots}"),
         (None, Some((slots, name))) if is_number(slots) => format!("{name}:{slots}"),
         _ => item.replacen(":ppn=", ":", 1),
     }
+}
+
+/// How many numbers a list such as `0-2,5` has.
+fn count_of(list: &str) -> Option<usize> {
+    let count = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(usize::from(last.parse::<u16>().ok()?.checked_sub(first.parse().ok()?)?) + 1)
+    };
+    list.split(',').map(count).sum()
 }
 
 /// Gives at most `room` names.

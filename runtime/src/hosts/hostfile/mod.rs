@@ -109,6 +109,9 @@ impl Hostfile {
             let slots =
                 words.next_if(is_count).map(|it| format!("slots={}", it.trim_end_matches(',')));
             for item in lists::items(word)? {
+                if self.lines.len() > first && item.parse::<u64>().is_ok() {
+                    return Err(format!("`{item}` is no host; write slots as in a:4,b:2"));
+                }
                 let options: Vec<_> = options.iter().chain(&slots).cloned().collect();
                 let own = HostLine::new(&item, &options)?;
                 self.push(HostLine { defaults: self.defaults.clone(), is_spare, ..own })?;

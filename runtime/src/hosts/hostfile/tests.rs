@@ -33,6 +33,8 @@ fn each_form_gives_the_same_job() {
         b"a 2 all.q@a UNDEFINED\nb\t1\tall.q@b.example.org\t0,0:0,1\n",
         b"a np=2\nb:ppn=1 sockets=2",
         b"a/0*2+b/0",
+        b"a/0,2+b/0",
+        b"a/2-3+b/1",
         b"2*a\nb port=22",
         b"a\nA.example.org.\nb\nb.example.org",
     ] {
@@ -89,6 +91,7 @@ fn a_bad_line_is_named() {
     let lines = "-oProxyCommand=x|-p|a;b|$(a)|`a`|a'b|a slots 4|a 1.5|a -2|a:2 3|a 2 slots=3|\
                  -l@a|a lo=-x|a ip=-x|@a|a:|a:x|\
                  a:-1|a slots=1.5|a slots=|a:2 slots=3|a slots=3 max_slots=2|a slts=2|a port=0|\
+                 +n2 slots=2|+e:2|a 4,b 2|a 2 4|a/3-1|\
                  a:99999999999999999999|n[4-1]|n[1-4|n[]|n[a-c]|n[0-999999]|\
                  a sp=0|&a so=x|* id=a/b|a ip=$(x)|a wd=\"/x|&|'a''a'|\x1b[0m";
     for line in lines.split('|') {

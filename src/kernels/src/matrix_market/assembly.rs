@@ -89,11 +89,14 @@ fn join_mirrors(entries: &mut Vec<Entry>, symmetry: Symmetry) -> Result<(), Erro
     Ok(())
 }
 
-/// The file does not name its precision. A single is written in full, or with at most nine digits.
-/// Small whole numbers were never rounded.
+/// The file does not name its precision. A value may be a single if the nearest one has the same
+/// digits, as far as it has any. Small whole numbers were never rounded.
 fn rounding_of(entries: &[Entry]) -> f64 {
     let is_single = |value: f64| {
-        f64::from(value as f32) == value || format!("{value:.8e}").parse() == Ok(value)
+        let single = f64::from(value as f32);
+        single == value
+            || format!("{value:.8e}").parse() == Ok(value)
+            || (9..16).any(|digits| format!("{single:.digits$e}").parse() == Ok(value))
     };
     let is_exact = |value: f64| value.fract() == 0.0 && value.abs() <= f64::from(1 << 24);
     let values = || entries.iter().map(|entry| entry.value);
