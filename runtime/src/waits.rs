@@ -78,6 +78,12 @@ pub fn enter(name: &'static str, caller: Caller, rank: Option<usize>) -> Entered
     Entered(CURRENT.replace(Some(call)), PhantomData)
 }
 
+/// For a call that waits for several ranks in turn: notes the present one.
+pub fn turn_to(rank: Option<usize>) -> Entered {
+    let call = CURRENT.get().map(|call| Call { rank: rank.map(|rank| rank as u32), ..call });
+    Entered(CURRENT.replace(call), PhantomData)
+}
+
 impl Drop for Entered {
     #[inline(always)]
     fn drop(&mut self) {

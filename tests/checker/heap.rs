@@ -43,6 +43,21 @@ caught_as! { Race in "heap.rs":
     a_block_is_freed_while_another_rank_may_read_it, 2, "rank 0: free at";
 }
 
+fn each_waits_for_the_other_s_flag(job: &Job, fixed: bool) -> Result<()> {
+    let heap = job.heap()?;
+    let (flag, other) = (heap.alloc_symmetric::<u64>(2)? + 1, 1 - job.rank());
+    if fixed {
+        heap.swap(flag.on(other), 1)?;
+    }
+    heap.wait_until(flag.on(job.rank()), Some(other), |it| it == 1)?; // here
+    job.barrier()
+}
+
+caught_as! { Deadlock in "heap.rs":
+    each_waits_for_the_other_s_flag, 2,
+        "from rank 1 at byte 0x80000000008 of rank 0's part of the heap made at";
+}
+
 /// Only atomics order the block's lives, in which it has different types.
 fn a_block_is_lent_freed_and_used_again(job: &Job) -> Result<()> {
     let heap = job.heap()?;

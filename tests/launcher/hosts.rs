@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use farside::cluster::{Cluster, Hostfile};
+
 use super::*;
 
 /// As ssh does, it has a shell run the words in another directory and environment.
@@ -63,6 +65,29 @@ fn arguments_environment_and_directory_arrive_exactly() {
         &[awkward.as_bytes(), b"\0\0-n\0$(exit)\0", directory.0.as_os_str().as_bytes()].concat()
     ));
     assert_eq!(here.escape_ascii().to_string(), there.escape_ascii().to_string());
+}
+
+#[test]
+fn a_host_s_port_reaches_the_remote_shell() {
+    let rsh = r#"f() { port=; test "$1" = -p && { port=$2; shift 2; }; to=$1; shift
+        exec env -i SSH_CONNECTION="$to:$port" /bin/sh -c "$*"; }; f"#;
+    let command = remote(sh("--hostfile /dev/stdin", "echo $SSH_CONNECTION"));
+    let mut job = start(with(command, "FARSIDE_RSH", rsh));
+    job.type_in("me@a.test slots=1 port=2222\nb.test slots=1\nlocalhost slots=1 port=22\n");
+    assert_eq!(job.finish().ends(0, "").sorted(), ["b.test:", "localhost:22", "me@a.test:2222"]);
+}
+
+#[test]
+fn earlier_values_cross_hosts_or_are_refused_with_the_cause() -> farside::Result<()> {
+    let mut cluster = Cluster::new(Hostfile::from_list("one.test").unwrap(), FARSIDE)?;
+    cluster.rsh = Some(RSH.into());
+    let across = job(1).across(cluster);
+    let values = job(1).values(|_| Ok("x".repeat(63 << 20)))?;
+    assert_eq!(across.values(|_| Ok(values[0].len()))?, [63 << 20]);
+    job(1).values(|_| Ok("x".repeat(2 << 20)))?;
+    let refusal = across.run(|_| Ok(())).unwrap_err().to_string();
+    assert!(refusal.contains("earlier launches returned 66 MiB"), "{refusal}");
+    Ok(())
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! A heap of bytes, and the accesses to it.
 
-use std::{fmt, ops::Range, ptr::NonNull, sync::Mutex};
+use std::{fmt, ops::Range, panic::Location, ptr::NonNull, sync::Mutex};
 
 use bytemuck::Pod;
 use farside_dsm::{Layout, MemoryKind, Op, Placement, Remote, Scalar};
 use farside_runtime::{Error, Result};
 
 use super::{GlobalAddress, address::SERIALS, allocator::Allocator, imports::Imports};
-use crate::{Atomic, Epoch, Fetch, Team, atomic::to_bits, window::HeapWindow};
+use crate::{Atomic, Epoch, Fetch, Team, atomic::to_bits, team::noted, window::HeapWindow};
 
 /// The core of a [`Heap`](crate::Heap), for libraries in other languages: sizes count bytes, and
 /// new blocks are not zeroed. Make one with [`Team::untyped_heap`]. The rules are a `Heap`'s.
@@ -86,7 +86,10 @@ impl UntypedHeap {
     #[track_caller]
     fn put_slowly(&self, at: GlobalAddress, data: &[u8]) -> Result<()> {
         match self.unobserved(at)? {
-            Some(remote) => remote.put(at.position(), data).map_err(self.failed_at(at)),
+            Some(remote) => {
+                noted!(self.team(), "put", at.rank(), remote, remote.put(at.position(), data))
+                    .map_err(self.failed_at(at))
+            }
             None => self.epoch().put(at.rank(), index(at), data).map_err(refusing(at)),
         }
     }
@@ -96,7 +99,10 @@ impl UntypedHeap {
     #[track_caller]
     pub fn get(&self, at: GlobalAddress, out: &mut [u8]) -> Result<()> {
         match self.unobserved(at)? {
-            Some(remote) => remote.get(at.position(), out).map_err(self.failed_at(at)),
+            Some(remote) => {
+                noted!(self.team(), "get", at.rank(), remote, remote.get(at.position(), out))
+                    .map_err(self.failed_at(at))
+            }
             None => self.epoch().get(at.rank(), index(at), out).map_err(refusing(at)),
         }
     }
@@ -106,7 +112,10 @@ impl UntypedHeap {
     pub fn put_layout(&self, at: GlobalAddress, layout: &Layout, data: &[u8]) -> Result<()> {
         let (place, all) = (Placement { layout, base: at.position(), unit: 1 }, 0..data.len());
         match self.unobserved(at)? {
-            Some(remote) => remote.scatter(place, data).map_err(self.failed_at(at)),
+            Some(remote) => {
+                noted!(self.team(), "put", at.rank(), remote, remote.scatter(place, data))
+                    .map_err(self.failed_at(at))
+            }
             None => (self.epoch().put_layout(at.rank(), index(at), layout, data, &all.into()))
                 .map_err(refusing(at)),
         }
@@ -117,7 +126,10 @@ impl UntypedHeap {
     pub fn get_layout(&self, at: GlobalAddress, layout: &Layout, out: &mut [u8]) -> Result<()> {
         let (place, all) = (Placement { layout, base: at.position(), unit: 1 }, 0..out.len());
         match self.unobserved(at)? {
-            Some(remote) => remote.gather(place, out).map_err(self.failed_at(at)),
+            Some(remote) => {
+                noted!(self.team(), "get", at.rank(), remote, remote.gather(place, out))
+                    .map_err(self.failed_at(at))
+            }
             None => (self.epoch().get_layout(at.rank(), index(at), layout, out, &all.into()))
                 .map_err(refusing(at)),
         }
@@ -142,10 +154,18 @@ impl UntypedHeap {
         if data.serial() != word.serial() {
             let earlier = self.remote(data)?;
             if earlier.mapping().is_none() {
-                earlier.flush().map_err(self.failed_at(data))?;
+                noted!(self.team(), "signal", data.rank(), earlier, earlier.flush())
+                    .map_err(self.failed_at(data))?;
             }
         }
-        remote.signal(word.position(), op, value).map_err(self.failed_at(word))
+        noted!(
+            self.team(),
+            "signal",
+            word.rank(),
+            remote,
+            remote.signal(word.position(), op, value)
+        )
+        .map_err(self.failed_at(word))
     }
 
     /// Starts a get that fills all of `out`.
@@ -167,9 +187,15 @@ impl UntypedHeap {
     pub fn fetch_op<A: Atomic>(&self, at: GlobalAddress, op: Op, value: A) -> Result<A> {
         check_aligned::<A>(at)?;
         match self.unobserved(at)? {
-            Some(remote) => (remote.fetch_op(at.position(), op, to_bits(value)))
-                .map(bytemuck::cast)
-                .map_err(self.failed_at(at)),
+            Some(remote) => noted!(
+                self.team(),
+                "an atomic",
+                at.rank(),
+                remote,
+                remote.fetch_op(at.position(), op, to_bits(value))
+            )
+            .map_err(self.failed_at(at))
+            .map(bytemuck::cast),
             None => self.epoch().fetch_op_as(at.rank(), index(at), op, value).map_err(refusing(at)),
         }
     }
@@ -180,9 +206,15 @@ impl UntypedHeap {
     pub fn compare_swap<A: Atomic>(&self, at: GlobalAddress, expected: A, new: A) -> Result<A> {
         check_aligned::<A>(at)?;
         match self.unobserved(at)? {
-            Some(remote) => (remote.compare_swap(at.position(), to_bits(expected), to_bits(new)))
-                .map(bytemuck::cast)
-                .map_err(self.failed_at(at)),
+            Some(remote) => noted!(
+                self.team(),
+                "an atomic",
+                at.rank(),
+                remote,
+                remote.compare_swap(at.position(), to_bits(expected), to_bits(new))
+            )
+            .map_err(self.failed_at(at))
+            .map(bytemuck::cast),
             None => (self.epoch().compare_swap_as(at.rank(), index(at), expected, new))
                 .map_err(refusing(at)),
         }
@@ -227,7 +259,14 @@ impl UntypedHeap {
     pub fn update<S: Scalar>(&self, at: GlobalAddress, op: Op, value: S) -> Result<()> {
         check_aligned::<S>(at)?;
         match self.unobserved(at)? {
-            Some(remote) => remote.update(at.position(), op, value).map_err(self.failed_at(at)),
+            Some(remote) => noted!(
+                self.team(),
+                "an atomic",
+                at.rank(),
+                remote,
+                remote.update(at.position(), op, value)
+            )
+            .map_err(self.failed_at(at)),
             None => self.epoch().update_as(at.rank(), index(at), op, value).map_err(refusing(at)),
         }
     }
@@ -239,7 +278,14 @@ impl UntypedHeap {
         let layout = &Layout::contiguous(0, data.len());
         let place = Placement { layout, base: at.position(), unit: size_of::<S>() };
         match self.unobserved(at)? {
-            Some(remote) => remote.accumulate(place, op, data).map_err(self.failed_at(at)),
+            Some(remote) => noted!(
+                self.team(),
+                "accumulate",
+                at.rank(),
+                remote,
+                remote.accumulate(place, op, data)
+            )
+            .map_err(self.failed_at(at)),
             None => {
                 self.epoch().accumulate_as(at.rank(), index(at), op, data).map_err(refusing(at))
             }
@@ -267,7 +313,7 @@ impl UntypedHeap {
     #[track_caller]
     pub fn flush(&self, rank: usize) -> Result<()> {
         if self.imports.has_unmapped(rank) {
-            self.flush_unmapped(rank..rank + 1)?;
+            self.flush_unmapped("flush", rank..rank + 1)?;
         }
         self.epoch().flush(rank)
     }
@@ -275,12 +321,14 @@ impl UntypedHeap {
     /// The same for every rank that this one has accessed.
     #[track_caller]
     pub fn flush_all(&self) -> Result<()> {
-        let flushed = self.flush_unmapped(0..self.team().size());
+        let flushed = self.flush_unmapped("flush_all", 0..self.team().size());
         flushed.and(self.epoch().flush_all())
     }
 
     /// The round trips overlap, and a failure of one does not keep the others from completing.
-    fn flush_unmapped(&self, ranks: Range<usize>) -> Result<()> {
+    #[track_caller]
+    fn flush_unmapped(&self, call: &'static str, ranks: Range<usize>) -> Result<()> {
+        let caller = Location::caller();
         let (mut started, mut flushed) = (Vec::new(), Ok(()));
         let mut finish = |rank, result| match result {
             // The owner has freed all blocks there, perhaps because it saw these writes.
@@ -289,14 +337,19 @@ impl UntypedHeap {
             Err(_) => {}
         };
         for rank in ranks {
-            for flush in self.imports.unmapped(rank).map(Remote::start_flush) {
+            for remote in self.imports.unmapped(rank) {
+                let _call = self.team().enter(call, caller, Some(rank));
+                let flush = remote.start_flush();
                 match flush.is_done() {
                     true => finish(rank, flush.wait()),
                     false => started.push((rank, flush)),
                 }
             }
         }
-        started.into_iter().for_each(|(rank, flush)| finish(rank, flush.wait()));
+        for (rank, flush) in started {
+            let _call = self.team().enter(call, caller, Some(rank));
+            finish(rank, flush.wait());
+        }
         flushed
     }
 
@@ -354,6 +407,7 @@ impl UntypedHeap {
         if at.serial() == 0 {
             return Err(at.refused("is null, or lies before the heap's memory"));
         }
+        let _call = self.team().enter("a first access", Location::caller(), Some(at.rank()));
         let remote = self.window.import(at.rank(), at.serial()).map_err(refusing(at))?;
         Ok(self.imports.add(at, remote, !self.window.is_observed()))
     }
@@ -368,7 +422,7 @@ impl Drop for UntypedHeap {
     fn drop(&mut self) {
         // The window completes the rest. A program that wants the error flushes first.
         if !self.team().members().owner.is_elsewhere() {
-            let _ = self.flush_unmapped(0..self.team().size());
+            let _ = self.flush_unmapped("the drop of a heap", 0..self.team().size());
         }
     }
 }

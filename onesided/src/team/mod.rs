@@ -35,7 +35,9 @@ mod splitting;
 mod starting;
 mod survivors;
 mod transfer;
+mod waits;
 
+pub(crate) use self::waits::noted;
 #[cfg(feature = "arrays")]
 pub(crate) use self::{agreement::Vote, blocks::cuts};
 pub(crate) use self::{

@@ -130,9 +130,12 @@ impl Deferred {
     pub(super) fn finish_requests(&self, own: &OwnPart, rank: Option<usize>) -> Result<()> {
         let ids: Vec<_> = self.with(|lists| {
             let wanted = lists.requests.iter().filter(|(_, it)| rank.is_none_or(|r| r == it.rank));
-            wanted.map(|(&id, _)| id).collect()
+            wanted.map(|(&id, it)| (id, it.rank)).collect()
         });
-        ids.into_iter().try_for_each(|id| progress_until(own, || self.test(id).then_some(())))
+        ids.into_iter().try_for_each(|(id, rank)| {
+            let _turn = own.observer.turn_to(rank);
+            progress_until(own, || self.test(id).then_some(()))
+        })
     }
 
     /// Lists a region for the next flush. Returns the import through which to access it.
@@ -153,6 +156,7 @@ impl Deferred {
         let due = self.with(|lists| lists.regions.due(rank));
         let flushes: Vec<_> = due.iter().map(|region| region.remote.start_flush()).collect();
         let flushed = due.iter().zip(flushes).map(|(region, flush)| {
+            let _turn = own.observer.turn_to(region.rank);
             match flush.wait() {
                 Err(farside_dsm::Error::Withdrawn { .. }) if self.forgives_detached => {}
                 flushed => flushed.map_err(own.failed_at(region.rank))?,

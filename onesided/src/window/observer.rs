@@ -71,6 +71,18 @@ pub(super) fn get_accumulate_verb(op: Op) -> Verb {
     if op == Op::Keep { Verb::AccumulateRead } else { Verb::GetAccumulate }
 }
 
+/// What the report of waits calls an access.
+#[inline(always)]
+pub(super) fn call_of(verb: Verb) -> &'static str {
+    match verb {
+        Verb::Put => "put",
+        Verb::Get => "get",
+        Verb::Accumulate => "accumulate",
+        Verb::GetAccumulate | Verb::AccumulateRead => "get_accumulate",
+        _ => "an atomic",
+    }
+}
+
 /// The window and its epochs.
 impl Observer {
     #[track_caller]
@@ -224,7 +236,12 @@ impl Observer {
     /// Notes a call that may wait for a member, for a launcher that asks.
     #[inline(always)]
     pub(super) fn enter(&self, call: &'static str, caller: Caller, rank: Option<usize>) -> Entered {
-        waits::enter(call, caller, rank.and_then(|rank| self.team.members().try_in_job(rank)))
+        self.team.enter(call, caller, rank)
+    }
+
+    /// Notes the member that the thread's call now waits for.
+    pub(super) fn turn_to(&self, rank: usize) -> Entered {
+        waits::turn_to(self.team.members().try_in_job(rank))
     }
 
     #[inline(always)]

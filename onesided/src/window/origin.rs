@@ -13,14 +13,14 @@ use super::{
     access::{Access, check_word_outside},
     deferred::{Deferred, progress_until},
     delayed::{self, DelayedWrites, Which, Write},
-    observer::{Caller, Step, Verb},
+    observer::{Caller, Step, Verb, call_of},
     own_part::OwnPart,
     regions::RegionIndex,
     target::Target,
     targets::Targets,
     update_queue::UpdateQueue,
 };
-use crate::unpoisoned;
+use crate::{team::noted, unpoisoned};
 
 pub(super) struct Origin {
     pub(super) own: OwnPart,
@@ -142,6 +142,7 @@ impl Origin {
     #[inline(never)]
     #[track_caller]
     pub(super) fn put(&self, rank: usize, index: usize, count: usize, data: &[u8]) -> Result<()> {
+        let _call = self.own.observer.enter("put", Location::caller(), Some(rank));
         let (own, target) = (&self.own, self.covered(rank)?);
         if !target.is_granted() && target.holds(index, count) && !own.observer.is_on() {
             let stage = |staged: &mut Batch| staged.put(own.offset(index), data);
@@ -215,8 +216,7 @@ impl Origin {
         verb: Verb,
         operation: impl FnOnce(&Remote, Placement<'_>) -> Result<R>,
     ) -> Result<R> {
-        let name = if verb == Verb::Get { "get" } else { "a fetch" };
-        let _call = self.own.observer.enter(name, Location::caller(), Some(access.rank));
+        let _call = self.own.observer.enter(call_of(verb), Location::caller(), Some(access.rank));
         if let Some((remote, place)) = self.place_open(access, verb) {
             return operation(remote, place);
         }
@@ -266,6 +266,7 @@ impl Origin {
         access: Access<'_>,
         start: impl FnOnce(&Remote, Placement<'_>) -> Result<(Pending<()>, F)>,
     ) -> Result<u64> {
+        let _call = self.own.observer.enter("start_get", Location::caller(), Some(access.rank));
         let _span = self.own.observer.time(access, Verb::Get, true);
         let resolved = self.resolve(access)?;
         let (pending, deliver) = start(resolved.remote(), resolved.place)?;
@@ -285,8 +286,11 @@ impl Origin {
         operation: impl FnOnce(&Remote, Placement<'_>, &[E]) -> farside_dsm::Result<()> + Send + 'static,
     ) -> Result<()> {
         if let Some((remote, place)) = self.place_open(access, verb) {
-            return operation(remote, place, data).map_err(self.own.failed_at(access.rank));
+            let (own, rank) = (&self.own, access.rank);
+            return noted!(own.team, call_of(verb), rank, remote, operation(remote, place, data))
+                .map_err(own.failed_at(rank));
         }
+        let _call = self.own.observer.enter(call_of(verb), Location::caller(), Some(access.rank));
         let _span = self.own.observer.time(access, verb, false);
         self.issue(access, verb, data, operation)
     }
@@ -331,7 +335,8 @@ impl Origin {
         let _span = own.observer.time_signal(rank);
         self.issue_writes(target)?;
         own.observer.step(|| Step::Signal { target: rank, signal });
-        target.remote.signal(offset, op, value).map_err(own.failed_at(rank))?;
+        noted!(own.team, "signal", rank, target.remote, target.remote.signal(offset, op, value))
+            .map_err(own.failed_at(rank))?;
         if self.delays_writes() {
             // A deadlocked rank must have no signal on its way. The target may leave on seeing it.
             let _ = target.remote.flush();
@@ -365,6 +370,7 @@ impl Origin {
     /// Returns the request's id.
     #[track_caller]
     pub(super) fn start_flush(&self, rank: usize) -> Result<u64> {
+        let _call = self.own.observer.enter("start_flush", Location::caller(), Some(rank));
         let target = self.covered(rank)?;
         self.issue_writes(target)?;
         let id = self.deferred.add(rank, target.remote.start_flush(), drop);
@@ -375,8 +381,8 @@ impl Origin {
     #[inline(never)]
     #[track_caller]
     pub(super) fn flush(&self, rank: usize) -> Result<()> {
+        let _call = self.own.observer.enter("flush", Location::caller(), Some(rank));
         let (own, target) = (&self.own, self.covered(rank)?);
-        let _call = own.observer.enter("flush", Location::caller(), Some(rank));
         let _span = own.observer.time_wait("flush", Some(Location::caller()));
         self.acquire(target)?;
         self.flush_deferred(Some(rank))?;
@@ -397,6 +403,7 @@ impl Origin {
         self.flush_deferred(None)?;
         let flushes: Vec<_> = targets.iter().map(|it| (it.rank, it.remote.start_flush())).collect();
         for (rank, flush) in flushes {
+            let _turn = self.own.observer.turn_to(rank);
             flush.wait().map_err(self.own.failed_at(rank))?;
         }
         self.own.observer.step(|| Step::Flush { target: self.targets.kind().only_rank() });
@@ -409,7 +416,9 @@ impl Origin {
         self.deferred.flush(&self.own, rank)
     }
 
+    #[track_caller]
     pub(super) fn flush_local(&self, rank: Option<usize>) -> Result<()> {
+        let _call = self.own.observer.enter("flush_local", Location::caller(), rank);
         self.deferred.finish_requests(&self.own, rank)?;
         self.own
             .observer

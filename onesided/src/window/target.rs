@@ -227,6 +227,7 @@ impl Target {
         conditions: Conditions,
         it: Closing,
     ) -> Result<()> {
+        let _turn = own.observer.turn_to(self.rank);
         match it {
             Closing::Flush(flush) => flush.wait().map_err(own.failed_at(self.rank)),
             Closing::Compound(compound) => {

@@ -23,6 +23,9 @@ const PROTOCOL: u32 = 4;
 /// Any longer time is a fault, and could overflow an `Instant`.
 const MAX_TIME: Duration = Duration::from_secs(1 << 22);
 
+/// The most bytes of a plan's script. The launcher holds a copy for each host.
+pub(super) const MAX_SCRIPT: usize = 64 << 20;
+
 /// What an agent says first.
 pub(super) fn greeting() -> Greeting {
     let (release, control) = (env!("CARGO_PKG_VERSION"), control::VERSION);
@@ -112,8 +115,9 @@ pub(super) enum FromAgent {
 }
 
 impl Message for ToAgent {
-    /// Far above the kernel's limit on arguments and environment, and the cards of the largest job.
-    const LIMIT: usize = 64 << 20;
+    /// Beside a script, it is far above the kernel's limit on arguments and environment, and the
+    /// cards of the largest job.
+    const LIMIT: usize = MAX_SCRIPT + (64 << 20);
 
     fn is_valid(&self) -> bool {
         match self {

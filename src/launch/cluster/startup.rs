@@ -16,7 +16,7 @@ use farside_runtime::control::codec;
 use super::config::{Cluster, host_variable};
 use super::hosts::{HostEvent, Hosts};
 use super::input::Input;
-use super::message::{FromAgent, Plan, Start, Survey, ToAgent};
+use super::message::{FromAgent, MAX_SCRIPT, Plan, Start, Survey, ToAgent};
 use crate::launch::descriptors;
 use crate::launch::outcome::LaunchError;
 use crate::launch::program::Program;
@@ -67,6 +67,7 @@ impl Startup<'_> {
     /// What is the same for all hosts.
     fn plan(&self, hosts: usize, streams: usize) -> Result<Plan, LaunchError> {
         let (cluster, Order { spec, program, key, .. }) = (self.cluster, self.job);
+        check_script(program)?;
         let needs_network = spec.setting(&settings::TRANSPORT).is_none_or(Transport::needs_network);
         let survey = (needs_network && hosts > 1).then(|| Survey {
             interfaces: cluster.interfaces.to_string(),
@@ -201,6 +202,19 @@ impl Startup<'_> {
         let agent = self.cluster.agent.display();
         LaunchError::refused(format!("could not start `{agent}` on {host}: {reason}"))
     }
+}
+
+fn check_script(program: &Program) -> Result<(), LaunchError> {
+    let len = codec::to_bytes(&program.script).len();
+    if len <= MAX_SCRIPT {
+        return Ok(());
+    }
+    Err(LaunchError::refused(format!(
+        "this thread's earlier launches returned {} MiB, which the ranks need on their way to this \
+         one, and at most {} MiB go to other hosts; have ranks write large results to files",
+        len.div_ceil(1 << 20),
+        MAX_SCRIPT >> 20
+    )))
 }
 
 fn send_plan(hosts: &mut Hosts, nth: usize, mut plan: Plan) {

@@ -4,9 +4,12 @@ use farside_dsm::{Layout, Op, Remote, Scalar};
 use farside_runtime::Result;
 
 use super::Epoch;
-use crate::window::{
-    access::Access,
-    observer::{Verb, atomic_verb},
+use crate::{
+    team::noted,
+    window::{
+        access::Access,
+        observer::{Verb, atomic_verb, call_of},
+    },
 };
 
 /// Atomics and [accumulates](Epoch::accumulate) on one element are linearisable among all ranks.
@@ -105,7 +108,15 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         }
         match self.resolve_open(rank, index, 1) {
             Some((remote, offset)) => {
-                remote.update(offset, op, value).map_err(self.origin().own.failed_at(rank))
+                let own = &self.origin().own;
+                noted!(
+                    own.team,
+                    call_of(Verb::Update),
+                    rank,
+                    remote,
+                    remote.update(offset, op, value)
+                )
+                .map_err(own.failed_at(rank))
             }
             None => self.update_slowly(rank, index, op, value),
         }
@@ -130,7 +141,7 @@ impl<T: Scalar> Epoch<'_, '_, T> {
         verb: Verb,
         operation: impl FnOnce(&Remote, usize) -> farside_dsm::Result<R>,
     ) -> Result<R> {
-        match self.resolve_open(rank, index, 1) {
+        match self.resolve_mapped(rank, index, 1) {
             Some((remote, offset)) if !self.origin().has_deferred() => {
                 operation(remote, offset).map_err(self.origin().own.failed_at(rank))
             }

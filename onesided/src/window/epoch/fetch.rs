@@ -174,7 +174,7 @@ impl<'scope, T: Scalar> Epoch<'scope, '_, T> {
     /// Then an atomic is one instruction, and needs no request.
     #[inline(always)]
     fn is_mapped_and_open(&self, rank: usize, index: usize) -> bool {
-        self.resolve_open(rank, index, 1).is_some_and(|(remote, _)| remote.mapping().is_some())
+        self.resolve_mapped(rank, index, 1).is_some()
     }
 
     #[inline(never)]

@@ -135,7 +135,7 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     #[track_caller]
     pub fn get(&self, rank: usize, index: usize, out: &mut [T]) -> Result<()> {
         let (origin, count, out) = (self.origin(), out.len(), bytemuck::cast_slice_mut(out));
-        match self.resolve_open(rank, index, count) {
+        match self.resolve_mapped(rank, index, count) {
             Some((remote, offset)) => remote.get(offset, out).map_err(origin.own.failed_at(rank)),
             None => origin.get(rank, index, count, out),
         }
@@ -148,7 +148,11 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     pub fn flush(&self, rank: usize) -> Result<()> {
         let origin = self.origin();
         match origin.targets.get(rank) {
-            Some(target) if target.is_open() && !origin.has_deferred() => {
+            Some(target)
+                if target.is_open()
+                    && !origin.has_deferred()
+                    && target.remote.mapping().is_some() =>
+            {
                 target.remote.flush().map_err(origin.own.failed_at(rank))
             }
             _ => origin.flush(rank),
@@ -181,12 +185,14 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     /// })?;
     /// # Ok::<(), farside_onesided::Error>(())
     /// ```
+    #[track_caller]
     pub fn flush_local(&self, rank: usize) -> Result<()> {
         self.origin().covered(rank)?;
         self.origin().flush_local(Some(rank))
     }
 
     /// Like [`Epoch::flush_local`], for all ranks.
+    #[track_caller]
     pub fn flush_local_all(&self) -> Result<()> {
         self.origin().flush_local(None)
     }
@@ -199,6 +205,16 @@ impl<'scope, 'env, T: Pod + Send + Sync> Epoch<'scope, 'env, T> {
     #[inline(always)]
     fn resolve_open(&self, rank: usize, index: usize, count: usize) -> Option<(&Remote, usize)> {
         self.origin().resolve_open(rank, index, count, size_of::<T>())
+    }
+
+    /// The same for mapped memory. Any other access waits for an answer, so it takes the general
+    /// path, which notes the call.
+    #[inline(always)]
+    fn resolve_mapped(&self, rank: usize, index: usize, count: usize) -> Option<(&Remote, usize)> {
+        match self.resolve_open(rank, index, count) {
+            Some((remote, offset)) if remote.mapping().is_some() => Some((remote, offset)),
+            _ => None,
+        }
     }
 }
 

@@ -274,7 +274,13 @@ impl Analyser {
                 "for another rank to write to its memory, or to pass a lock".to_owned()
             }
             (Awaited::Element { index, sender }, _) => {
-                format!("for an update{} of element {index} of {window}", from(sender))
+                let place = match group.window.as_ref().map(|it| it.identity.kind) {
+                    Some(Kind::Heap(base)) => {
+                        format!("at byte {:#x} of rank {rank}'s part", index.wrapping_sub(base))
+                    }
+                    _ => format!("of element {index}"),
+                };
+                format!("for an update{} {place} of {window}", from(sender))
             }
             (Awaited::Message { .. } | Awaited::Request { .. }, _) => "for a message".to_owned(),
         }
