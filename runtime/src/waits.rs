@@ -3,7 +3,14 @@
 //! A call that is about to wait notes its name and line on its thread. All else is worked out by
 //! that thread itself, and only during a [roll call](farside_dsm::roll_call).
 
-use std::{cell::Cell, marker::PhantomData, mem, ops::Range, sync::Mutex, time::Duration};
+use std::{
+    cell::Cell,
+    marker::PhantomData,
+    mem,
+    ops::Range,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use farside_dsm::roll_call;
 use farside_os::process::{ThreadId, is_library_thread};
@@ -14,10 +21,14 @@ use crate::{
     unpoisoned,
 };
 
-/// Longer than any wait goes without a look at what it needs.
+/// Over twice as long as any wait goes without a look at what it needs.
 const ROLL_CALL: Duration = Duration::from_millis(500);
 /// So many fit in a control message, in the largest job too.
 const MOST_WAITS: usize = 6;
+/// A thread that answers from more calls than this is getting on.
+const MOST_CALLS: usize = 2;
+/// An `Option` would make a [`Call`] a word longer.
+const NO_RANK: u32 = u32::MAX;
 
 /// One thread's wait.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +54,8 @@ pub enum Need {
     Members(Vec<Range<usize>>),
     /// The lock on one rank's part, which the others hold.
     Lock(usize, Vec<Range<usize>>),
+    /// The thread's calls keep returning, and this was the latest.
+    Nothing,
 }
 
 /// Ranks as ranges, in rising order.
@@ -56,7 +69,17 @@ pub fn ranges(mut ranks: Vec<usize>) -> Vec<Range<usize>> {
 struct Call {
     name: &'static str,
     caller: Caller,
-    rank: Option<u32>,
+    rank: u32,
+    has_answered: bool,
+}
+
+/// A thread's latest.
+struct Answer {
+    thread: ThreadId,
+    wait: Wait,
+    /// How many calls it has answered from.
+    calls: usize,
+    at: Instant,
 }
 
 thread_local! {
@@ -64,7 +87,7 @@ thread_local! {
     static PINNED: Cell<Option<Caller>> = const { Cell::new(None) };
 }
 
-static ANSWERS: Mutex<Vec<(ThreadId, Wait)>> = Mutex::new(Vec::new());
+static ANSWERS: Mutex<Vec<Answer>> = Mutex::new(Vec::new());
 
 /// The thread is in a call until this is dropped.
 #[derive(Debug)]
@@ -74,13 +97,15 @@ pub struct Entered(Option<Call>, PhantomData<*const ()>);
 /// Notes a call that may wait, and the rank that it needs if that is known by now.
 #[inline(always)]
 pub fn enter(name: &'static str, caller: Caller, rank: Option<usize>) -> Entered {
-    let call = Call { name, caller, rank: rank.map(|rank| rank as u32) };
+    let call =
+        Call { name, caller, rank: rank.map_or(NO_RANK, |rank| rank as u32), has_answered: false };
     Entered(CURRENT.replace(Some(call)), PhantomData)
 }
 
 /// For a call that waits for several ranks in turn: notes the present one.
 pub fn turn_to(rank: Option<usize>) -> Entered {
-    let call = CURRENT.get().map(|call| Call { rank: rank.map(|rank| rank as u32), ..call });
+    let call =
+        CURRENT.get().map(|call| Call { rank: rank.map_or(NO_RANK, |rank| rank as u32), ..call });
     Entered(CURRENT.replace(call), PhantomData)
 }
 
@@ -139,26 +164,34 @@ fn answer(need: Option<Need>) {
     if call.is_none() && is_library_thread() {
         return;
     }
-    let rank = call.and_then(|call| call.rank).map(|rank| Need::Rank(Some(rank as usize)));
+    CURRENT.set(call.map(|call| Call { has_answered: true, ..call }));
+    let rank = call.filter(|call| call.rank != NO_RANK).map(|call| call.rank as usize);
     let mut wait = Wait {
         call: call.map_or("a transfer", |call| call.name).into(),
         site: site(ForeignCall::current(), line_of(None)),
-        need: rank.unwrap_or(Need::Unknown),
+        need: rank.map_or(Need::Unknown, |rank| Need::Rank(Some(rank))),
     };
     let mut answers = unpoisoned(ANSWERS.lock());
-    let earlier = answers.iter().position(|(other, _)| *other == thread);
-    let earlier = earlier.map(|at| answers.swap_remove(at).1).filter(|it| it.site == wait.site);
+    let earlier = answers.iter().position(|it| it.thread == thread);
+    let earlier = earlier.map(|at| answers.swap_remove(at));
+    let is_new = call.is_some_and(|call| !call.has_answered);
+    let calls = earlier.as_ref().map_or(0, |it| it.calls) + usize::from(is_new);
+    let earlier = earlier.map(|it| it.wait).filter(|it| it.site == wait.site);
     wait.need = need.or(earlier.map(|it| it.need)).unwrap_or(wait.need);
-    answers.push((thread, wait));
+    if calls > MOST_CALLS {
+        wait.need = Need::Nothing;
+    }
+    answers.push(Answer { thread, wait, calls, at: Instant::now() });
 }
 
-/// Holds a roll call, and gives the different waits that answered.
+/// Holds a roll call, and gives the different waits that lasted into its second half.
 pub(crate) fn gather() -> Vec<Wait> {
     unpoisoned(ANSWERS.lock()).clear();
+    let half_way = Instant::now() + ROLL_CALL / 2;
     roll_call::hold(ROLL_CALL, || answer(None));
     let mut waits = Vec::new();
-    for (_, wait) in mem::take(&mut *unpoisoned(ANSWERS.lock())) {
-        if waits.len() < MOST_WAITS && !waits.contains(&wait) {
+    for Answer { wait, at, .. } in mem::take(&mut *unpoisoned(ANSWERS.lock())) {
+        if at >= half_way && waits.len() < MOST_WAITS && !waits.contains(&wait) {
             waits.push(wait);
         }
     }

@@ -27,7 +27,7 @@ pub(super) struct LocalRanks {
 
 struct LocalRank {
     rank: usize,
-    process: ProcessGroup,
+    process: Option<ProcessGroup>,
     /// Another rank is interactive, so SIGINT is not for this one.
     ignores_interrupts: bool,
     /// Until it has ended.
@@ -91,7 +91,7 @@ impl LocalRanks {
         let watch = |it| poller.watch(it, Source::Process(self.started.len()), Interest::Read);
         let handle = Some(process.handle().and_then(watch).map_err(LaunchError::set_up)?);
         let ignores_interrupts = spec.interactive.is_some_and(|other| other != rank);
-        self.started.push(LocalRank { rank, process, ignores_interrupts, handle });
+        self.started.push(LocalRank { rank, process: Some(process), ignores_interrupts, handle });
         Ok(output)
     }
 
@@ -99,13 +99,18 @@ impl LocalRanks {
     pub fn reap(&mut self, nth: usize) -> io::Result<(usize, ExitStatus)> {
         let ended = &mut self.started[nth];
         ended.handle = None;
-        Ok((ended.rank, ended.process.reap()?))
+        Ok((ended.rank, ended.process.as_mut().expect("only a reaped one is dropped").reap()?))
     }
 
-    pub fn signal(&self, signal: Signal) {
+    pub fn signal(&mut self, signal: Signal) {
+        if signal == Signal::KILL {
+            // A wrapper's program may outlive it. Only dropping the group still reaches that.
+            let reaped = self.started.iter_mut().filter(|it| it.handle.is_none());
+            reaped.for_each(|it| it.process = None);
+        }
         let wanted =
             self.started.iter().filter(|it| signal != Signal::INT || !it.ignores_interrupts);
-        wanted.for_each(|it| it.process.signal(signal));
+        wanted.flat_map(|it| &it.process).for_each(|it| it.signal(signal));
     }
 }
 

@@ -100,6 +100,8 @@ struct Supervisor<'a> {
     saving_until: Option<Instant>,
     /// The ranks still ran then, and were killed.
     is_overdue: bool,
+    /// They were killed earlier, as the signal came again.
+    came_twice: bool,
     query: Option<Query>,
     /// Each signal passed on, and when it first came.
     forwarded: Vec<(Signal, Instant)>,
@@ -113,7 +115,7 @@ struct Supervisor<'a> {
     abandon_output: Option<Instant>,
 }
 
-/// What the ranks have been asked, because a signal is about to end them.
+/// What the ranks have been asked, because a signal may be about to end them.
 struct Query {
     until: Instant,
     shows_waits: bool,
@@ -153,6 +155,7 @@ impl<'a> Supervisor<'a> {
             forced: false,
             saving_until: None,
             is_overdue: false,
+            came_twice: false,
             query: None,
             forwarded: Vec::new(),
             reaped: Vec::new(),
@@ -407,14 +410,17 @@ impl<'a> Supervisor<'a> {
             return self.signal_all(Signal::CONT);
         } else if signal == Signal::INT && self.spec.interactive.is_some() && self.running > 0 {
             return self.signal_all(signal);
-        } else if ENDING.contains(&signal) {
+        } else if ENDING.contains(&signal) || [Signal::USR1, Signal::USR2].contains(&signal) {
             self.signal_after_query(signal, signal == Signal::QUIT);
         } else {
             self.signal_all(signal);
         }
         match self.forwarded.iter().find(|(earlier, _)| *earlier == signal) {
             Some((_, at)) if at.elapsed() <= REPEAT => return,
-            Some((Signal::INT | Signal::TERM, _)) => self.force(Signal::KILL),
+            Some((Signal::INT | Signal::TERM, _)) => {
+                self.came_twice = self.running > 0;
+                self.force(Signal::KILL);
+            }
             Some(_) => {}
             None => {
                 self.forwarded.push((signal, Instant::now()));
@@ -504,7 +510,7 @@ impl<'a> Supervisor<'a> {
             Some(format!(
                 "killed the ranks that still ran {time:?} after SIGTERM; {name} allows more"
             ))
-        } else if cause.induced {
+        } else if cause.induced || self.came_twice && self.was_forwarded(status) {
             Some("the job was killed, because the signal to end it came twice".to_owned())
         } else if self.was_forwarded(status) {
             Some(format!("the job was ended by {}", Signal::that_ended(status)?))

@@ -88,6 +88,7 @@ fn aims(all: &[Whereabouts], call: &str, waiters: &[(usize, &Need)]) -> Vec<(Vec
 fn aim(all: &[Whereabouts], call: &str, need: &Need) -> String {
     let ranks = awaited(all, call, need);
     match *need {
+        Need::Nothing => " only briefly: the calls keep returning".to_owned(),
         Need::Rank(None) | Need::Message(None, None) => " for any rank".to_owned(),
         Need::Message(None, Some(tag)) => format!(" for any rank, with tag {tag}"),
         Need::Message(_, Some(tag)) => format!("{}, with tag {tag}", for_ranks(ranks)),
@@ -107,7 +108,7 @@ fn awaited(all: &[Whereabouts], call: &str, need: &Need) -> Vec<usize> {
     };
     let is_late = |rank: &usize| !matches!(&all[*rank], Whereabouts::Waiting(waits) if waits.iter().any(is_in_call));
     match need {
-        Need::Unknown => Vec::new(),
+        Need::Unknown | Need::Nothing => Vec::new(),
         Need::Rank(rank) | Need::Message(rank, _) => Vec::from_iter(*rank),
         Need::Lock(_, holders) => expand(holders),
         Need::Members(members) => expand(members).into_iter().filter(is_late).collect(),

@@ -147,8 +147,11 @@ fn the_records_are_written_after_a_signal() -> Result<()> {
         return get_stuck();
     }
     for hosts in HOSTS {
-        for (signal, code, name) in [(Signal::TERM, 143, "SIGTERM"), (Signal::QUIT, 131, "SIGQUIT")]
-        {
+        for (signal, code, name) in [
+            (Signal::TERM, 143, "SIGTERM"),
+            (Signal::QUIT, 131, "SIGQUIT"),
+            (Signal::USR1, 138, "SIGUSR1"),
+        ] {
             leaves_records(name, |begin, seconds| {
                 signal_after(begin(hosts), seconds, signal).complains(code, name)
             });
@@ -233,6 +236,24 @@ fn an_access_to_a_stopped_rank_is_told_with_its_line() -> Result<()> {
         let command = run_this_test(&format!("-n 10 --transport udp --timeout {seconds}"));
         run(with(command, "FARSIDE_PEER_TIMEOUT", "600")).complains(124, "").err
     });
+    Ok(())
+}
+
+#[test]
+fn a_job_that_gets_on_does_not_look_stuck() -> Result<()> {
+    if Launcher::is_present() {
+        let job = Job::join()?;
+        loop {
+            thread::sleep(Duration::from_millis(20 * job.rank() as u64));
+            job.barrier()?; // brief
+        }
+    }
+    let start = format!("wait in barrier at {}", site("brief"));
+    let is_brief = |line: &str| line.contains(&start) && line.ends_with("the calls keep returning");
+    until_told(
+        |report| report.lines().any(is_brief) && !report.contains(" for rank"),
+        |seconds| run(run_this_test(&format!("-n 3 --timeout {seconds}"))).complains(124, "").err,
+    );
     Ok(())
 }
 

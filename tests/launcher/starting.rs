@@ -67,6 +67,8 @@ fn one_job_runs_several_programs() {
         let done = run(hosts::remote(pipeline(&script))).ends(0, "");
         assert_eq!(done.sorted(), ["a : b", "a : b", "b2/4", "c"]);
     }
+    let done = run(pipeline("$0 run -np 2 echo a -np : -np 1 echo b")).ends(0, "");
+    assert_eq!(done.sorted(), ["a -np", "a -np", "b"]);
     run(pipeline("$0 run -n 1 true : -n 1")).complains(2, "a program is missing");
     run(pipeline("$0 run -n 1 true : -n 1 --check true")).complains(2, "only -n");
     run(pipeline("$0 run -n 1 true : -n 1 ./absent")).complains(127, "`./absent`");

@@ -84,3 +84,37 @@ fn programs_save_together_after_sigterm_has_ended_their_wrappers() {
         assert!(both("saved"), "{hosts}");
     }
 }
+
+#[test]
+fn a_program_whose_wrapper_has_died_is_killed_with_the_job() {
+    if Launcher::is_present() {
+        let (signals, job) =
+            (Signals::catch(&[signal::Signal::TERM]).unwrap(), Job::join().unwrap());
+        println!("up");
+        wait_until("the signal comes", || !signals.take().is_empty());
+        if job.rank() == 1 {
+            thread::sleep(PATIENCE);
+        }
+        return;
+    }
+    // The reader is outside the job. It is heard only if the program ends before the launcher.
+    let script = r#""$@" | setsid sh -c "cat; echo gone $r""#;
+    for hosts in ["", "--hosts one.test,two.test"] {
+        for (grace, words) in [("0.3", "FARSIDE_GRACE allows more"), ("600", "came twice")] {
+            let is_killed_first = |_| {
+                let command = hosts::remote(around_this_test(&format!("-n 2 {hosts}"), script));
+                let job = start(with(command, "FARSIDE_GRACE", grace));
+                let hear = |word| while !job.out.next().ends_with(word) {};
+                (0..2).for_each(|_| hear("up"));
+                job.child.signal(Signal::TERM);
+                if grace == "600" {
+                    hear("gone 0");
+                    thread::sleep(Duration::from_millis(500));
+                    job.child.signal(Signal::TERM);
+                }
+                job.finish().complains(143, words).out.contains("gone 1")
+            };
+            assert!((0..3).any(is_killed_first), "{hosts} {grace}");
+        }
+    }
+}

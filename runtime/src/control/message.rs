@@ -13,7 +13,7 @@ use crate::waits::Wait;
 
 pub(super) const MAGIC: [u8; 8] = *b"farside\0";
 /// Of the protocol between a launcher and its ranks.
-pub const VERSION: u32 = 9;
+pub const VERSION: u32 = 10;
 /// The most ranks that one launcher starts.
 pub const MAX_RANKS: usize = 4096;
 /// The most bytes that a rank gives to [`Launcher::exchange`](super::Launcher::exchange).

@@ -53,7 +53,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = parse().command;
     if let Err(problem) = start_logging() {
         let _ = writeln!(io::stderr(), "farside: {problem}");
         return ExitCode::from(2);
@@ -82,4 +82,15 @@ fn print_completions(shell: Shell) -> ExitCode {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "farside", &mut script);
     io::stdout().write_all(&script).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Takes `mpirun`'s `-np` for `-n`. Only if parsing fails can the first one be ours, and not a program's.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|_| {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        if let Some(word) = words.iter_mut().find(|word| *word == "-np") {
+            *word = "-n".into();
+        }
+        Cli::parse_from(words)
+    })
 }

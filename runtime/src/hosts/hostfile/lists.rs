@@ -1,4 +1,4 @@
-//! Several hosts in one word: `a,b`, Slurm's `n[01-04,07]`, and PBS's `a/0*2+b/0`.
+//! Several hosts in one word: `a,b`, Slurm's `n[01-04,07]`, LSF's `4*a:2*b`, and PBS's `a/0*2+b/0`.
 
 use std::net::IpAddr;
 
@@ -10,8 +10,12 @@ pub(super) fn items(word: &str) -> Result<Vec<String>, String> {
     if word.starts_with('+') {
         return Err(format!("{} is relative to an allocation; name the host", quoted(word)));
     }
-    // After a `/`, commas are between cores.
-    let separators = if word.contains('/') { "+" } else { ",+" };
+    let separators = match (word.contains('/'), word.contains('*')) {
+        // Commas are between cores here.
+        (true, _) => "+",
+        (false, true) => ",+:",
+        (false, false) => ",+",
+    };
     let (mut all, mut is_in_brackets) = (Vec::new(), false);
     let is_separator = |it| {
         is_in_brackets = it == '[' || is_in_brackets && it != ']';

@@ -36,6 +36,8 @@ fn each_form_gives_the_same_job() {
         b"a/0,2+b/0",
         b"a/2-3+b/1",
         b"2*a\nb port=22",
+        b"2*a:1*b",
+        b"2*a:b",
         b"a\nA.example.org.\nb\nb.example.org",
     ] {
         assert_eq!(placed(text, 3), "a[0, 1] b[2]", "{}", text.escape_ascii());
