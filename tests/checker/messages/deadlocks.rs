@@ -27,6 +27,16 @@ fn a_probe_has_the_wrong_tag(job: &Job, fixed: bool) -> Result<()> {
     job.barrier() // here
 }
 
+fn a_receive_has_the_wrong_tag(job: &Job, fixed: bool) -> Result<()> {
+    let messages = Messages::new(job)?;
+    if job.rank() == 0 {
+        messages.send(1, 4, &[1_u8])?;
+    } else {
+        messages.receive::<u8>(0, if fixed { 4 } else { 5 })?; // here
+    }
+    job.barrier() // here
+}
+
 fn a_receive_is_on_the_wrong_channel(job: &Job, fixed: bool) -> Result<()> {
     let channels = [Messages::new(job)?, Messages::new(job)?];
     channels[0].send(0, 0, &[1_u8])?;
@@ -134,6 +144,7 @@ caught_as! { Deadlock in "deadlocks.rs":
     no_request_can_complete, 2, "from rank 1 with tag 1";
     a_scope_ends_before_the_send, 2, "from rank 1 with tag 0";
     an_exchange_has_the_wrong_tag, 2, "from rank 1 with tag 1";
+    a_receive_has_the_wrong_tag, 2, "not received one with tag 4, which rank 0 sent at tests/";
     both_await_first, 2, "from rank 1 with tag 0";
     a_stream_is_left_open, 2, "for a stream from rank 1 with tag 3";
 }

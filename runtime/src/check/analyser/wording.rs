@@ -205,6 +205,7 @@ impl Analyser {
                 lines.push(format!("  in the request started at {site}"));
                 sites.push(site);
             }
+            lines.extend(self.unmatched(rank, wait));
             let Obstacle::Held { holders, behind } = obstacle else { continue };
             lines.extend(behind.map(|rank| format!("  behind rank {rank}, which wants it alone")));
             for &Holder { rank, right, site } in holders.iter().take(MOST_LISTED) {
@@ -233,6 +234,26 @@ impl Analyser {
             }
             _ => self.aim_in_group(rank, wait, obstacle),
         }
+    }
+
+    /// A message that a stuck receive has passed over. Its tag is often the mistake.
+    fn unmatched(&self, rank: usize, wait: &Wait) -> Option<String> {
+        let purpose = self.awaited_request(rank, wait).map(|request| &request.purpose);
+        let ((Awaited::Message { filter, .. }, _) | (_, Some(&Purpose::Receive { filter, .. }))) =
+            (wait.awaited, purpose)
+        else {
+            return None;
+        };
+        let (&(sender, _), Message { header, .. }) =
+            self.ranks[rank].inbox.iter().find(|((sender, _), it)| {
+                (it.state, it.header.kind) == (State::Unreceived, filter.kind)
+                    && filter.sender.is_none_or(|wanted| wanted == *sender)
+                    && filter.tag.is_some_and(|wanted| wanted != it.header.tag)
+            })?;
+        let (tag, site) = (header.tag, self.site(sender, header.site));
+        Some(format!(
+            "  it has not received one with tag {tag}, which rank {sender} sent at {site}"
+        ))
     }
 
     fn awaited_request(&self, rank: usize, wait: &Wait) -> Option<&Request> {
