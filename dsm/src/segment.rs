@@ -73,6 +73,14 @@ impl Segment {
         }
     }
 
+    /// Refuses the requests of all other nodes from now on, as if the segment were withdrawn. Those
+    /// that map it can still reach it.
+    pub fn reserve_for(&self, peer: &crate::Address) {
+        if !self.withdrawal.is_completed() {
+            self.engine().table.reserve(self.name, peer.node());
+        }
+    }
+
     /// Drops the segment, and frees its pages without waiting for importers to be dropped. A get
     /// that races with this may read zeros. Only SCI's memory waits for importers on this host, and a
     /// [pool](crate::Node::export_pooled_as) keeps its pages.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    Error, Result,
+    Error, NodeId, Result,
     host::Source,
     memory::{Memory, SharedFile},
     unpoisoned,
@@ -53,7 +53,8 @@ pub(crate) struct Table(Mutex<Exports>);
 #[derive(Debug, Default)]
 struct Exports {
     by_name: HashMap<u64, Export>,
-    by_serial: BTreeMap<Serial, Arc<Memory>>,
+    /// Each with the only node whose requests it takes, if it is reserved.
+    by_serial: BTreeMap<Serial, (Arc<Memory>, Option<NodeId>)>,
     issued: u64,
 }
 
@@ -72,7 +73,7 @@ impl Table {
         *issued += 1;
         let serial = Serial(*issued);
         let name = name.unwrap_or(UNNAMED | if memory.is_users() { USERS } else { 0 } | serial.0);
-        by_serial.insert(serial, memory.clone());
+        by_serial.insert(serial, (memory.clone(), None));
         by_name.insert(name, Export { serial, memory, file });
         Ok(name)
     }
@@ -93,12 +94,22 @@ impl Table {
         by_name.get(&name).and_then(|export| by_serial.remove(&export.serial));
     }
 
+    /// Likewise, for all nodes but one.
+    pub(crate) fn reserve(&self, name: u64, node: NodeId) {
+        let Exports { by_name, by_serial, .. } = &mut *unpoisoned(self.0.lock());
+        if let Some((_, only)) = by_name.get(&name).and_then(|it| by_serial.get_mut(&it.serial)) {
+            *only = Some(node);
+        }
+    }
+
     pub(crate) fn by_name(&self, name: u64) -> Option<Export> {
         unpoisoned(self.0.lock()).by_name.get(&name).cloned()
     }
 
-    pub(crate) fn by_serial(&self, serial: Serial) -> Option<Arc<Memory>> {
-        unpoisoned(self.0.lock()).by_serial.get(&serial).cloned()
+    pub(crate) fn by_serial(&self, serial: Serial, asker: NodeId) -> Option<Arc<Memory>> {
+        let exports = unpoisoned(self.0.lock());
+        let (memory, only) = exports.by_serial.get(&serial)?;
+        only.is_none_or(|only| only == asker).then(|| memory.clone())
     }
 }
 
@@ -114,9 +125,9 @@ mod tests {
         let names: Vec<_> = (0..200_000).map(insert).collect();
         for name in names {
             let serial = table.by_name(name).unwrap().serial;
-            assert!(table.by_serial(serial).is_some());
+            assert!(table.by_serial(serial, NodeId([1; 16])).is_some());
             assert_eq!(table.remove(name), Some(serial));
-            assert!(table.by_serial(serial).is_none());
+            assert!(table.by_serial(serial, NodeId([1; 16])).is_none());
         }
         assert_eq!(Arc::strong_count(&memory), 1);
     }

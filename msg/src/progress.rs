@@ -164,13 +164,15 @@ impl ProgressThread {
         let segment =
             self.shared.node.export_as(grant.name(self.shared.port), shape.segment_len())?;
         grant.coherent = request.maps() && segment.mapping().and(control.mapping()).is_some();
+        let entry = self.shared.contacts.get(contact)?;
         if grant.coherent {
             // An offer in it makes this process read another's memory, so no network may write one.
             segment.confine();
+        } else {
+            segment.reserve_for(&entry.address);
         }
         let ring = RingMemory::new(Remote::clone(&segment), shape, grant.coherent);
         let ring = ring.ok_or(Error::Corrupt { contact })?;
-        let entry = self.shared.contacts.get(contact)?;
         let slot = || request.fastbox_slot().or_else(|| self.shared.fastbox_slot_for(entry));
         let slot = grant.coherent.then(slot).flatten();
         let fastbox = slot.and_then(|slot| self.shared.fastbox(entry, &control, slot, true));

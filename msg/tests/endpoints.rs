@@ -349,3 +349,22 @@ on_every_transport!(
     one_buffer_takes_many_messages,
     a_receive_amid_a_flood_holds_up_no_other_thread,
 );
+
+#[test]
+fn a_ring_takes_requests_only_from_its_sender() {
+    let ((a, b), c) = (pair(Transport::Udp), Party::new(Transport::Udp, 2));
+    a.endpoint.send(a.knows(&b), 0, 0, b"secret").unwrap();
+    assert_eq!(b.next(None, None).unwrap().1, b"secret");
+    let ring = b.node.address().segment((0x6d73_6703 << 32) + 1);
+    let (senders, others) = (a.node.import(&ring).unwrap(), c.node.import(&ring).unwrap());
+    let (mut before, mut after) = ([0; 1024], [0; 1024]);
+    for _ in 0..20 {
+        senders.get(0, &mut before).unwrap();
+        let put = others.put(0, &[0xff; 1024]).and_then(|()| others.flush());
+        for refused in [put, others.get(0, &mut after)] {
+            assert!(matches!(refused, Err(farside_dsm::Error::Withdrawn { .. })), "{refused:?}");
+        }
+        senders.get(0, &mut after).unwrap();
+        assert_eq!(before, after);
+    }
+}

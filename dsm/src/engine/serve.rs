@@ -17,7 +17,7 @@ use super::{
     revoke::Revocations,
 };
 use crate::{
-    Compound, LockMode, LockSite,
+    Compound, LockMode, LockSite, Peer,
     codec::Reader,
     compound::{LockChange, Steps, TryStatus},
     layout::Described,
@@ -90,13 +90,14 @@ pub(super) struct Server<'a> {
     pub(super) now: Instant,
     pub(super) contender: Contender,
     pub(super) link: LinkId,
+    pub(super) peer: &'a Peer,
     pub(super) table: &'a Table,
     pub(super) calls: &'a mut Calls,
     pub(super) replies: &'a mut VecDeque<Reply>,
     pub(super) loans: &'a mut Loans,
     pub(super) revocations: &'a mut Revocations,
     pub(super) parked: &'a mut Vec<Parked>,
-    /// The segment of the last frame, which is nearly always that of the next.
+    /// The segment of this link's last frame, which is nearly always that of the next.
     pub(super) recent: &'a mut Option<(Serial, Arc<Memory>)>,
     pub(super) deferred: &'a mut Deferred,
     /// The chunks of a peer that is gone are dropped.
@@ -190,7 +191,7 @@ impl Server<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn segment(&mut self, serial: Serial) -> Option<&Arc<Memory>> {
         if self.recent.as_ref().is_none_or(|(recent, _)| *recent != serial) {
-            *self.recent = Some((serial, self.table.by_serial(serial)?));
+            *self.recent = Some((serial, self.table.by_serial(serial, self.peer.node())?));
         }
         self.recent.as_ref().map(|(_, memory)| memory)
     }
@@ -344,7 +345,9 @@ impl Server<'_> {
             self.parked.remove(at);
             self.replies.push_back(Reply::Done(call, Outcome::of(Status::Waiting)));
         }
-        if let Some(((site, mode), memory)) = lock.zip(self.table.by_serial(serial)) {
+        if let Some(((site, mode), memory)) =
+            lock.zip(self.table.by_serial(serial, self.peer.node()))
+        {
             // The engine retries all parked compounds anyway, so what these wake needs no action.
             if holds(&memory, site, mode)? {
                 let _ = memory.change_lock_through(site, LockChange::Release(mode))?;

@@ -232,7 +232,12 @@ impl Worker {
         recent: &mut Option<(Serial, Arc<Memory>)>,
     ) -> Result<LinkId, Rejected> {
         let last = self.last_heard.filter(|&id| self.links[id].peer.node() == node);
-        let id = match last.or_else(|| self.links.find(node)) {
+        let other = || {
+            // The last link's segment may be reserved for it.
+            *recent = None;
+            self.links.find(node)
+        };
+        let id = match last.or_else(other) {
             Some(id) => id,
             None => self.links.admit(now, interface, node, datagram)?,
         };
@@ -274,6 +279,7 @@ impl Worker {
             now,
             contender,
             link: id,
+            peer: &link.peer,
             table: &self.table,
             calls: &mut link.calls,
             replies: &mut link.replies,

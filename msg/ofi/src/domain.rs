@@ -23,12 +23,20 @@ pub(crate) struct Domain {
     pub(crate) regions: Arc<Regions>,
     pub(crate) backoff: Backoff,
     pub(crate) sleepers: Sleepers,
+    /// That of the interface which the program has asked for.
+    pub(crate) api_version: u32,
 }
 
 impl Domain {
-    pub(crate) fn new(registration_mode: c_int) -> Self {
+    pub(crate) fn new(registration_mode: c_int, api_version: u32) -> Self {
         let (endpoints, backoff, sleepers) = Default::default();
-        Self { endpoints, regions: Regions::new(registration_mode).into(), backoff, sleepers }
+        Self {
+            endpoints,
+            regions: Regions::new(registration_mode).into(),
+            backoff,
+            sleepers,
+            api_version,
+        }
     }
 
     /// Returns whether anything happened.

@@ -66,8 +66,10 @@ impl Endpoint {
     }
 
     pub(crate) fn enable(self: &Arc<Self>) -> Result {
+        // Closing a region must wait for its servers, so they start under the lock of the list.
+        let mut endpoints = self.domain.endpoints.write();
         if self.worker().enable()? {
-            self.domain.endpoints.write().push(self.clone());
+            endpoints.push(self.clone());
             Attendant::start(self)?;
         }
         Ok(())
@@ -104,6 +106,11 @@ impl Endpoint {
         require(worker.is_enabled(), FI_EOPBADSTATE)?;
         let started = start(&mut worker);
         self.domain.backoff.note_post();
+        if worker.has_retries() {
+            // The attendant may be asleep past their time.
+            self.attendant.relieve();
+            self.core.wake_waiters();
+        }
         if started == Err(Errno(FI_EAGAIN)) || worker.is_poll_due() {
             self.attendant.relieve();
             let happened = worker.poll();

@@ -28,6 +28,8 @@ pub(crate) const ATOMIC: usize = 16 << 20;
 pub(crate) const PIECES: usize = 4;
 /// The operations that may wait their turn for one peer, unless the program asks for more.
 pub(crate) const BACKLOG: usize = 1024;
+/// The messages that may be deferred for one peer.
+pub(crate) const DEFERRED: usize = 1 << 16;
 /// The endpoints in a process's life.
 pub(crate) const ENDPOINTS: usize = 1 << 16;
 /// Stated for what only memory limits.

@@ -2,7 +2,7 @@
 //!
 //! RMA and atomics are *requests*, which the target's [server](crate::server) applies in order. The
 //! tag of one is the region's key, and its remote data the address. A read or a fetch gets a reply,
-//! whose tag is its ticket. Every other request is acknowledged, many at a time.
+//! whose tag is its ticket. Writes, other atomics and flushes are acknowledged, many at a time.
 
 use bytemuck::{Pod, Zeroable};
 use farside_msg::{Contact, Context, Envelope, Outgoing};
@@ -37,13 +37,41 @@ pub(crate) enum Verb {
     Flush,
     /// Its tag counts requests that succeeded. If it has remote data, the next failed with that.
     Acknowledge,
+    /// A [`Deferral`]. The message's stand-in follows.
+    Defer,
+    /// A [`Read`] of a deferred message, whose number is its tag.
+    Fetch,
+    /// The endpoint closes. Its tag counts the [`CONFIRMED`] messages that it got from this one.
+    Farewell,
+}
+
+/// The kind of a message that a flush follows.
+pub(crate) const CONFIRMED: u8 = 2;
+
+/// The kind of an empty tagged message that stands in for a deferred one. Its remote data is that
+/// one's number.
+const STAND_IN: u8 = 1;
+
+/// Describes a deferred message. The request's tag is its number, and its remote data its own.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Deferral {
+    pub(crate) kind: u64,
+    pub(crate) len: u64,
+}
+
+/// The number of the deferred message that this one stands in for.
+#[inline]
+pub(crate) fn deferred(message: &Envelope) -> Option<u64> {
+    message.remote_data.filter(|_| message.kind == STAND_IN)
 }
 
 impl Verb {
     #[inline]
     pub(crate) fn of(envelope: &Envelope) -> Option<Self> {
         use Verb::*;
-        let all = [Write, WriteAhead, Announce, Read, Atomic, Flush, Acknowledge];
+        let all =
+            [Write, WriteAhead, Announce, Read, Atomic, Flush, Acknowledge, Defer, Fetch, Farewell];
         all.get(usize::from(envelope.kind)).copied()
     }
 }
@@ -81,7 +109,7 @@ pub(crate) struct Atomic {
 pub(crate) struct Header {
     context: Context,
     tag: u64,
-    kind: u8,
+    pub(crate) kind: u8,
     remote_data: Option<u64>,
 }
 
@@ -110,11 +138,31 @@ impl Header {
         Self::message(REPLIES, ticket, failure.map(|Errno(errno)| errno as u64))
     }
 
+    pub(crate) fn farewell(confirmed: u64) -> Self {
+        Self { tag: confirmed, kind: Verb::Farewell as u8, ..Self::FLUSH }
+    }
+
+    /// The request that describes this message once it is deferred, and its stand-in.
+    pub(crate) fn deferral(self, number: u64) -> [Self; 2] {
+        [
+            Self { context: REQUESTS, tag: number, kind: Verb::Defer as u8, ..self },
+            Self { kind: STAND_IN, remote_data: Some(number), ..self },
+        ]
+    }
+
+    pub(crate) fn can_be_deferred(self) -> bool {
+        self.context == TAGGED && self.kind != STAND_IN
+    }
+
+    pub(crate) fn is_request(self) -> bool {
+        self.context == REQUESTS
+    }
+
     /// Only the program's own messages can fill a receiver, so all others are urgent.
     #[inline]
     pub(crate) fn outgoing(self, to: Contact, bytes: &[u8]) -> Outgoing<'_> {
         let (Self { context, tag, kind, remote_data }, payload) = (self, bytes.into());
-        let is_urgent = matches!(context, REQUESTS | REPLIES);
+        let is_urgent = matches!(context, REQUESTS | REPLIES) || kind == STAND_IN;
         Outgoing { to, context, tag, kind, remote_data, payload, is_urgent }
     }
 }

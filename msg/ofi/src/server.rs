@@ -16,7 +16,7 @@ use crate::{
     counter::Count,
     error::{Errno, Result, require},
     limits,
-    protocol::{self, Announcement, Atomic, Read, Verb},
+    protocol::{self, Announcement, Atomic, Deferral, Read, Verb},
     queue::Entry,
     region::{Place, Regions, Table},
 };
@@ -33,6 +33,19 @@ pub(crate) enum Job {
     Acknowledged(Tally),
     Read {
         at: Place,
+        ticket: u64,
+        len: usize,
+    },
+    /// The peer keeps a message until it is fetched.
+    Defer {
+        number: u64,
+        message: Envelope,
+    },
+    Farewell {
+        confirmed: u64,
+    },
+    Fetch {
+        number: u64,
         ticket: u64,
         len: usize,
     },
@@ -96,6 +109,17 @@ impl Handler for Server {
                 }
                 read => acknowledgement(read.and_then(|it| self.apply(at, it.0, it.1)).map(drop)),
             },
+            Some(Verb::Defer) => {
+                let Ok((Deferral { kind, len }, _)) = split(body) else { return };
+                let mut message = *request;
+                (message.kind, message.len) = (kind as u8, len as usize);
+                Job::Defer { number: request.tag, message }
+            }
+            Some(Verb::Farewell) => Job::Farewell { confirmed: request.tag },
+            Some(Verb::Fetch) => {
+                let Ok((Read { ticket, len }, _)) = split(body) else { return };
+                Job::Fetch { number: request.tag, ticket, len: len as usize }
+            }
             Some(Verb::Flush) => acknowledgement(Ok(())),
             Some(Verb::Acknowledge) => {
                 let failure = protocol::verdict(request).err();

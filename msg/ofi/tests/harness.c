@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 int rank;
+fi_addr_t failed_source;
 static int channel;
 static const char *current = "start";
 
@@ -47,6 +48,13 @@ void open_side(struct side *side, struct fi_info *asked, uint64_t flags, enum fi
     OK(fi_enable(side->ep));
 }
 
+void open_small_side(struct side *side) {
+    setenv("FARSIDE_MESSAGE_LIMIT", "8", 1);
+    open_side(side, hints(), 0, FI_WAIT_UNSPEC);
+    unsetenv("FARSIDE_MESSAGE_LIMIT");
+    introduce(side);
+}
+
 void close_side(struct side *side) {
     struct fid *all[] = {&side->ep->fid, &side->done->fid,   &side->served->fid, &side->cq->fid,
                          &side->av->fid, &side->domain->fid, &side->fabric->fid};
@@ -86,20 +94,25 @@ uint64_t swap_keys(struct side *side, void *start, size_t len, uint64_t access, 
     return key;
 }
 
+/* The library may be newer than the headers, and its entry longer. */
+static struct fi_cq_err_entry read_error(struct side *side) {
+    union { struct fi_cq_err_entry entry; fi_addr_t words[11]; } error = {.words = {[10] = 12345}};
+    EQUAL(fi_cq_readerr(side->cq, &error.entry, 0), 1);
+    failed_source = error.words[10];
+    return error.entry;
+}
+
 struct fi_cq_tagged_entry success(struct side *side) {
     struct fi_cq_tagged_entry entry;
-    struct fi_cq_err_entry error = {0};
-    if (fi_cq_sread(side->cq, &entry, 1, NULL, -1) != 1) {
-        fi_cq_readerr(side->cq, &error, 0);
-        failed(__FILE__, __LINE__, "an operation failed", error.err, 0);
-    }
+    if (fi_cq_sread(side->cq, &entry, 1, NULL, -1) != 1)
+        failed(__FILE__, __LINE__, "an operation failed", read_error(side).err, 0);
     return entry;
 }
 
 struct fi_cq_err_entry failure(struct side *side, int error) {
     struct fi_cq_err_entry entry = {0};
     EQUAL(fi_cq_sread(side->cq, &entry, 1, NULL, -1), -FI_EAVAIL);
-    EQUAL(fi_cq_readerr(side->cq, &entry, 0), 1);
+    entry = read_error(side);
     EQUAL(entry.err, error);
     return entry;
 }

@@ -41,6 +41,8 @@ struct test {
 };
 
 extern int rank;
+/* The `src_addr` of the last failure, which libfabric has from 1.20. */
+extern fi_addr_t failed_source;
 extern const struct test message_tests[], memory_tests[], life_tests[];
 
 void failed(const char *file, int line, const char *what, long found, long wanted);
@@ -49,6 +51,8 @@ void equal(const char *file, int line, const char *what, long found, long wanted
 struct fi_info *hints(void);
 /* Frees `asked`. `flags` are those of the queue's binding. */
 void open_side(struct side *side, struct fi_info *asked, uint64_t flags, enum fi_wait_obj wait);
+/* It holds 8 MiB of unreceived messages. */
+void open_small_side(struct side *side);
 void close_side(struct side *side);
 /* Both processes call these. */
 void swap(void *bytes, size_t len);

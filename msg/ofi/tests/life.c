@@ -1,6 +1,9 @@
 /* What the provider claims, and how its objects and its peers end. */
 #include "harness.h"
+#include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #define REFUSED(change) \
@@ -79,6 +82,134 @@ static void a_closed_endpoint_fails_its_peers_operations(struct side *side) {
     failure(side, FI_ESHUTDOWN);
 }
 
+static void sends_that_a_full_endpoint_has_refused_fail_when_it_closes(struct side *unused) {
+    struct side side;
+    open_small_side(&side);
+    char *bytes = pattern(9 * MIB, 0);
+    if (rank == 0) {
+        OK(fi_tsend(side.ep, bytes, 9 * MIB, NULL, side.peer, 0, TICKET(1)));
+        for (int k = 0; k < 9000; k++) POST(&side, fi_tinject(side.ep, bytes, 1024, side.peer, 0));
+        POST(&side, fi_send(side.ep, bytes, 9 * MIB, NULL, side.peer, TICKET(2)));
+        meet();
+        for (long ended = 0; ended != 3;) ended += (long)failure(&side, FI_ESHUTDOWN).op_context;
+    } else {
+        meet();
+    }
+    close_side(&side);
+    free(bytes);
+}
+
+static void only_messages_that_came_before_a_close_are_confirmed(struct side *side) {
+    for (int round = 0; round < 4; round++) {
+        struct side brief;
+        char name[FI_NAME_MAX];
+        open_side(&brief, hints(), 0, FI_WAIT_UNSPEC);
+        swap_names(&brief, name);
+        if (rank == 0) {
+            struct fi_msg message = {.addr = insert(side, name)};
+            OK(fi_sendmsg(side->ep, &message, FI_DELIVERY_COMPLETE));
+            success(side);
+            meet();
+            OK(fi_sendmsg(side->ep, &message, FI_DELIVERY_COMPLETE));
+            failure(side, FI_ESHUTDOWN);
+        } else {
+            OK(fi_recv(brief.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+            while (fi_cq_read(brief.cq, &(struct fi_cq_tagged_entry){0}, 1) != 1) {}
+        }
+        close_side(&brief);
+        if (rank == 1) meet();
+    }
+}
+
+/* The origin has no descriptor for the ring that the acknowledgement needs. */
+static void an_answer_waits_for_its_ring(struct side *side) {
+    struct fid_mr *mr;
+    struct rlimit usual;
+    int word = 0;
+    if (getenv("SISCI_STAND_IN_FABRIC")) return; /* The stand-in needs descriptors of its own. */
+    uint64_t key = swap_keys(side, &word, 4, BOTH_WAYS, &mr);
+    if (rank == 0) {
+        OK(fi_send(side->ep, NULL, 0, NULL, side->peer, NULL));
+        success(side);
+        OK(getrlimit(RLIMIT_NOFILE, &usual));
+        OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, usual.rlim_max}));
+        OK(fi_write(side->ep, &word, 4, NULL, side->peer, 0, key + 1, TICKET(1)));
+        OK(fi_write(side->ep, &word, 4, NULL, side->peer, 0, key, TICKET(2)));
+        usleep(300000);
+        OK(setrlimit(RLIMIT_NOFILE, &usual));
+        EQUAL(failure(side, FI_EACCES).op_context, TICKET(1));
+        EQUAL(success(side).op_context, TICKET(2));
+    }
+    meet();
+    OK(fi_close(&mr->fid));
+}
+
+/* The writer is a child with a node of its own, for which a two-rank aperture has no place. */
+static void a_writer_that_stops_holds_up_no_other(struct side *side) {
+    enum { LEN = 128 * MIB };
+    struct fid_mr *mr;
+    char name[FI_NAME_MAX];
+    if (getenv("FARSIDE_APERTURE") || getenv("SISCI_STAND_IN_FABRIC")) return;
+    volatile char *region = mmap(NULL, LEN, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint64_t key = swap_keys(side, (char *)region, LEN, BOTH_WAYS, &mr);
+    swap_names(side, name);
+    pid_t writer = rank == 0 ? fork() : 1;
+    if (writer == 0) {
+        struct side own;
+        alarm(60);
+        open_side(&own, hints(), 0, FI_WAIT_UNSPEC);
+        region[0] = 1;
+        OK(fi_write(own.ep, (char *)region, LEN, NULL, insert(&own, name), 0, key, NULL));
+        for (;;) pause();
+    }
+    swap(&writer, sizeof writer);
+    if (rank == 1) {
+        while (!region[0]) usleep(100);
+        OK(kill(writer, SIGSTOP));
+    }
+    meet();
+    if (rank == 0) {
+        OK(fi_write(side->ep, "x", 1, NULL, side->peer, 0, key, NULL));
+        success(side);
+    }
+    meet();
+    if (rank == 1) OK(kill(writer, SIGKILL));
+    else CHECK(wait(NULL) > 0);
+    OK(fi_close(&mr->fid));
+    OK(munmap((char *)region, LEN));
+}
+
+static void *close_endpoint(void *ep) {
+    OK(fi_close(ep));
+    return NULL;
+}
+
+static void a_region_can_go_while_its_endpoint_closes(struct side *unused) {
+    enum { LEN = 16 * MIB };
+    for (int round = 0; round < 3; round++) {
+        struct side side;
+        struct fid_mr *mr;
+        pthread_t closer;
+        open_side(&side, hints(), 0, FI_WAIT_UNSPEC);
+        introduce(&side);
+        volatile char *region = mmap(NULL, LEN, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        uint64_t key = swap_keys(&side, (char *)region, LEN, BOTH_WAYS, &mr);
+        if (rank == 0) {
+            region[0] = 1;
+            OK(fi_write(side.ep, (char *)region, LEN, NULL, side.peer, 0, key, NULL));
+            CHECK(fi_cq_sread(side.cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, -1) != -FI_EAGAIN);
+        }
+        while (!region[0]) usleep(100);
+        OK(pthread_create(&closer, NULL, close_endpoint, &side.ep->fid));
+        usleep(100 * round);
+        OK(fi_close(&mr->fid));
+        OK(munmap((char *)region, LEN));
+        OK(pthread_join(closer, NULL));
+        OK(fi_endpoint(side.domain, side.info, &side.ep, NULL));
+        close_side(&side);
+    }
+}
+
 static void a_forked_child_that_exits_disturbs_nothing(struct side *side) {
     int status, word;
     pid_t child = fork();
@@ -147,6 +278,11 @@ const struct test life_tests[] = {
     CASE(misuse_gives_errors),
     CASE(what_was_injected_outlives_its_endpoint),
     CASE(a_closed_endpoint_fails_its_peers_operations),
+    CASE(sends_that_a_full_endpoint_has_refused_fail_when_it_closes),
+    CASE(only_messages_that_came_before_a_close_are_confirmed),
+    CASE(an_answer_waits_for_its_ring),
+    CASE(a_writer_that_stops_holds_up_no_other),
+    CASE(a_region_can_go_while_its_endpoint_closes),
     CASE(a_forked_child_that_exits_disturbs_nothing),
     CASE(signals_are_left_to_the_program),
     CASE(a_killed_peer_fails_all_that_waits_on_it),

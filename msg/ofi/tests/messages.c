@@ -185,10 +185,7 @@ static void a_sender_need_not_be_inserted(struct side *side) {
 static void a_full_receiver_holds_its_sender_back(struct side *unused) {
     enum { COUNT = 24, LEN = 3 * MIB };
     struct side side;
-    setenv("FARSIDE_MESSAGE_LIMIT", "8", 1);
-    open_side(&side, hints(), 0, FI_WAIT_UNSPEC);
-    unsetenv("FARSIDE_MESSAGE_LIMIT");
-    introduce(&side);
+    open_small_side(&side);
     char *bytes = pattern(LEN, rank);
     if (rank == 0) {
         for (int k = 0; k < COUNT; k++) OK(fi_tsend(side.ep, bytes, k % 2 ? 8 : LEN, NULL, side.peer, k, NULL));
@@ -206,6 +203,82 @@ static void a_full_receiver_holds_its_sender_back(struct side *unused) {
         CHECK(has_pattern(bytes, LEN, 0));
     }
     free(bytes);
+    meet();
+    close_side(&side);
+}
+
+static void what_is_awaited_passes_what_a_full_receiver_has_refused(struct side *unused) {
+    enum { LEN = 9 * MIB, SMALL = 9000 };
+    struct side side;
+    struct fid_mr *mr;
+    struct fi_context claim;
+    int word = 0;
+    open_small_side(&side);
+    uint64_t key = swap_keys(&side, &word, 4, BOTH_WAYS, &mr);
+    char *bytes = pattern(LEN, rank);
+    if (rank == 0) {
+        for (int k = 1; k <= 4; k++) OK(fi_tsenddata(side.ep, bytes, LEN, NULL, k, side.peer, k, NULL));
+        for (int k = 0; k < SMALL; k++) POST(&side, fi_tinject(side.ep, bytes, 1024, side.peer, 5));
+        POST(&side, fi_inject(side.ep, NULL, 0, side.peer));
+        POST(&side, fi_tinject(side.ep, NULL, 0, side.peer, 6));
+        POST(&side, fi_send(side.ep, bytes, LEN, NULL, side.peer, NULL));
+        POST(&side, fi_write(side.ep, &(int){7}, 4, NULL, side.peer, 0, key, TICKET(1)));
+        EQUAL(success(&side).op_context, TICKET(1));
+        meet();
+        for (int k = 0; k < 5; k++) success(&side);
+    } else {
+        OK(fi_recv(side.ep, NULL, 0, NULL, side.peer, NULL));
+        OK(tagged(&side, NULL, 0, 6, NULL, 0));
+        for (int k = 0; k < 2; k++) success(&side);
+        meet();
+        EQUAL(word, 7);
+        uint64_t steps[] = {0, FI_CLAIM, FI_DISCARD};
+        for (int k = 1; k <= 3; k++) {
+            OK(tagged(&side, NULL, 0, k, &claim, FI_PEEK | steps[k - 1]));
+            struct fi_cq_tagged_entry entry = success(&side);
+            CHECK(entry.len == LEN && entry.data == (uint64_t)k);
+        }
+        OK(fi_recv(side.ep, bytes, LEN, NULL, side.peer, NULL));
+        EQUAL(success(&side).len, LEN);
+        for (int k = 1; k <= 2; k++) {
+            memset(bytes, 0, LEN);
+            OK(tagged(&side, bytes, LEN, k, &claim, k == 2 ? FI_CLAIM : 0));
+            CHECK(success(&side).data == (uint64_t)k && has_pattern(bytes, LEN, 0));
+        }
+        OK(tagged(&side, bytes, 100, 4, NULL, 0));
+        EQUAL(failure(&side, FI_ETRUNC).olen, LEN - 100);
+        EQUAL(failed_source, fi_version() >= FI_VERSION(1, 20) ? side.peer : 12345);
+        for (int k = 0; k < SMALL; k++) {
+            OK(tagged(&side, bytes, LEN, 5, NULL, 0));
+            EQUAL(success(&side).len, 1024);
+        }
+    }
+    meet();
+    free(bytes);
+    OK(fi_close(&mr->fid));
+    close_side(&side);
+}
+
+static void a_peek_after_each_send_finds_its_message(struct side *unused) {
+    struct side side;
+    struct fi_info *asked = hints();
+    asked->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    open_side(&side, asked, 0, FI_WAIT_UNSPEC);
+    introduce(&side);
+    OK(fi_tinject(side.ep, NULL, 0, side.peer, 1));
+    OK(fi_tinject(side.ep, NULL, 0, side.peer, 2));
+    OK(tagged(&side, NULL, 0, 2, NULL, 0));
+    success(&side);
+    for (int round = 0; round < 2; round++) {
+        OK(fi_tinject(side.ep, NULL, 0, side.peer, 3));
+        struct fi_msg_tagged peek = {.addr = FI_ADDR_UNSPEC, .tag = 1};
+        OK(fi_trecvmsg(side.ep, &peek, FI_PEEK));
+        if (round == 0) failure(&side, FI_ENOMSG);
+        else success(&side);
+        peek.tag = 4;
+        OK(fi_trecvmsg(side.ep, &peek, FI_PEEK));
+        failure(&side, FI_ENOMSG);
+    }
     meet();
     close_side(&side);
 }
@@ -270,6 +343,8 @@ const struct test message_tests[] = {
     CASE(one_buffer_takes_many_messages),
     CASE(a_directed_receive_tells_apart_the_endpoints_of_one_process),
     CASE(a_full_receiver_holds_its_sender_back),
+    CASE(what_is_awaited_passes_what_a_full_receiver_has_refused),
+    CASE(a_peek_after_each_send_finds_its_message),
     CASE(selective_queues_and_descriptors),
     CASE(threads_share_an_endpoint),
     {NULL, NULL},

@@ -385,6 +385,8 @@ impl Matcher {
             return false;
         };
         let span = self.requests.receive(*id).target.room(envelope);
+        // A handler may have taken its room back.
+        let span = span.filter(|span| span.len() >= incoming.filled);
         span.inspect(|span| span.read(&mut data[..incoming.filled]));
         self.repost(*id);
         incoming.place = Place::Heap(data);

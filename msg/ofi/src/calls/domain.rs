@@ -49,12 +49,13 @@ const OPS: &fi_ops_domain = &fi_ops_domain {
 
 calls!(
     pub(super) fn open(
-        _fabric: *mut fid_fabric,
+        fabric: *mut fid_fabric,
         info: *mut fi_info,
         out: *mut *mut fid_domain,
         context: Unused,
     ) -> c_int {
         let mode = argument(argument(info)?.domain_attr)?.mr_mode;
-        object::open(out, context, || Ok(Domain::new(mode)))
+        let api_version = argument(fabric)?.api_version;
+        object::open(out, context, || Ok(Domain::new(mode, api_version)))
     }
 );

@@ -41,6 +41,9 @@ impl Class for CompletionQueue {
     }
 }
 
+/// Version 1.20, since which `src_addr` follows the other fields of an error entry.
+const ERRORS_HAVE_SOURCES: u32 = 1 << 16 | 20;
+
 const OPS: &fi_ops_cq = &fi_ops_cq {
     size: size_of::<fi_ops_cq>(),
     read,
@@ -122,7 +125,11 @@ calls!(
 
     fn readerr(queue: *mut fid_cq, out: *mut fi_cq_err_entry, _flags: u64) -> isize {
         let &fi_cq_err_entry { err_data, err_data_size, .. } = argument(out)?;
-        let entry = value::<CompletionQueue>(queue).read_error()?;
+        let queue = value::<CompletionQueue>(queue);
+        let entry = queue.read_error()?;
+        if queue.domain.api_version >= ERRORS_HAVE_SOURCES {
+            out.add(1).cast::<u64>().write(entry.source);
+        }
         let err = entry.error.map_or(0, |Errno(errno)| errno);
         let entry = fi_cq_err_entry {
             op_context: ptr::with_exposed_provenance_mut(entry.context),

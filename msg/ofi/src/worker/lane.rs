@@ -1,7 +1,8 @@
 //! The transmit operations to one peer, from their start until the peer has acknowledged them.
 //!
 //! The core fails a send whose receiver is full, and goes on with the next. libfabric promises to
-//! wait instead, in order. So the core gets only the oldest, and the rest stay in a backlog.
+//! keep the order. So the core gets only the oldest, and the rest stay in a backlog. A message that
+//! is refused is [deferred](super::deferral), or else tried again while requests pass it.
 
 use std::{
     borrow::Cow,
@@ -11,10 +12,12 @@ use std::{
 };
 
 use farside_dsm::Departure;
-use farside_msg::{Contact, Error, Start};
+use farside_msg::{Contact, Envelope, Error, Start};
+use rustc_hash::FxHashMap;
 
 use super::{
     Worker,
+    answer::Answers,
     requests::{Purpose, Token},
 };
 use crate::{
@@ -22,16 +25,32 @@ use crate::{
     buffer::Source,
     completions::Operation,
     error::{Errno, Result, require},
-    protocol::Header,
+    protocol::{CONFIRMED, Header},
     server::Tally,
 };
 
 /// How long a receiver that is full gets to make room.
 const RETRY: Duration = Duration::from_millis(1);
+/// A refusal that lasts this long gives a warning.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Lane {
     pub(super) peer: Contact,
-    backlog: VecDeque<Transmit>,
+    pub(super) backlog: VecDeque<Transmit>,
+    /// The messages that wait to be fetched, by their numbers.
+    pub(super) deferred: FxHashMap<u64, Transmit>,
+    /// The lengths and the remote data of those that the peer has deferred.
+    pub(super) described: FxHashMap<u64, Envelope>,
+    pub(super) answers: Answers,
+    /// Since when the oldest message has been refused.
+    refused_since: Option<Instant>,
+    has_warned: bool,
+    /// How many [`CONFIRMED`] messages have come from the peer.
+    pub(super) taken: u64,
+    /// How many to the peer have completed.
+    confirmed: u64,
+    /// How many it had got when it closed.
+    pub(super) delivered: Option<u64>,
     oldest: Oldest,
     /// Those that have been sent, and wait for an acknowledgement.
     unacknowledged: VecDeque<Operation>,
@@ -55,14 +74,14 @@ enum Oldest {
 #[derive(Clone, Copy)]
 struct Failure {
     errno: Errno,
-    /// The peer closed its endpoint or exited, so it had all the messages that it wanted.
+    /// The peer exited, so it had all the messages that it wanted.
     is_orderly: bool,
 }
 
-struct Transmit {
-    header: Header,
-    bytes: Cow<'static, [u8]>,
-    then: Then,
+pub(super) struct Transmit {
+    pub(super) header: Header,
+    pub(super) bytes: Cow<'static, [u8]>,
+    pub(super) then: Then,
 }
 
 /// What follows once a message has been sent.
@@ -76,11 +95,38 @@ pub(super) enum Then {
     Acknowledgement(Operation),
 }
 
+impl Then {
+    pub(super) fn operation(self) -> Option<Operation> {
+        match self {
+            Self::Nothing => None,
+            Self::Complete(it) | Self::Flush(it) | Self::Acknowledgement(it) => Some(it),
+        }
+    }
+}
+
 impl Lane {
     pub(super) fn new(peer: Contact) -> Self {
         let (backlog, unacknowledged, early, fetches, is_silent, failure) = Default::default();
         let oldest = Oldest::Unstarted;
-        Self { peer, backlog, oldest, unacknowledged, early, fetches, is_silent, failure }
+        let (deferred, described, answers, refused_since, has_warned) = Default::default();
+        Self {
+            peer,
+            deferred,
+            described,
+            answers,
+            refused_since,
+            has_warned,
+            taken: 0,
+            confirmed: 0,
+            delivered: None,
+            backlog,
+            oldest,
+            unacknowledged,
+            early,
+            fetches,
+            is_silent,
+            failure,
+        }
     }
 }
 
@@ -90,7 +136,7 @@ impl Worker {
     pub(crate) fn send(
         &mut self,
         to: u64,
-        (header, source): (Header, Source<'_>),
+        (mut header, source): (Header, Source<'_>),
         (operation, flags): (Operation, u64),
     ) -> Result {
         let peer = self.peer_with_room(to)?;
@@ -98,7 +144,10 @@ impl Worker {
         self.has_just_sent = true;
         let then = match flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) {
             0 => Then::Complete(operation),
-            _ => Then::Flush(operation),
+            _ => {
+                header.kind = CONFIRMED;
+                Then::Flush(operation)
+            }
         };
         self.transmit(peer, header, source, then);
         Ok(())
@@ -143,10 +192,12 @@ impl Worker {
             let next = lane.backlog.front().filter(|_| lane.oldest == Oldest::Unstarted);
             let Some(Transmit { header, bytes, .. }) = next else { return };
             let token = self.requests.next_token();
+            let mut message = header.outgoing(peer, bytes);
+            // Its receive may be posted. The pause before each retry keeps the receiver from a flood.
+            message.is_urgent |= lane.refused_since.is_some() && !header.can_be_deferred();
             // SAFETY: the bytes do not move with the backlog, and leave it only once the request
             // has ended or has been cancelled.
-            let started =
-                unsafe { self.core.start_send(&header.outgoing(peer, bytes), Start::Awaited) };
+            let started = unsafe { self.core.start_send(&message, Start::Awaited) };
             match started.map(|request| self.requests.add(request, Purpose::Transmit(peer))) {
                 Ok(None) => return lane.oldest = Oldest::Started(token),
                 ended => self.finish_oldest(peer, ended.map(drop)),
@@ -159,14 +210,35 @@ impl Worker {
         lane.oldest = Oldest::Unstarted;
         match result {
             Ok(()) => {
-                lane.backlog.pop_front().into_iter().for_each(|it| self.follow_up(peer, it.then))
+                let Some(sent) = lane.backlog.pop_front() else { return };
+                lane.refused_since.take_if(|_| !sent.header.is_request());
+                self.follow_up(peer, sent.then);
             }
-            Err(Error::Full { .. }) => {
-                lane.oldest = Oldest::Refused;
-                self.refused.push((peer, Instant::now() + RETRY));
-            }
+            Err(Error::Full { .. }) => self.note_refusal(peer),
             Err(error) => self.fail_lane(peer, error.into()),
         }
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, peer: Contact) {
+        if self.defer_oldest(peer) {
+            return self.peers.lane(peer).refused_since = None;
+        }
+        let lane = self.peers.lane(peer);
+        lane.oldest = Oldest::Refused;
+        let has_lasted = lane.refused_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
+        if has_lasted && !mem::replace(&mut lane.has_warned, true) {
+            farside_dsm::warn(format_args!(
+                "sends to node {} have waited for {PATIENCE:?}, as it has no room for more \
+                 unreceived messages; receive them sooner, or raise FARSIDE_MESSAGE_LIMIT there",
+                self.core.address(peer).node()
+            ));
+        }
+        self.retry_after(peer, RETRY);
+    }
+
+    pub(super) fn retry_after(&mut self, peer: Contact, pause: Duration) {
+        self.refused.push((peer, Instant::now() + pause));
     }
 
     #[inline]
@@ -183,7 +255,10 @@ impl Worker {
                 let lane = self.peers.lane(peer);
                 self.unpolled += 1;
                 match lane.early.take() {
-                    Some(result) => self.completions.finish(operation, result),
+                    Some(result) => {
+                        lane.confirmed += u64::from(operation.kind & FI_SEND != 0);
+                        self.completions.finish(operation, result);
+                    }
                     None => lane.unacknowledged.push_back(operation),
                 }
             }
@@ -197,6 +272,7 @@ impl Worker {
             let Some(operation) = lane.unacknowledged.pop_front() else {
                 return lane.early = (lane.oldest != Oldest::Unstarted).then_some(result);
             };
+            lane.confirmed += u64::from(operation.kind & FI_SEND != 0);
             self.completions.finish(operation, result);
         }
     }
@@ -206,8 +282,14 @@ impl Worker {
         let now = Instant::now();
         let due: Vec<_> = self.refused.extract_if(.., |&mut (_, at)| at <= now).collect();
         for (peer, _) in due {
-            self.peers.lane(peer).oldest = Oldest::Unstarted;
-            self.advance(peer);
+            self.retry_answers(peer);
+            let lane = self.peers.lane(peer);
+            if lane.oldest == Oldest::Refused {
+                lane.oldest = Oldest::Unstarted;
+                // No order is promised between messages and requests.
+                lane.backlog.make_contiguous().sort_by_key(|it| !it.header.is_request());
+                self.advance(peer);
+            }
         }
     }
 
@@ -221,13 +303,18 @@ impl Worker {
     /// The peers that have owed an answer since the last call, and have given none.
     pub(crate) fn silent_peers(&mut self) -> Vec<Contact> {
         let is_silent = |lane: &mut Lane| {
-            let owes = lane.fetches > 0 || !lane.unacknowledged.is_empty();
+            let owes = lane.fetches > 0
+                || !lane.unacknowledged.is_empty()
+                || lane.refused_since.is_some() && !lane.backlog.is_empty()
+                || !lane.deferred.is_empty()
+                || lane.answers.are_held_up();
             (mem::replace(&mut lane.is_silent, owes) && owes).then_some(lane.peer)
         };
         self.peers.lanes_mut().filter_map(is_silent).collect()
     }
 
     pub(crate) fn note_closed(&mut self, peer: Contact) {
+        self.peers.lane(peer).answers.is_closed = true;
         self.fail_lane(peer, Errno(FI_ESHUTDOWN));
     }
 
@@ -237,7 +324,7 @@ impl Worker {
         let node = || self.core.node().peer(self.core.address(peer));
         let has_left =
             || node().is_ok_and(|it| matches!(it.departure(), Some(Departure::Left { .. })));
-        let is_orderly = errno.0 == FI_ESHUTDOWN || self.core.is_gone(peer) && has_left();
+        let is_orderly = self.core.is_gone(peer) && has_left();
         self.peers.lane(peer).failure.get_or_insert(Failure { errno, is_orderly });
         self.failed.push(peer);
     }
@@ -255,21 +342,18 @@ impl Worker {
                 self.finish_oldest(peer, Ok(()));
             }
         }
-        self.refused.retain(|&(other, _)| other != peer);
         let lane = self.peers.lane(peer);
         lane.oldest = Oldest::Unstarted;
         let sent = lane.unacknowledged.drain(..).map(Then::Acknowledgement);
-        for then in sent.chain(lane.backlog.drain(..).map(|transmit| transmit.then)) {
-            match then {
-                Then::Nothing => {}
-                // A receiver may close between a message and its flush.
-                Then::Acknowledgement(operation) if is_orderly && operation.kind & FI_SEND != 0 => {
-                    self.completions.finish(operation, Ok(()));
-                }
-                Then::Complete(it) | Then::Flush(it) | Then::Acknowledgement(it) => {
-                    self.completions.finish(it, Err(errno));
-                }
-            }
+        let unsent = lane.deferred.drain().map(|(_, it)| it).chain(lane.backlog.drain(..));
+        for then in sent.chain(unsent.map(|transmit| transmit.then)) {
+            let Some(operation) = then.operation() else { continue };
+            // A receiver may close between a message and its flush.
+            let is_flush =
+                matches!(then, Then::Acknowledgement(_)) && operation.kind & FI_SEND != 0;
+            lane.confirmed += u64::from(is_flush);
+            let is_done = is_flush && lane.delivered.map_or(is_orderly, |it| lane.confirmed <= it);
+            self.completions.finish(operation, require(is_done, errno.0));
         }
         self.fail_fetches(peer, errno);
     }

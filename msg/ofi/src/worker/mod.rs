@@ -4,6 +4,7 @@
 //! [`Worker::poll`] turns that into completions.
 
 mod answer;
+mod deferral;
 mod lane;
 mod peers;
 mod receive;
@@ -18,8 +19,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use farside_dsm::Departures;
-use farside_msg::{Contact, Pattern, Report, Start, Target};
+use farside_dsm::{Deadline, Departures};
+use farside_msg::{Contact, Envelope, Pattern, Report, Start, Target};
 
 use self::{
     peers::Peers,
@@ -33,7 +34,7 @@ use crate::{
     endpoint::Attributes,
     error::{Errno, Result, require},
     name::Name,
-    protocol::REQUESTS,
+    protocol::{Header, REQUESTS},
     region::Regions,
     server::{Job, Jobs, Server},
     vector::AddressVector,
@@ -41,6 +42,11 @@ use crate::{
 
 /// A program that only writes reads the acknowledgements after so many, so they fill no ring.
 const POSTS_BETWEEN_POLLS: u32 = 128;
+/// A server is taken while a long request arrives. So there is one for each peer, and so many for
+/// those that are not known yet.
+const SPARE_SERVERS: usize = 16;
+/// How often a closing endpoint asks whether the peers that it waits for have closed.
+const LOOK: Duration = Duration::from_millis(100);
 /// The default of `FI_OPT_MIN_MULTI_RECV`.
 const LEAST_ROOM: usize = 16 << 10;
 
@@ -57,16 +63,21 @@ pub(crate) struct Worker {
     /// The messages that a peek has claimed, by its context.
     claimed: rustc_hash::FxHashMap<usize, Vec<farside_msg::Message>>,
     jobs: Jobs,
+    servers: usize,
+    /// How many messages have been deferred.
+    deferrals: u64,
+    /// The deferred messages that are being fetched, by their tickets.
+    fetched: rustc_hash::FxHashMap<u64, Envelope>,
     /// The peers whose lanes have failed, and may still hold operations.
     failed: Vec<Contact>,
-    /// Those that had no room for a message, each with the time to try again.
+    /// Those that had no room for a message or a ring, each with the time to try again.
     refused: Vec<(Contact, Instant)>,
     departures: (Departures, u64),
     /// Requests that were sent since the last poll, and will be acknowledged.
     unpolled: u32,
     /// See [`Worker::defers_peek`].
     has_just_sent: bool,
-    has_deferred_peek: bool,
+    deferred_peeks: Vec<Pattern>,
     traffic: Option<Traffic>,
     spare: Spare,
 }
@@ -102,7 +113,10 @@ impl Worker {
             refused: Vec::new(),
             unpolled: 0,
             has_just_sent: false,
-            has_deferred_peek: false,
+            deferred_peeks: Vec::new(),
+            servers: 0,
+            deferrals: 0,
+            fetched: Default::default(),
             traffic: prints_traffic.then(Traffic::default),
             spare: Default::default(),
         }
@@ -135,9 +149,27 @@ impl Worker {
         require(self.peers.vector.is_some(), FI_ENOAV)?;
         let is_only_a_target = self.attributes.caps & (FI_SEND | FI_RECV | FI_READ | FI_WRITE) == 0;
         require(self.completions.is_bound() || is_only_a_target, FI_ENOCQ)?;
-        self.post_server()?;
+        self.post_servers().inspect_err(|_| self.stop_servers())?;
         self.is_enabled = true;
         Ok(true)
+    }
+
+    #[inline]
+    fn post_servers(&mut self) -> Result {
+        while self.servers < self.peers.count() + SPARE_SERVERS {
+            self.post_server()?;
+            self.servers += 1;
+        }
+        Ok(())
+    }
+
+    /// Once it returns, no request touches a region.
+    fn stop_servers(&mut self) {
+        for token in self.requests.find(|it| matches!(it, Purpose::Server)) {
+            drop(self.requests.recall(&self.core, token));
+            self.requests.remove(token);
+        }
+        self.servers = 0;
     }
 
     fn post_server(&mut self) -> Result {
@@ -153,6 +185,11 @@ impl Worker {
     #[inline]
     pub(crate) fn is_poll_due(&self) -> bool {
         self.unpolled >= POSTS_BETWEEN_POLLS || !self.failed.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn has_retries(&self) -> bool {
+        !self.refused.is_empty()
     }
 
     /// When it must be polled, if nothing is reported first.
@@ -211,14 +248,19 @@ impl Worker {
         match self.requests.remove(token) {
             Some(Purpose::Receive(operation, sink)) => self.finish_receive(operation, sink, result),
             Some(Purpose::Many(operation, _)) => self.release_buffer(operation, result),
-            Some(Purpose::Reply(peer, operation, sink)) => {
-                self.finish_fetch(peer, operation, sink, result);
-            }
+            Some(Purpose::Reply(peer, operation, sink)) => match self.fetched.remove(&token.0) {
+                None => self.finish_fetch(peer, operation, sink, result),
+                Some(message) => self.finish_deferred(message, (operation, sink), result),
+            },
             Some(Purpose::Transmit(peer)) => {
                 self.finish_oldest(peer, result.map(drop));
                 self.advance(peer);
             }
-            Some(Purpose::Answer(answer)) => self.finish_answer(&answer, result.is_ok()),
+            Some(Purpose::Answer(answer)) => {
+                let peer = answer.peer;
+                self.finish_answer(answer, result.map(drop));
+                self.send_answers(peer);
+            }
             // It ends only if memory has run out. Nothing is lost, as the message stays queued.
             Some(Purpose::Server) => _ = self.post_server(),
             None => {}
@@ -228,22 +270,50 @@ impl Worker {
     /// Sends what has been accepted, and drops all other operations without a completion.
     pub(crate) fn close(&mut self, name: &Name) {
         let deadline = Instant::now() + self.core.node().peer_timeout();
-        self.poll();
-        while self.is_sending() && Instant::now() < deadline {
-            if !self.poll() {
-                thread::sleep(Duration::from_micros(50));
-            }
-        }
+        self.finish_sends(deadline);
+        self.say_farewell();
+        self.finish_sends(deadline);
         self.traffic.as_ref().inspect(|traffic| traffic.print(name, &self.core, &self.peers));
-        // No receive moves once the core is dropped. Cancelling one would copy its half message.
+        self.stop_servers();
+        // No other receive moves once the core is dropped. Cancelling one would copy its half message.
         for token in self.requests.find(Purpose::is_send) {
             drop(self.requests.recall(&self.core, token));
         }
         self.unbind();
     }
 
+    fn finish_sends(&mut self, deadline: Instant) {
+        let mut look_at = Instant::now() + LOOK;
+        self.poll();
+        while self.is_sending() && Instant::now() < deadline {
+            if Instant::now() >= look_at {
+                look_at += LOOK;
+                let (core, mut silent) = (self.core.clone(), self.silent_peers());
+                Deadline::within(LOOK, || silent.retain(|&peer| core.has_closed(peer)));
+                silent.into_iter().for_each(|peer| self.note_closed(peer));
+            }
+            if !self.poll() {
+                thread::sleep(Duration::from_micros(50));
+            }
+        }
+    }
+
+    /// Tells senders which of their messages have come, as their flushes may come too late.
+    fn say_farewell(&mut self) {
+        let claimed = mem::take(&mut self.claimed).into_values().flatten();
+        let unreceived = self.core.take_all();
+        self.poll();
+        claimed.chain(unreceived).for_each(|message| self.note_taken(&message.envelope));
+        let senders = self.peers.lanes().filter(|lane| lane.taken > 0);
+        for (peer, taken) in senders.map(|lane| (lane.peer, lane.taken)).collect::<Vec<_>>() {
+            self.answer_briefly(peer, Header::farewell(taken));
+        }
+    }
+
     fn is_sending(&self) -> bool {
-        !self.refused.is_empty() || !self.requests.find(Purpose::is_send).is_empty()
+        self.has_retries()
+            || self.peers.lanes().any(|lane| !lane.deferred.is_empty())
+            || !self.requests.find(Purpose::is_send).is_empty()
     }
 }
 

@@ -79,6 +79,12 @@ impl Peers {
         slot(&mut self.lanes, contact.index()).get_or_insert_with(|| Lane::new(contact).into())
     }
 
+    /// No fewer than the peers that have a lane.
+    #[inline]
+    pub(super) fn count(&self) -> usize {
+        self.lanes.len()
+    }
+
     pub(super) fn lanes(&self) -> impl Iterator<Item = &Lane> {
         self.lanes.iter().flatten().map(Box::as_ref)
     }

@@ -11,8 +11,12 @@ use crate::{
     buffer::Sink,
     completions::{Notice, Operation},
     error::{Errno, Result},
+    protocol,
     queue::Entry,
 };
+
+/// The patterns whose last peek was deferred. Beyond so many, none is.
+const MOST_DEFERRED_PEEKS: usize = 64;
 
 /// The messages that a receive is for.
 #[derive(Clone, Copy)]
@@ -83,6 +87,7 @@ impl Worker {
     #[inline]
     fn report_message(&mut self, operation: Operation, message: &Envelope, buffer: (usize, usize)) {
         let entry = Entry { buffer: buffer.0, ..self.entry(operation, message, buffer.1) };
+        self.note_taken(message);
         self.traffic.iter_mut().for_each(|it| it.received.add(entry.len));
         self.completions.report(operation, entry);
     }
@@ -96,12 +101,21 @@ impl Worker {
     ) {
         match result {
             Ok(Completion::Received(message) | Completion::Truncated(message)) => {
-                let buffer = (sink.address().unwrap_or_default(), sink.len());
-                sink.finish(message.len.min(buffer.1));
-                self.report_message(operation, &message, buffer);
+                match protocol::deferred(&message) {
+                    None => self.deliver(operation, sink, &message),
+                    Some(_) => self.fetch(message, Some((operation, sink))),
+                }
             }
             other => self.completions.finish(operation, Err(failure(other))),
         }
+    }
+
+    /// For a receive that has all of a message that fits.
+    #[inline]
+    pub(super) fn deliver(&mut self, operation: Operation, sink: Sink, message: &Envelope) {
+        let buffer = (sink.address().unwrap_or_default(), sink.len());
+        sink.finish(message.len.min(buffer.1));
+        self.report_message(operation, message, buffer);
     }
 
     pub(super) fn note_arrival(&mut self, token: Token, offset: usize, message: &Envelope) {
@@ -136,15 +150,19 @@ impl Worker {
             true => Ok(Completion::Cancelled),
             false => self.core.receive_to(pattern, target, Wait::Never).map_err(Errno::from),
         };
-        let entry = match found.as_ref().map(Completion::envelope) {
+        let envelope = found.as_ref().map(Completion::envelope).map_err(|&errno| errno);
+        let entry = match envelope.and_then(|it| it.map(|it| self.resolve(it)).transpose()) {
             Ok(Some(message)) => self.entry(operation, &message, usize::MAX),
             Ok(None) => {
                 Entry { error: Some(Errno(FI_ENOMSG)), tag: wanted.tag, ..operation.entry() }
             }
-            Err(&errno) => Entry { error: Some(errno), ..operation.entry() },
+            Err(errno) => Entry { error: Some(errno), ..operation.entry() },
         };
-        if let (Ok(Completion::Claimed(message)), 0) = (found, flags & FI_DISCARD) {
-            self.claimed.entry(operation.context).or_default().push(*message);
+        if let Ok(Completion::Claimed(message)) = found {
+            match flags & FI_DISCARD {
+                0 => self.claimed.entry(operation.context).or_default().push(*message),
+                _ => self.discard(message.envelope),
+            }
         }
         // A queue that has an entry makes no progress, so a loop of peeks would serve no peer.
         self.poll();
@@ -153,15 +171,35 @@ impl Worker {
     }
 
     /// Whether a peek finds nothing without looking. With manual progress, one for any sender does
-    /// so straight after a send, but no two in a row.
+    /// so straight after a send, but no two in a row for the same tag.
     ///
     /// MPICH's `MPI_Dist_graph_create` sends, probes any sender, and then receives from any. A
     /// rank's message to itself goes by another path, and comes during the first probe. If that has
     /// found a peer's, the receive takes the wrong one, and the graph is wrong.
     fn defers_peek(&mut self, pattern: &Pattern) -> bool {
         let follows_send = std::mem::take(&mut self.has_just_sent) && self.attributes.is_manual;
-        self.has_deferred_peek = follows_send && pattern.from.is_none() && !self.has_deferred_peek;
-        self.has_deferred_peek
+        if let Some(at) = self.deferred_peeks.iter().position(|it| it == pattern) {
+            self.deferred_peeks.swap_remove(at);
+            return false;
+        }
+        let has_place = self.deferred_peeks.len() < MOST_DEFERRED_PEEKS;
+        let defers = follows_send && pattern.from.is_none() && has_place;
+        self.deferred_peeks.extend(defers.then_some(*pattern));
+        defers
+    }
+
+    #[inline]
+    pub(super) fn note_taken(&mut self, message: &Envelope) {
+        if message.kind == protocol::CONFIRMED && message.context != protocol::REQUESTS {
+            self.peers.lane(message.from).taken += 1;
+        }
+    }
+
+    fn discard(&mut self, message: Envelope) {
+        self.note_taken(&message);
+        if protocol::deferred(&message).is_some() {
+            self.fetch(message, None);
+        }
     }
 
     /// Receives the message that a peek with the same context has claimed, or discards it.
@@ -170,7 +208,9 @@ impl Worker {
         let Message { envelope, data } = claimed.remove(0);
         self.claimed.extend((!claimed.is_empty()).then_some((operation.context, claimed)));
         let Some(sink) = sink else {
-            let entry = self.entry(operation, &envelope, usize::MAX);
+            let message = self.resolve(envelope)?;
+            let entry = self.entry(operation, &message, usize::MAX);
+            self.discard(envelope);
             self.completions.enter(operation.notice, Entry { len: 0, ..entry });
             return Ok(());
         };

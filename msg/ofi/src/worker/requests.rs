@@ -69,6 +69,10 @@ impl Requests {
         self.slots.get(token.place()).filter(|it| it.token == token).map(|it| &it.purpose)
     }
 
+    pub(super) fn get_mut(&mut self, token: Token) -> Option<&mut Purpose> {
+        self.slots.get_mut(token.place()).filter(|it| it.token == token).map(|it| &mut it.purpose)
+    }
+
     /// For a request that has ended.
     #[inline]
     pub(super) fn remove(&mut self, token: Token) -> Option<Purpose> {

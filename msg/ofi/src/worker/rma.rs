@@ -110,7 +110,12 @@ impl Worker {
 
     /// Returns the ticket.
     #[inline]
-    fn await_reply(&mut self, peer: Contact, sink: Sink, operation: Operation) -> Result<Token> {
+    pub(super) fn await_reply(
+        &mut self,
+        peer: Contact,
+        sink: Sink,
+        operation: Operation,
+    ) -> Result<Token> {
         let ticket = self.requests.next_token();
         let pattern = Pattern { context: REPLIES, from: Some(peer), tag: ticket.0, ignore: 0 };
         // SAFETY: the sink stays in the table until the request has ended or has been cancelled.
@@ -152,6 +157,7 @@ impl Worker {
                 && let Some(Purpose::Reply(_, operation, _)) = self.requests.remove(token)
             {
                 self.peers.lane(peer).fetches -= 1;
+                self.fetched.remove(&token.0);
                 self.completions.finish(operation, Err(errno));
             }
         }

@@ -1,5 +1,4 @@
-/* Messages, collectives and a window, on any number of ranks. Rank 0 prints `verified`.
- * With the argument `no-window` it leaves the window out. */
+/* Messages, collectives and a window, on any number of ranks. Rank 0 prints `verified`. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,7 +69,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(WORLD, &size);
     messages();
     collectives();
-    if (argc == 1) window();
+    window();
     if (rank == 0) puts("verified");
     return MPI_Finalize();
 }
