@@ -84,7 +84,11 @@ static void keys_ranges_and_rights_are_enforced(struct side *side) {
     success(side);
     meet();
     CHECK(memcmp(words, (uint64_t[5]){0, 0, 1}, sizeof words) == 0);
-    CHECK(fi_cntr_readerr(side->done) == 17 && fi_cntr_read(side->done) == 1 && fi_cntr_read(side->served) == 1);
+    /* An entry comes before its count. */
+    OK(fi_cntr_wait(side->done, 1, -1));
+    EQUAL(fi_cntr_read(side->done), 1);
+    EQUAL(fi_cntr_readerr(side->done), 17);
+    EQUAL(fi_cntr_read(side->served), 1);
     for (int k = 0; k < 2; k++) OK(fi_close(&mrs[k]->fid));
 }
 
