@@ -145,8 +145,8 @@ impl Origin {
         let _call = self.own.observer.enter("put", Location::caller(), Some(rank));
         let (own, target) = (&self.own, self.covered(rank)?);
         if !target.is_granted() && target.holds(index, count) && !own.observer.is_on() {
-            let stage = |staged: &mut Batch| staged.put(own.offset(index), data);
-            if data.len() < Batch::CAPACITY && self.targets.stage(target, stage)? {
+            let is_small = data.len() < Batch::CAPACITY;
+            if is_small && self.stage(rank, index, count, data, Location::caller())? {
                 return Ok(());
             }
             self.acquire(target)?;
